@@ -1,0 +1,1 @@
+"""The outside world: files, Kafka, Flink's REST API, the stores and the local stack."""

@@ -1,0 +1,1 @@
+"""The Flink jobs. No other package imports PyFlink."""

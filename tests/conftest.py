@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=50, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public test files. A clone without it skips the tests that read it, unless it is required."""
+    folder = Path(os.environ.get("MEDIASTORM_SHARED", Path(__file__).parents[2] / "shared"))
+    if not (folder / "data").is_dir():
+        message = f"the public test files are not in {folder}; set MEDIASTORM_SHARED"
+        (pytest.fail if os.environ.get("MEDIASTORM_REQUIRE_SHARED") else pytest.skip)(message)
+    return folder
