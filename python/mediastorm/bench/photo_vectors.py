@@ -1,0 +1,86 @@
+"""Benchmark vectors made from a folder of photos, once, and then kept in the user's cache."""
+
+import hashlib
+import multiprocessing
+import os
+import random
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from mediastorm.errors import InputError
+from mediastorm.settings import user_cache
+
+Report = Callable[[str], None]
+Describe = Callable[[Path], np.ndarray]
+
+_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff"}
+_HELD_OUT = 150
+_SEED = 7
+
+
+def silent(_message: str) -> None:
+    """The report that says nothing."""
+
+
+def vectors_of_folder(
+    kind: str, describe: Describe, folder: Path, base_count: int, query_count: int, report: Report
+) -> tuple[np.ndarray, np.ndarray]:
+    """(base, queries): the rows that `describe` gives for each photo, the photos taken in a seeded order.
+
+    The queries come from photos that are in no base. A smaller count gives a prefix of a larger one, and there
+    are fewer rows than asked if the photos run out. `kind` names the cache: change it when `describe` changes.
+    """
+    photos = sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
+    if len(photos) < 2:
+        raise InputError(f"{folder} holds {len(photos)} photos; give a folder with two or more")
+    listing = b"".join(b"%s\0%d\0" % (os.fsencode(path.relative_to(folder)), path.stat().st_size) for path in photos)
+    cache = user_cache() / "bench" / f"{kind}-{hashlib.sha256(listing).hexdigest()[:16]}"
+    cache.mkdir(parents=True, exist_ok=True)
+    random.Random(_SEED).shuffle(photos)
+    held_out = min(_HELD_OUT, max(1, len(photos) // 10))
+
+    queries = cache / "queries.npy"
+    if not queries.exists():
+        rows = np.concatenate(list(_described(describe, photos[:held_out])))
+        _save(queries, np.random.default_rng(_SEED).permutation(rows))
+    base = _cached_base(cache, base_count) or _make_base(cache, describe, photos[held_out:], base_count, report)
+    return np.load(base, mmap_mode="r")[:base_count], np.load(queries, mmap_mode="r")[:query_count]
+
+
+def _cached_base(cache: Path, count: int) -> Path | None:
+    whole, part = cache / "base-whole.npy", cache / "base-part.npy"
+    if whole.exists():
+        return whole
+    return part if part.exists() and len(np.load(part, mmap_mode="r")) >= count else None
+
+
+def _make_base(cache: Path, describe: Describe, photos: list[Path], count: int, report: Report) -> Path:
+    parts, total = [], 0
+    for rows in _described(describe, photos):
+        parts.append(rows)
+        total += len(rows)
+        if total >= count:
+            break
+        if len(parts) % 500 == 0:
+            report(f"{total:,} of {count:,} vectors, from {len(parts):,} photos")
+    path = cache / ("base-whole.npy" if len(parts) == len(photos) else "base-part.npy")
+    _save(path, np.concatenate(parts))
+    return path
+
+
+def _described(describe: Describe, photos: list[Path]) -> Iterator[np.ndarray]:
+    with multiprocessing.get_context("spawn").Pool(initializer=_use_one_thread) as pool:
+        yield from pool.imap(describe, photos, chunksize=8)
+
+
+def _use_one_thread() -> None:
+    cv2.setNumThreads(1)
+
+
+def _save(path: Path, rows: np.ndarray) -> None:
+    draft = path.with_name(f"draft-{os.getpid()}.npy")
+    np.save(draft, rows)
+    draft.replace(path)
