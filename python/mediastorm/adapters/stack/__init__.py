@@ -1,0 +1,1 @@
+"""Kafka, HBase and Flink on this machine, without Docker or root."""

@@ -1,0 +1,36 @@
+# Flink's settings for `mediastorm up` and docker-compose.yml, which add the addresses and folders.
+taskmanager.numberOfTaskSlots: 16
+taskmanager.cpu.cores: 16
+
+# `up` starts the JVMs without Flink's scripts, so every part of their memory is stated.
+jobmanager.memory.heap.size: 768m
+jobmanager.memory.off-heap.size: 256m
+jobmanager.memory.jvm-metaspace.size: 1024m
+jobmanager.memory.jvm-overhead.min: 192m
+jobmanager.memory.jvm-overhead.max: 192m
+taskmanager.memory.framework.heap.size: 128m
+taskmanager.memory.framework.off-heap.size: 128m
+taskmanager.memory.task.heap.size: 1920m
+taskmanager.memory.task.off-heap.size: 1536m
+taskmanager.memory.network.min: 256m
+taskmanager.memory.network.max: 256m
+# Python workers reserve a share of this, but nothing allocates it.
+taskmanager.memory.managed.size: 4096m
+taskmanager.memory.jvm-metaspace.size: 1024m
+taskmanager.memory.jvm-overhead.min: 256m
+taskmanager.memory.jvm-overhead.max: 256m
+
+# A dead TaskManager refuses connections and is given up after three beats. One that is only slow has a minute.
+heartbeat.interval: 1 s
+heartbeat.rpc-failure-threshold: 3
+heartbeat.timeout: 60 s
+pekko.ask.timeout: 60 s
+taskmanager.slot.timeout: 10 s
+cluster.registration.error-delay: 500 ms
+cluster.registration.refused-registration-delay: 500 ms
+cluster.registration.max-timeout: 2 s
+
+# The REST API reports a job's state and metrics as they are now.
+web.refresh-interval: 500 ms
+metrics.fetcher.update-interval: 1 s
+web.submit.enable: false

@@ -1,0 +1,46 @@
+"""The local HBase and its Thrift server."""
+
+import contextlib
+
+from mediastorm.adapters.stack.jars import fetch, locked_jars
+from mediastorm.adapters.stack.kafka import LOG_OPTION
+from mediastorm.adapters.stack.layout import HOST, PORTS, Layout, Plan, is_free, server_settings
+from mediastorm.adapters.stack.processes import Launch
+
+
+def launch(layout: Layout, plan: Plan) -> Launch:
+    return _launch(layout, plan, ["-Xms1g", "-Xmx3g", "org.apache.hadoop.hbase.master.HMaster", "start"])
+
+
+def launch_thrift(layout: Layout, plan: Plan) -> Launch:
+    server = ["org.apache.hadoop.hbase.thrift.ThriftServer", "start", "-b", HOST, "-p", str(plan.ports["thrift"])]
+    return _launch(layout, plan, ["-Xms256m", "-Xmx1g", *server])
+
+
+def _launch(layout: Layout, plan: Plan, arguments: list[str]) -> Launch:
+    conf = server_settings("hbase")
+    options = [
+        f"@{conf / 'jvm.options'}",
+        "-XX:+UseParallelGC",
+        LOG_OPTION,
+        f"-Dmediastorm.data={layout.data('hbase')}",
+    ]
+    options += [f"-Dmediastorm.{name}.port={plan.ports[name]}" for name in PORTS["hbase"]]
+    return Launch([conf, *fetch(locked_jars("hbase"))], [*options, *arguments])
+
+
+def is_ready(plan: Plan) -> bool:
+    """Whether a row of every table can be read through Thrift. Open ports come long before that."""
+    import happybase
+    from thriftpy2.thrift import TException
+
+    if is_free(plan.ports["thrift"]) or is_free(plan.ports["regionserver"]):
+        return False
+    try:
+        with contextlib.closing(happybase.Connection(HOST, plan.ports["thrift"], timeout=2000)) as connection:
+            connection.table("hbase:namespace").row(b"default")
+            for table in filter(connection.is_table_enabled, connection.tables()):
+                connection.table(table).row(b"\0")
+    except (TException, OSError):
+        return False
+    return True

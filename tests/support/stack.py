@@ -1,0 +1,37 @@
+"""The real Kafka, HBase and Flink, started once for all the tests of a session."""
+
+import contextlib
+import os
+import shutil
+
+import psutil
+import pytest
+
+from mediastorm.adapters.stack.local import LocalStack
+from mediastorm.settings import Settings
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """The settings of a running stack. A home named by $MEDIASTORM_TEST_HOME is used instead, and left running."""
+    if kept := os.environ.get("MEDIASTORM_TEST_HOME"):
+        yield LocalStack(Settings.load(kept)).up()
+        return
+    home = tmp_path_factory.mktemp("stack")
+    local = LocalStack(Settings.load(home))
+    try:
+        yield local.up()
+    finally:
+        local.down()
+    assert processes_in(home) == []
+    shutil.rmtree(home / "stack")  # Gigabytes, which pytest would keep. The logs stay.
+
+
+def processes_in(home):
+    """The processes that work in this home's stack folder, found without the pid files that `down` goes by."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.cwd().startswith(f"{home.resolve()}/stack/"):
+                found.append(process)
+    return found
