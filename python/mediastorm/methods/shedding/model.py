@@ -1,0 +1,82 @@
+"""What training produces: a Markov chain for each source and a naive Bayes classifier for each task."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+# A step begins this share of its length early, so that a clock which ticks at 12:00:59 counts for 12:01.
+_JITTER = 0.05
+
+# The chains move between bins, but a classifier that saw only bins would throw away where in its bin a value lies.
+LEVELS = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    """The top-level keys of a task file, which docs/shed.md describes."""
+
+    time: str = ""
+    step: float = 1.0
+    dates: Literal["", "day-first", "month-first"] = ""
+    bins: int = 20
+    samples: int = 64
+    memory: int = 500
+    max_wait: int = 20
+    prune: bool = False
+    seed: int = 0
+    budget: float | Literal["auto"] = "auto"
+    ahead: bool = False
+    lateness: float = 0.0
+    silence: float = 5.0
+    max_delay: float = 10.0
+
+    def step_of(self, seconds: float) -> int:
+        return math.floor(seconds / self.step + _JITTER)
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """Which number is taken from a frame. `background` is a small grey image, for the feature that needs one."""
+
+    feature: str
+    background: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A stream of readings, cut into M bins. The first and last bins are open, so every value has one."""
+
+    name: str
+    edges: np.ndarray  # (M - 1,) rising
+    levels: np.ndarray  # (M, LEVELS) equally likely values of each bin, rising
+    start: np.ndarray  # (M,) the belief before any reading
+    transitions: np.ndarray  # (M, M) smoothed counts of moves from the row's bin to the column's
+    cost: float = 1.0
+    camera: Camera | None = None
+
+    @property
+    def bins(self) -> int:
+        return len(self.levels)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A choice among C classes, made from some sources. Between bins, likelihoods are interpolated."""
+
+    name: str
+    classes: tuple[str, ...]
+    sources: tuple[str, ...]
+    prior: np.ndarray  # (C,)
+    likelihoods: tuple[np.ndarray, ...]  # for each source (M, C): P(bin | class)
+    cost_matrix: np.ndarray  # (C, C): the cost of deciding the column's class when the row's is true
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Tasks may share sources. One observation then serves them all."""
+
+    sources: tuple[Source, ...]
+    tasks: tuple[Task, ...]
+    options: Options = field(default_factory=Options)
