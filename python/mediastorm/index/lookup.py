@@ -1,0 +1,62 @@
+"""Read whole records: a few by id, or all that are live."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from mediastorm.index.mirror import Mirror
+from mediastorm.index.runs import RunReader
+from mediastorm.methods.hashing import hash_ids
+from mediastorm.methods.records import Records, column, vector_rows
+from mediastorm.methods.stamps import matching
+
+
+class Record(NamedTuple):
+    id: str
+    vectors: np.ndarray  # (how many it has, dim)
+    tags: dict[str, Any]
+    version: int | None
+    points: np.ndarray | None
+
+    @property
+    def vector(self) -> np.ndarray:
+        if len(self.vectors) != 1:
+            raise ValueError(f"the record {self.id!r} has {len(self.vectors)} vectors; use `vectors`")
+        return self.vectors[0]
+
+
+def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
+    """The live records among `ids`, as of the mirror's last refresh."""
+    wanted, found = set(ids), {}
+    hashes = np.unique(hash_ids(pa.array(ids, pa.string())))
+    for run in mirror.runs.values():
+        chosen = matching(column(run.table, "hash"), hashes)
+        chosen = chosen[run.live[chosen]]
+        if not len(chosen):
+            continue
+        reader = RunReader(mirror.stored, run.info)
+        rows = reader.stored_rows()[vector_rows(column(run.table, "count"), chosen)]
+        all_points = reader.points()
+        if len(rows) > 4:
+            vectors = reader.vectors()[rows]
+        else:
+            vectors = np.concatenate([reader.vectors(0, 0), *(reader.vectors(row, row + 1) for row in rows.tolist())])
+        start = 0
+        for record in run.table.take(chosen).to_pylist():
+            own = slice(start, start := start + record["count"])
+            if record["id"] in wanted:
+                points = None if all_points is None or np.isnan(all_points[rows[own]]).all() else all_points[rows[own]]
+                version = record["version"] if mirror.stored.spec.versioned else None
+                tags = orjson.loads(record["tags"] or "{}")
+                found[record["id"]] = Record(record["id"], vectors[own], tags, version, points)
+    return found
+
+
+def live_records(mirror: Mirror) -> Iterator[Records]:
+    """A run at a time, as of the mirror's last refresh."""
+    for run in mirror.runs.values():
+        if run.live.any():
+            yield RunReader(mirror.stored, run.info).records().take(np.flatnonzero(run.live))

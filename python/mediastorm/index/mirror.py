@@ -1,0 +1,118 @@
+"""A reader's local copy of the runs, which follows the manifest."""
+
+import itertools
+from functools import cached_property
+
+import numpy as np
+
+from mediastorm.index.liveness import Liveness
+from mediastorm.index.manifest import Manifest, RunInfo
+from mediastorm.index.memory import Memory
+from mediastorm.index.runs import RunReader, table_bytes, table_from
+from mediastorm.index.stored import StoredCollection
+from mediastorm.methods.hashing import SLOTS, slots_of, text_buffers
+from mediastorm.methods.records import column
+from mediastorm.methods.where import Filter, TagColumns
+
+ALL_SLOTS = range(SLOTS)
+ROW_BITS = 32  # a row's name is its run's number, then its place in that run
+
+
+class MirroredRun:
+    """Its id section is read at once, its vectors only by `load_vectors`."""
+
+    def __init__(self, stored: StoredCollection, info: RunInfo, number: int, memory: Memory) -> None:
+        self.info, self.number = info, number
+        self.first_name = number << ROW_BITS
+        self._stored, self._memory = stored, memory
+        plain = table_bytes(RunReader(stored, info).table())
+        self.table = table_from(memory.keep(np.frombuffer(plain, np.uint8)))
+        self.has_many_vectors = bool((column(self.table, "count") > 1).any())
+        self._ids = tuple(map(memoryview, text_buffers(self.table.column("id"))))
+        self._tags = tuple(map(memoryview, text_buffers(self.table.column("tags"))))
+        self.live = np.zeros(0, bool)  # by record
+        self.oldest_live = 0
+        self.has_vectors = False
+
+    def load_vectors(self) -> None:
+        reader, spec, memory = RunReader(self._stored, self.info), self._stored.spec, self._memory
+        owners = np.empty(self.info.rows, np.int32)
+        owners[reader.stored_rows()] = np.repeat(np.arange(len(self.table)), column(self.table, "count"))
+        self.owners, self.cells = memory.keep(owners), memory.keep(reader.primary_keys())
+        self.cells_codebook = self.info.codebook
+        start, stop = self.info.span("vectors")
+        content, filled = memory.allocate(stop - start, np.uint8), 0
+        for piece in reader.pieces(start, stop):
+            content[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
+            filled += len(piece)
+            memory.used(len(piece))
+        self.vectors = content.view(spec.dtype).reshape(-1, spec.dim)
+        self._owners = memoryview(self.owners)
+        self.has_vectors = True
+
+    def describe(self, row: int) -> tuple[str, str]:
+        """The id and the tags, as JSON or empty, of a vector's record."""
+        record, (text, ends), (tags, tag_ends) = self._owners[row], self._ids, self._tags
+        id = str(text[ends[record] : ends[record + 1]], "utf-8")
+        return id, str(tags[tag_ends[record] : tag_ends[record + 1]], "utf-8") if tags else ""
+
+    def allowed(self, where: Filter | None) -> np.ndarray:
+        """By record: live, and matching the filter."""
+        return self.live & where.matches(self._tag_columns) if where else self.live
+
+    @cached_property
+    def _tag_columns(self) -> TagColumns:
+        return TagColumns(self.table.column("tags"))
+
+
+class Mirror:
+    def __init__(self, stored: StoredCollection, memory: Memory, slots: range = ALL_SLOTS) -> None:
+        self.stored, self.memory, self.slots = stored, memory, slots
+        self.runs: dict[str, MirroredRun] = {}
+        self.manifest = Manifest()
+        self.version = 0  # rises whenever an answer could change
+        self._fetched: dict[str, MirroredRun] = {}
+        self._liveness = Liveness()
+        self._numbers = itertools.count()
+
+    def refresh(self, with_vectors: bool = False) -> None:
+        """Catch up with the store. After an error the mirror is as it was, and keeps what it had fetched."""
+        manifest = self.stored.consistently(lambda manifest: self._fetch(manifest, with_vectors))
+        changed: set[str] = set()
+        if manifest is not self.manifest:
+            if self.runs.keys() != self._fetched.keys() or manifest.codebook != self.manifest.codebook:
+                self.version += 1
+            self.manifest, self.runs = manifest, dict(self._fetched)
+            changed = self._liveness.update({id: run.table for id, run in self.runs.items()})
+        cutoff = self.stored.expiry_cutoff()
+        if cutoff is not None:
+            changed |= {id for id, run in self.runs.items() if run.oldest_live < cutoff}
+        for id in changed:
+            self._find_live(self.runs[id], cutoff)
+            self.version += 1
+
+    def count(self) -> int:
+        return sum(int(run.live.sum()) for run in self.runs.values())
+
+    def _fetch(self, manifest: Manifest, with_vectors: bool) -> Manifest:
+        if manifest is self.manifest and all(run.has_vectors or not with_vectors for run in self.runs.values()):
+            return manifest
+        wanted = {run.id: run for run in manifest.runs if run.overlaps(self.slots)}
+        self._fetched = {id: run for id, run in (self.runs | self._fetched).items() if id in wanted}
+        # The smallest first: they are the ones that writers soon replace.
+        for info in sorted(wanted.values(), key=lambda run: run.size):
+            if info.id not in self._fetched:
+                self._fetched[info.id] = MirroredRun(self.stored, info, next(self._numbers), self.memory)
+            if with_vectors and not self._fetched[info.id].has_vectors:
+                self._fetched[info.id].load_vectors()
+        return manifest
+
+    def _find_live(self, run: MirroredRun, cutoff: int | None) -> None:
+        live = self._liveness.live(run.info.id, cutoff)
+        if self.slots != ALL_SLOTS:
+            slots = slots_of(column(run.table, "hash"))
+            live &= (slots >= self.slots.start) & (slots < self.slots.stop)
+        run.live = live
+        if cutoff is not None:
+            run.oldest_live = int(column(run.table, "time")[live].min(initial=np.iinfo(np.int64).max))
+        self.memory.used(run.table.nbytes)

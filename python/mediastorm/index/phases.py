@@ -1,0 +1,204 @@
+"""The four phases of the indexer, as plain functions. Flink calls them for a stream, and a small write calls them itself.
+
+A crash before REDUCE commits leaves only rows that no manifest lists, which the sweep removes.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from mediastorm.errors import DamagedError, ServiceError
+from mediastorm.index.manifest import Manifest, RunInfo
+from mediastorm.index.refusals import LOST, Refused, message_place, put_refusals
+from mediastorm.index.runs import RunReader, write_run
+from mediastorm.index.slices import Message, Slice
+from mediastorm.index.stored import StoredCollection
+from mediastorm.methods import cdvc
+from mediastorm.methods.codebook import Codebook
+from mediastorm.methods.hashing import shard_of_id
+from mediastorm.methods.ledger import WHOLE, Progress, Spans, joined, lane_name
+from mediastorm.methods.parsing import lone_record_id, parse_lone_records, parse_message
+from mediastorm.methods.records import Records, Refusal, column, concat, vector_rows
+from mediastorm.methods.spec import Spec
+from mediastorm.methods.stamps import Stamp, stamped, with_columns
+
+_LONE_BYTES = 128 * 1024
+_ABSORBED_BYTES = 256 * 1024
+
+Coverage = dict[str, dict[str, Spans]]  # by stream and lane
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """COMBINE's output: a shard's new records, keyed by one codebook."""
+
+    lane: str
+    codebook: str
+    records: Records | None
+    keys: np.ndarray
+    coverage: Coverage = field(default_factory=dict)
+    refused: list[Refused] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Sublist:
+    """MAP 2's output: a stored run that no manifest lists yet."""
+
+    run: RunInfo | None
+    absorbed: list[str]
+    new_rows: int
+    coverage: Coverage
+    refusals: list[Refusal]
+
+    def to_bytes(self) -> bytes:
+        return orjson.dumps(self)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Sublist":
+        values = orjson.loads(data)
+        run, refusals = values.pop("run"), values.pop("refusals")
+        return cls(run=run and RunInfo(**run), refusals=[Refusal(**refusal) for refusal in refusals], **values)
+
+
+def map1(codebook: Codebook, topic: str, message: Message, shards: int) -> Iterator[tuple[int, Slice | Message]]:
+    """Parse a message, refuse what is bad, compute the keys, and cut it by shard."""
+    payload = message.payload
+    if payload and len(payload) < _LONE_BYTES and (id := lone_record_id(payload)) is not None:
+        # Arrays of one cost as much as arrays of a thousand, so a lone record is parsed with its neighbours in COMBINE.
+        yield shard_of_id(id, shards), message
+        return
+    records, refusals = parse_message(payload, codebook.spec, _source(topic, message))
+    records = stamped(records, Stamp(*message[:4]))
+    keys = cdvc.sort_keys(codebook, records.vectors)
+    homes = cdvc.shards(codebook, records, keys, shards)
+    refused = [Refused(_place(message), refusals)] if refusals else []
+    for shard in range(shards):
+        cover = _stream(message), lane_name(shard, shards), [message.first, message.offset], refused if not shard else []
+        chosen = np.flatnonzero(homes == shard)
+        if not len(chosen):
+            yield shard, Slice(*cover)
+        elif len(chosen) == len(records):
+            yield shard, Slice(*cover, records, keys, codebook.id)
+        else:
+            chosen_keys = keys[vector_rows(column(records.table, "count"), chosen)]
+            yield shard, Slice(*cover, records.take(chosen), chosen_keys, codebook.id)
+
+
+def lost_slice(topic: str, epoch: int, partition: int, first: int, last: int) -> Slice:
+    """Accounts for offsets that Kafka expired before they were indexed."""
+    reason = f"{LOST} Kafka expired these messages before they were indexed; send them again, and raise retention.ms"
+    refusal = Refusal(f"{topic} partition {partition} offsets {first} to {last}", reason)
+    refused = Refused(message_place(epoch, partition, last) + "/lost", [refusal])
+    return Slice(f"{epoch}:{partition}", WHOLE, [first, last], [refused])
+
+
+def combine(codebook: Codebook, topic: str, lane: str, items: Iterable[Slice | Message]) -> Gathered:
+    """Join a shard's slices, with every vector keyed by the current codebook."""
+    spans: dict[str, dict[str, Spans]] = defaultdict(lambda: defaultdict(list))
+    lone, parts, keys, refused = [], [], [], []
+    for item in items:
+        if isinstance(item, Message):
+            lone.append(item)
+            spans[_stream(item)][WHOLE].append([item.first, item.offset])
+            continue
+        spans[item.stream][item.lane].append(item.span)
+        refused += item.refused
+        if item.records is not None:
+            parts.append(item.records)
+            keys.append(item.keys if item.codebook == codebook.id else cdvc.sort_keys(codebook, item.records.vectors))
+    if lone:
+        records, lone_refused = _parse_lone(codebook.spec, topic, lone)
+        refused += lone_refused
+        if len(records):
+            parts.append(records)
+            keys.append(cdvc.sort_keys(codebook, records.vectors))
+    coverage = {stream: {name: joined(held) for name, held in lanes.items()} for stream, lanes in spans.items()}
+    all_keys = np.concatenate(keys) if keys else np.empty(0, np.uint64)
+    return Gathered(lane, codebook.id, concat(parts) if parts else None, all_keys, coverage, refused)
+
+
+def map2(stored: StoredCollection, gathered: Gathered) -> Sublist:
+    """Multi-sort the new vectors in with the shard's newest small runs, and store the result as a run."""
+    put_refusals(stored, gathered.refused)
+    refusals = [refusal for message in gathered.refused for refusal in message.refusals]
+    if gathered.records is None:
+        return Sublist(None, [], 0, gathered.coverage, refusals)
+    manifest, codebook = stored.manifest(), stored.codebook(gathered.codebook)
+    absorbed = _read_small_runs(stored, manifest, gathered.lane, gathered.records)
+    records = concat([*absorbed.values(), gathered.records])
+    keys = np.concatenate([*(cdvc.sort_keys(codebook, old.vectors) for old in absorbed.values()), gathered.keys])
+    run = write_run(stored, cdvc.multi_sort(codebook, records, keys), gathered.lane, codebook.id, manifest.sequence)
+    return Sublist(run, list(absorbed), len(gathered.keys), gathered.coverage, refusals)
+
+
+def reduce(stored: StoredCollection, sublist: Sublist) -> Manifest:
+    """Link a sublist into the global list. Once this returns, its records are searchable."""
+
+    def link(manifest: Manifest) -> None:
+        if sublist.run and sublist.run.begun < manifest.floor:
+            manifest.retire(sublist.run, 0)
+            return
+        # An absorbed run that a merge took meanwhile is no matter: both copies are one record.
+        for run in [run for run in manifest.runs if run.id in sublist.absorbed]:
+            manifest.retire(run, stored.clock())
+        manifest.runs += [sublist.run] if sublist.run else []
+        manifest.rows_since_training += sublist.new_rows
+        for stream, lanes in sublist.coverage.items():
+            for lane, spans in lanes.items():
+                manifest.progress.setdefault(stream, Progress()).add(lane, spans)
+
+    manifest = stored.commit(link)
+    if sublist.run and sublist.run.begun < manifest.floor and sublist.run not in manifest.runs:
+        raise ServiceError(f"a write to {stored.name} stalled for so long that its rows were swept; repeat it")
+    return manifest
+
+
+def write_block(stored: StoredCollection, records: Records, stamp: Stamp) -> Manifest:
+    """All four phases for one block of checked records, in this process."""
+    codebook = stored.codebook(stored.manifest().codebook)
+    records = stamped(records, stamp)
+    gathered = Gathered(WHOLE, codebook.id, records, cdvc.sort_keys(codebook, records.vectors))
+    return reduce(stored, map2(stored, gathered))
+
+
+def _read_small_runs(stored: StoredCollection, manifest: Manifest, lane: str, new: Records) -> dict[str, Records]:
+    """Runs no bigger than what is gathered so far, so that a record is rewritten only a logarithmic number of times."""
+    found, count, size = {}, len(new), new.nbytes
+    for run in reversed(manifest.runs):
+        if run.lane != lane:
+            continue
+        if run.records > count or size + run.size > _ABSORBED_BYTES:
+            break
+        try:
+            found[run.id] = RunReader(stored, run).records()
+        except DamagedError:
+            break  # merged away meanwhile, or damaged: readers report that, and new records must still get in
+        count, size = count + run.records, size + run.size
+    return found
+
+
+def _parse_lone(spec: Spec, topic: str, messages: Sequence[Message]) -> tuple[Records, list[Refused]]:
+    sources = [_source(topic, message) for message in messages]
+    records, refusals = parse_lone_records([message.payload or b"" for message in messages], spec, sources)
+    places = dict(zip(sources, messages, strict=True)) if refusals else {}
+    stamps = np.array([message[:4] for message in messages], np.int64)[column(records.table, "row")]
+    # Each is row 0 of its own message, whatever it was batched with.
+    table = with_columns(records.table, row=pa.array(np.zeros(len(records), np.uint32)))
+    refused = [Refused(_place(places[refusal.source]), [refusal]) for refusal in refusals]
+    return stamped(Records(table, records.vectors, records.points), Stamp(*stamps.T)), refused
+
+
+def _source(topic: str, message: Message) -> str:
+    return f"{topic} partition {message.partition} offset {message.offset}"
+
+
+def _stream(message: Message) -> str:
+    return f"{message.epoch}:{message.partition}"
+
+
+def _place(message: Message) -> str:
+    return message_place(message.epoch, message.partition, message.offset)

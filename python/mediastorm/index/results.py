@@ -1,0 +1,53 @@
+"""The answer to a batch of queries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+import orjson
+
+
+class Hit(NamedTuple):
+    id: str
+    distance: float
+    tags: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Results(Sequence[list[Hit]]):
+    """`results[i]` is query i's hits, nearest first. The arrays are (queries, k), filled up with None and infinity."""
+
+    ids: np.ndarray
+    distances: np.ndarray
+    tags_json: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @overload
+    def __getitem__(self, query: int) -> list[Hit]: ...
+    @overload
+    def __getitem__(self, query: slice) -> "Results": ...
+    def __getitem__(self, query: int | slice) -> "list[Hit] | Results":
+        if isinstance(query, slice):
+            return Results(self.ids[query], self.distances[query], self.tags_json[query])
+        found = zip(self.ids[query].tolist(), self.distances[query].tolist(), self.tags_json[query].tolist(), strict=True)
+        return [Hit(id, distance, orjson.loads(tags) if tags else {}) for id, distance, tags in found if id is not None]
+
+    @classmethod
+    def joined(cls, parts: Sequence["Results"], axis: int = 0) -> "Results":
+        if len(parts) == 1:
+            return parts[0]
+        fields = ("ids", "distances", "tags_json")
+        return cls(*(np.concatenate([getattr(part, name) for part in parts], axis) for name in fields))
+
+    def nearest(self, k: int) -> "Results":
+        """The k nearest for each query, with equal distances in the order of their ids."""
+        order = np.argsort(self.distances, axis=1, kind="stable")
+        ordered = np.take_along_axis(self.distances, order, axis=1)
+        for query in np.flatnonzero(((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] < np.inf)).any(axis=1)):
+            distances, ids = self.distances[query].tolist(), self.ids[query].tolist()
+            order[query] = sorted(range(len(ids)), key=lambda hit: (distances[hit], ids[hit] or ""))
+        chosen = np.arange(len(order))[:, None], order[:, :k]
+        return Results(self.ids[chosen], self.distances[chosen], self.tags_json[chosen])

@@ -1,0 +1,132 @@
+"""Write and read a run: manifest.SECTIONS, one after another, cut into rows.
+
+Vectors and points lie in 16 stripes (positions 0, 16, 32... then 1, 17, 33...). The front of the section is then an
+even sample of the whole run, and training need not read the rest.
+"""
+
+import bisect
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from mediastorm.index import rows
+from mediastorm.index.manifest import RunInfo, new_run_id
+from mediastorm.index.stored import StoredCollection
+from mediastorm.methods.cdvc import Run
+from mediastorm.methods.hashing import slots_of
+from mediastorm.methods.records import Records, column
+
+SKETCH_ONE_IN = 64
+
+_STRIPES = 16
+_CHUNKS_A_CALL = 8
+_PACKED = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
+_ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
+
+
+def table_bytes(table: pa.RecordBatch, options: pa.ipc.IpcWriteOptions | None = None) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_batch(table)
+    return sink.getvalue()
+
+
+def table_from(data: object) -> pa.RecordBatch:
+    return pa.ipc.open_stream(pa.py_buffer(data), options=_ONE_THREAD).read_next_batch()
+
+
+def stripe_order(count: int) -> np.ndarray:
+    """The position in the sorted list of each stored row."""
+    return np.concatenate([np.arange(start, count, _STRIPES) for start in range(_STRIPES)])
+
+
+def stored_rows(count: int, positions: np.ndarray) -> np.ndarray:
+    """The inverse of `stripe_order`."""
+    index, stripe = np.divmod(positions.astype(np.int64), _STRIPES)
+    return stripe * (count // _STRIPES) + np.minimum(stripe, count % _STRIPES) + index
+
+
+def write_run(stored: StoredCollection, run: Run, lane: str, codebook: str, sequence: int) -> RunInfo:
+    """Store a run. Nobody reads it until a commit lists it."""
+    table = run.records.table.take(run.chosen)
+    hashes = column(table, "hash")
+    sketched = np.flatnonzero(hashes % SKETCH_ONE_IN == 0)
+    order = run.order[stripe_order(len(run.order))]
+    sections = [
+        table_bytes(table.take(sketched), _PACKED) if len(sketched) else b"",
+        table_bytes(table, _PACKED),
+        run.positions,
+        run.directory,
+        b"" if run.records.points is None else run.records.points.take(order, axis=0),
+        run.records.vectors.take(order, axis=0),
+    ]
+    views = [memoryview(section).cast("B") if len(section) else b"" for section in sections]
+    slots = slots_of(hashes[[0, -1]]).tolist()
+    ends = list(itertools.accumulate(map(len, views)))
+    info = RunInfo(new_run_id(sequence), lane, slots, codebook, len(table), len(order), ends)
+    content, cuts = memoryview(b"".join(views)), info.cuts()
+    for group in _groups(range(len(cuts) - 1)):
+        keys = {rows.chunk_key(stored.uid, info.id, chunk): content[cuts[chunk] : cuts[chunk + 1]] for chunk in group}
+        stored.store.put([(key, rows.seal(key, chunk)) for key, chunk in keys.items()])
+    return info
+
+
+def _groups(chunks: range) -> Iterator[range]:
+    return (chunks[start : start + _CHUNKS_A_CALL] for start in range(0, len(chunks), _CHUNKS_A_CALL))
+
+
+class RunReader:
+    """Reads only the rows that it needs, and checks each."""
+
+    def __init__(self, stored: StoredCollection, info: RunInfo) -> None:
+        self._stored, self.info = stored, info
+        self._cuts = info.cuts()
+        self._last: dict[int, memoryview] = {}  # neighbouring sections share a chunk
+
+    def pieces(self, start: int, stop: int) -> Iterator[memoryview]:
+        cuts = self._cuts
+        needed = range(bisect.bisect_right(cuts, start) - 1, bisect.bisect_left(cuts, stop)) if stop > start else range(0)
+        for group in _groups(needed):
+            keys = {chunk: rows.chunk_key(self._stored.uid, self.info.id, chunk) for chunk in group}
+            missing = [key for chunk, key in keys.items() if chunk not in self._last]
+            values = dict(zip(missing, self._stored.store.get(missing) if missing else [], strict=True))
+            for chunk, key in keys.items():
+                content = rows.unseal(key, values[key]) if key in values else self._last[chunk]
+                yield content[max(start - cuts[chunk], 0) : stop - cuts[chunk]]
+            self._last = {group[-1]: content}
+
+    def section(self, name: str) -> bytes:
+        return b"".join(self.pieces(*self.info.span(name)))
+
+    def table(self) -> pa.RecordBatch:
+        return table_from(self.section("records"))
+
+    def sketch(self) -> pa.RecordBatch | None:
+        data = self.section("sketch")
+        return table_from(data) if data else None
+
+    def stored_rows(self) -> np.ndarray:
+        """For each vector, record by record, its row in the `vectors` and `points` sections."""
+        return stored_rows(self.info.rows, np.frombuffer(self.section("positions"), "<u4"))
+
+    def primary_keys(self) -> np.ndarray:
+        """The primary key of each stored row."""
+        sizes = np.diff(np.frombuffer(self.section("directory"), "<u4"))
+        return np.repeat(np.arange(len(sizes), dtype=np.uint16), sizes)[stripe_order(self.info.rows)]
+
+    def points(self) -> np.ndarray | None:
+        data = self.section("points")
+        return np.frombuffer(data, "<f4").reshape(-1, 4) if data else None
+
+    def vectors(self, first: int = 0, stop: int | None = None) -> np.ndarray:
+        spec = self._stored.spec
+        start, width = self.info.span("vectors")[0], spec.dim * np.dtype(spec.dtype).itemsize
+        stop = self.info.rows if stop is None else stop
+        data = b"".join(self.pieces(start + first * width, start + stop * width))
+        return np.frombuffer(data, spec.dtype).reshape(-1, spec.dim)
+
+    def records(self) -> Records:
+        table, order, points = self.table(), self.stored_rows(), self.points()
+        return Records(table, self.vectors().take(order, axis=0), None if points is None else points[order])

@@ -1,0 +1,95 @@
+"""Which write of an id wins. Any order of delivery, with any repeats, gives the same winner."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mediastorm.methods.hashing import hash_ids
+from mediastorm.methods.records import COLUMNS, Records, column
+
+STAMPED = pa.schema(
+    [
+        *COLUMNS,
+        ("hash", pa.uint64()),
+        ("epoch", pa.uint32()),
+        ("time", pa.int64()),
+        ("partition", pa.int32()),
+        ("offset", pa.int64()),
+    ]
+)
+
+# `deleted` comes last because expiry leaves a tombstone with the record's own stamp.
+_RANK = ("version", "epoch", "time", "partition", "offset", "row", "deleted")
+
+
+class Stamp(NamedTuple):
+    """Where a message stands in the order of all writes: one value a field, or one for each record."""
+
+    epoch: int | np.ndarray
+    time: int | np.ndarray  # milliseconds, by the broker's clock
+    partition: int | np.ndarray
+    offset: int | np.ndarray
+
+
+def stamped(records: Records, stamp: Stamp) -> Records:
+    table = records.table
+    columns = [*(table.column(name) for name in COLUMNS.names), pa.array(hash_ids(table.column("id")))]
+    for name, value in stamp._asdict().items():
+        columns.append(pa.array(np.full(len(table), value, STAMPED.field(name).type.to_pandas_dtype())))
+    return Records(pa.RecordBatch.from_arrays(columns, schema=STAMPED), records.vectors, records.points)
+
+
+def with_columns(table: pa.RecordBatch, **changes: pa.Array) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([changes.get(n, table.column(n)) for n in table.schema.names], schema=table.schema)
+
+
+def winners(table: pa.RecordBatch) -> np.ndarray:
+    """True for each id's highest (version, stamp). Of equal stamps, which are one record, the last in the table."""
+    hashes = column(table, "hash")
+    wins = np.ones(len(hashes), bool)
+    ordered = np.sort(hashes)
+    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    if len(repeated):
+        rivals = np.flatnonzero(among(hashes, repeated))
+        # Two ids can share a hash, so the ids themselves decide.
+        contest = table.select(["id", *_RANK]).take(rivals)
+        order = pc.sort_indices(contest, [(name, "ascending") for name in contest.schema.names]).to_numpy()
+        ids = contest.column("id").take(order)
+        outranked = pc.equal(ids[:-1], ids[1:]).to_numpy(zero_copy_only=False)
+        wins[rivals[order[:-1][outranked]]] = False
+    return wins
+
+
+def among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """True for the hashes that are in the sorted array `ordered`."""
+    if not len(ordered):
+        return np.zeros(len(hashes), bool)
+    return ordered.take(np.searchsorted(ordered, hashes), mode="clip") == hashes
+
+
+def matching(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Indexes of the entries of `ordered` that are in `wanted`. Both are sorted, and `wanted` has no repeats."""
+    if len(wanted) * 2 > len(ordered):
+        return np.flatnonzero(among(ordered, wanted))
+    first = np.searchsorted(ordered, wanted, "left")
+    counts = np.searchsorted(ordered, wanted, "right") - first
+    return np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+def expire(records: Records, cutoff: int) -> Records:
+    """Turn records written before `cutoff` into tombstones, so that an older version cannot come back."""
+    table = records.table
+    expired = column(table, "time") < cutoff
+    if not expired.any():
+        return records
+    counts = column(table, "count")
+    kept = np.repeat(~expired, counts)
+    table = with_columns(
+        table,
+        deleted=pa.array(column(table, "deleted") | expired),
+        count=pa.array(np.where(expired, 0, counts).astype(np.uint32)),
+        tags=pc.if_else(pa.array(expired), pa.scalar(None, pa.string()), table.column("tags")),
+    )
+    return Records(table, records.vectors[kept], None if records.points is None else records.points[kept])
