@@ -1,0 +1,140 @@
+"""Check query vectors, and read the messages of the `queries` topic."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mediastorm.errors import InputError, UsageError
+from mediastorm.limits import MAX_ID_BYTES
+from mediastorm.methods.options import SearchOptions
+from mediastorm.methods.parsing.columns import safe_columns, values_at
+from mediastorm.methods.parsing.fields import check_id, find_fields, shown
+from mediastorm.methods.parsing.messages import unpack, unreadable
+from mediastorm.methods.parsing.vectors import Faults, convert, gather_arrow, gather_objects, wrong_length
+from mediastorm.methods.spec import Spec
+
+_OPTIONS = tuple(field.name for field in dataclasses.fields(SearchOptions))
+_FIELDS = ("query_id", "vector", "embedding", *_OPTIONS)
+
+
+@dataclass(frozen=True)
+class QueryBatch:
+    query_ids: list[str | int]
+    vectors: np.ndarray  # (len(query_ids), dim) float32
+    options: SearchOptions
+
+
+@dataclass(frozen=True)
+class QueryError:
+    query_id: str | int | None
+    reason: str
+
+
+def check_queries(vectors: Any, spec: Spec) -> np.ndarray:
+    """One vector or many, as lists, NumPy or Arrow, as (n, dim) float32. Raises InputError for the first bad one."""
+    matrix, faults = query_matrix(vectors, spec)
+    if faults:
+        raise InputError(f"the query in row {min(faults)} {faults[min(faults)]}")
+    return matrix
+
+
+def query_matrix(vectors: Any, spec: Spec) -> tuple[np.ndarray, Faults]:
+    """A row for every query, and the faults of the bad ones. The matrix is empty if none has the right length."""
+    rows, matrix, faults = _gather(vectors, spec.dim)
+    matrix, misfits = convert(matrix, "float32", spec.metric == "cosine")
+    return matrix, faults | {int(rows[at]): fault for at, fault in misfits.items()}
+
+
+def _gather(vectors: Any, dim: int) -> tuple[np.ndarray, np.ndarray, Faults]:
+    if isinstance(vectors, pa.Array | pa.ChunkedArray):
+        vectors = pa.Table.from_arrays([vectors], ["vector"])
+    if isinstance(vectors, pa.Table | pa.RecordBatch):
+        columns = safe_columns(vectors)
+        if (name := find_fields(tuple(columns)).get("vector")) is None:
+            raise InputError("the queries have no column named vector or embedding")
+        return gather_arrow(columns[name], dim)
+    if isinstance(vectors, list | tuple):
+        return gather_objects([vectors] if vectors and np.isscalar(vectors[0]) else vectors, dim)
+    matrix = np.asarray(vectors)
+    if matrix.dtype == object and matrix.ndim:
+        return _gather(matrix.tolist(), dim)
+    if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "iuf":
+        raise InputError(f"the queries are {matrix.dtype} of shape {matrix.shape}; give numbers of shape (n, {dim})")
+    matrix = np.atleast_2d(matrix)
+    if matrix.shape[1] != dim:
+        return np.empty(0, np.intp), np.empty((0, dim)), {0: wrong_length(matrix.shape[1], dim)}
+    return np.arange(len(matrix)), matrix, {}
+
+
+def parse_queries(payload: bytes | None, spec: Spec) -> list[QueryBatch | QueryError]:
+    """The message's good queries, grouped by their options, and then its bad ones. Never raises."""
+    try:
+        content = unpack(payload)
+        if isinstance(content, list):
+            vectors = [_vector(query) if isinstance(query, dict) else None for query in content]
+            return _group(content, gather_objects(vectors, spec.dim), spec)
+        columns, size = content
+        lists = _vector(columns)
+        values = {name: values_at(column, np.arange(size)) for name, column in columns.items() if name in _FIELDS}
+        stranger = dict.fromkeys([name for name in columns if name not in _FIELDS][:1])
+        queries = [{name: column[row] for name, column in values.items()} | stranger for row in range(size)]
+        return _group(queries, gather_arrow(pa.nulls(size) if lists is None else lists, spec.dim), spec)
+    except Exception as error:  # see parse_message
+        return [QueryError(None, str(unreadable(error)))]
+
+
+def _vector(query: dict) -> Any:
+    return query.get("vector", query.get("embedding"))
+
+
+def _group(
+    queries: Sequence[object], gathered: tuple[np.ndarray, np.ndarray, Faults], spec: Spec
+) -> list[QueryBatch | QueryError]:
+    rows, matrix, faults = gathered
+    matrix, misfits = convert(matrix, "float32", spec.metric == "cosine")
+    faults |= {int(rows[at]): fault for at, fault in misfits.items()}
+    groups: dict[SearchOptions, dict[int, str | int]] = defaultdict(dict)
+    known: dict[str, SearchOptions] = {}
+    errors = []
+    for row, query in enumerate(queries):
+        query_id = None
+        try:
+            if not isinstance(query, dict):
+                raise query if isinstance(query, InputError) else InputError(f"it is {shown(query)}, not an object")
+            query_id = _query_id(query.get("query_id"))
+            given = _given_options(query)
+            if row in faults:
+                raise InputError("it has no vector" if _vector(query) is None else f"its vector {faults[row]}")
+            if (key := repr(given)) not in known:
+                known[key] = SearchOptions(**given)
+            groups[known[key]][row] = query_id
+        except (InputError, UsageError) as error:
+            place = f"row {row}: " if query_id is None and len(queries) > 1 else ""
+            errors.append(QueryError(query_id, f"{place}{error}"))
+    batches = [
+        QueryBatch(list(ids.values()), matrix[rows.searchsorted(list(ids))], options) for options, ids in groups.items()
+    ]
+    return [*batches, *errors]
+
+
+def _query_id(value: object) -> str | int:
+    if type(value) is int and -(2**63) <= value < 2**64:
+        return value
+    try:
+        return check_id(value if isinstance(value, str | bytes) else None).decode()
+    except InputError:
+        found = "it has no query_id" if value is None else f"its query_id is {shown(value)}"
+        raise InputError(f"{found}; give a whole number, or text of 1 to {MAX_ID_BYTES} bytes") from None
+
+
+def _given_options(query: dict) -> dict[str, Any]:
+    # A misspelt option must not pass: without its filter, a search would return what the caller meant to hide.
+    for name in query:
+        if name not in _FIELDS:
+            raise InputError(f"a query has no field {shown(name)}; give query_id, vector and {', '.join(_OPTIONS)}")
+    return {name: query[name] for name in _OPTIONS if query.get(name) is not None}
