@@ -61,6 +61,25 @@ def from_utf8(texts: Sequence[bytes | None]) -> pa.StringArray:
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
 
 
+def numbered_texts(prefix: str, first: int, count: int) -> pa.StringArray:
+    """`prefix` followed by each of `count` numbers from `first`."""
+    head = np.frombuffer(prefix.encode(), np.uint8)
+    parts, lengths, end = [b""], [np.empty(0, np.int64)], first + count
+    while first < end:
+        digits = len(str(first))
+        numbers = np.arange(first, min(end, 10**digits))
+        texts = np.empty((len(numbers), len(head) + digits), np.uint8)
+        texts[:, : len(head)] = head
+        for place in range(digits):
+            texts[:, -1 - place] = numbers // 10**place % 10 + ord("0")
+        parts.append(texts.tobytes())
+        lengths.append(np.full(len(numbers), texts.shape[1]))
+        first += len(numbers)
+    return pa.Array.from_buffers(
+        pa.string(), count, [None, _ends(np.concatenate(lengths)), pa.py_buffer(b"".join(parts))]
+    )
+
+
 def text_scalar(text: str | None) -> pa.StringScalar:
     return from_utf8([None if text is None else text.encode()])[0]
 

@@ -37,6 +37,8 @@ class QueryError:
 
 def check_queries(vectors: Any, spec: Spec) -> np.ndarray:
     """One vector or many, as lists, NumPy or Arrow, as (n, dim) float32. Raises InputError for the first bad one."""
+    if isinstance(vectors, list | tuple) and vectors and np.isscalar(vectors[0]):
+        vectors = [vectors]
     matrix, faults = query_matrix(vectors, spec)
     if faults:
         raise InputError(f"the query in row {min(faults)} {faults[min(faults)]}")
@@ -44,7 +46,7 @@ def check_queries(vectors: Any, spec: Spec) -> np.ndarray:
 
 
 def query_matrix(vectors: Any, spec: Spec) -> tuple[np.ndarray, Faults]:
-    """A row for every query, and the faults of the bad ones. The matrix is empty if none has the right length."""
+    """The queries as float32, which is of use only if there are no faults, and the faults."""
     rows, matrix, faults = _gather(vectors, spec.dim)
     matrix, misfits = convert(matrix, "float32", spec.metric == "cosine")
     return matrix, faults | {int(rows[at]): fault for at, fault in misfits.items()}
@@ -59,7 +61,7 @@ def _gather(vectors: Any, dim: int) -> tuple[np.ndarray, np.ndarray, Faults]:
             raise InputError("the queries have no column named vector or embedding")
         return gather_arrow(columns[name], dim)
     if isinstance(vectors, list | tuple):
-        return gather_objects([vectors] if vectors and np.isscalar(vectors[0]) else vectors, dim)
+        return gather_objects(vectors, dim)
     matrix = np.asarray(vectors)
     if matrix.dtype == object and matrix.ndim:
         return _gather(matrix.tolist(), dim)
