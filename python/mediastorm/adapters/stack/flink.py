@@ -1,5 +1,7 @@
 """The local Flink cluster, run from the Flink inside the apache-flink package."""
 
+import hashlib
+import http.client
 import importlib.util
 import json
 import secrets
@@ -12,9 +14,11 @@ import yaml
 
 from mediastorm.adapters.stack.jars import connector_jar
 from mediastorm.adapters.stack.layout import HOST, Layout, Plan, write_file
+from mediastorm.adapters.stack.locking import ignore, locked
+from mediastorm.adapters.stack.loopback import write_patch
 from mediastorm.adapters.stack.processes import Launch
 from mediastorm.errors import ServiceError
-from mediastorm.settings import Settings
+from mediastorm.settings import Settings, user_cache
 
 _ID_OPTION = "-Dtaskmanager.resource-id="
 
@@ -28,28 +32,61 @@ def flink_home() -> Path:
     raise ServiceError("Flink is missing from this Python environment; run `pip install --force-reinstall mediastorm`")
 
 
+def flink_environment() -> dict[str, str]:
+    """Environment additions for a JVM that runs Python workers, be it a TaskManager or PyFlink's local Flink."""
+    home = flink_home()
+    folders = {f"FLINK_{name.upper()}_DIR": str(home / name) for name in ("bin", "opt", "plugins")}
+    # Behind an http_proxy, gRPC would send a worker's calls to its own JVM through the proxy.
+    direct = {"no_grpc_proxy": f"localhost,{HOST}"}
+    return folders | direct | {"FLINK_HOME": str(home), "FLINK_LIB_DIR": str(_libraries())}
+
+
+def _libraries() -> Path:
+    """A stand-in for Flink's lib/: links to its jars, and the patch that keeps Python workers on loopback."""
+    jars = sorted(flink_home().glob("lib/*.jar"))
+    folder = user_cache().absolute() / "flink" / hashlib.sha256(repr(jars).encode()).hexdigest()[:16]
+    patch = folder / "beam-loopback-1.jar"
+    with locked(folder, ignore):
+        if not patch.exists():
+            for jar in jars:
+                (folder / jar.name).unlink(missing_ok=True)
+                (folder / jar.name).symlink_to(jar)
+            write_patch(_python_jar(), patch.with_suffix(".draft"))
+            patch.with_suffix(".draft").replace(patch)
+    return folder
+
+
+def _python_jar() -> Path:
+    return next(flink_home().glob("opt/flink-python*.jar"))
+
+
 def flink_conf_dir(settings: Settings) -> Path:
     """The FLINK_CONF_DIR with which `flink run` submits to this home's stack."""
     return Layout(settings).conf("flink")
 
 
 def configure(layout: Layout, plan: Plan) -> None:
-    """Write the folder that the cluster and `flink run` read their settings from."""
-    shipped = yaml.safe_load((flink_home() / "conf" / "config.yaml").read_text())
-    config = _shared_config() | {
-        "env.java.opts.all": shipped["env"]["java"]["opts"]["all"],
+    hosts = ["jobmanager.rpc.address", "rest.address", "taskmanager.host"]
+    hosts += ["jobmanager.bind-host", "rest.bind-address", "taskmanager.bind-host"]
+    local = {
         "env.log.dir": str(layout.settings.logs),
-        # The one setting that Flink's scripts append to the class path of `flink run` as it is. No YARN is involved.
-        "env.yarn.conf.dir": str(connector_jar()),
         "jobmanager.rpc.port": plan.ports["rpc"],
         "rest.port": plan.ports["rest"],
         "python.executable": layout.settings.python or sys.executable,
+    }
+    write_config(flink_conf_dir(layout.settings), local | dict.fromkeys(hosts, HOST))
+
+
+def write_config(folder: Path, additions: dict[str, Any]) -> None:
+    """Write the folder that a cluster and `flink run` read their settings from."""
+    config = _shared_config() | {
+        "env.java.opts.all": _java_options(),
+        # Flink's scripts append this setting to their class path as it is. No YARN is involved.
+        "env.yarn.conf.dir": str(connector_jar()),
+        "python.executable": sys.executable,
         "python.client.executable": sys.executable,
     }
-    hosts = "jobmanager.rpc.address jobmanager.bind-host rest.address rest.bind-address taskmanager.host"
-    config |= dict.fromkeys([*hosts.split(), "taskmanager.bind-host"], HOST)
-    folder = flink_conf_dir(layout.settings)
-    write_file(folder / "config.yaml", yaml.safe_dump(config, width=sys.maxsize))
+    write_file(folder / "config.yaml", yaml.safe_dump(config | additions, width=sys.maxsize))
     write_file(folder / "log4j-cli.properties", Path(__file__).with_name("flink-log4j.properties").read_text())
 
 
@@ -80,20 +117,23 @@ def launch_taskmanager(layout: Layout, name: str) -> Launch:
 
 def _launch(layout: Layout, options: list[str], main_class: str, overrides: list[str]) -> Launch:
     """Flink's own scripts would start three more JVMs first, only to read the settings."""
-    home, conf = flink_home(), flink_conf_dir(layout.settings)
-    libraries = sorted(home.glob("lib/*.jar"), key=lambda jar: (jar.name.startswith("flink-dist"), jar.name))
+    conf = flink_conf_dir(layout.settings)
+    libraries = sorted(_libraries().glob("*.jar"), key=lambda jar: (jar.name.startswith("flink-dist"), jar.name))
     arguments = [
-        *yaml.safe_load((conf / "config.yaml").read_text())["env.java.opts.all"].split(),
+        *_java_options().split(),
         "-Djava.security.manager=allow",
         f"-Dlog4j.configurationFile={conf / 'log4j-cli.properties'}",
         *options,
         f"org.apache.flink.runtime.{main_class}",
         *("--configDir", str(conf), *overrides),
     ]
-    environment = {f"FLINK_{name.upper()}_DIR": str(home / name) for name in ("bin", "lib", "opt", "plugins")}
     # With Python's runtime on the class path, every job shares one loaded and compiled copy of it.
-    class_path = [*libraries, connector_jar(), *home.glob("opt/flink-python*.jar")]
-    return Launch(class_path, arguments, environment | {"FLINK_HOME": str(home), "FLINK_CONF_DIR": str(conf)})
+    class_path = [*libraries, connector_jar(), _python_jar()]
+    return Launch(class_path, arguments, flink_environment() | {"FLINK_CONF_DIR": str(conf)})
+
+
+def _java_options() -> str:
+    return yaml.safe_load((flink_home() / "conf" / "config.yaml").read_text())["env"]["java"]["opts"]["all"]
 
 
 def _shared_config() -> dict[str, Any]:
@@ -116,8 +156,6 @@ def taskmanager_id(process: psutil.Process | None) -> str | None:
 
 def registered_taskmanagers(plan: Plan) -> dict[str, str] | None:
     """The address of each TaskManager by its id, or None if the JobManager does not answer."""
-    import http.client
-
     connection = http.client.HTTPConnection(HOST, plan.ports["rest"], timeout=2)
     try:
         connection.request("GET", "/taskmanagers")

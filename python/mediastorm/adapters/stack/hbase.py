@@ -1,11 +1,11 @@
 """The local HBase and its Thrift server."""
 
 import contextlib
+from pathlib import Path
 
 from mediastorm.adapters.stack.jars import fetch, locked_jars
-from mediastorm.adapters.stack.kafka import LOG_OPTION
 from mediastorm.adapters.stack.layout import HOST, PORTS, Layout, Plan, is_free, server_settings
-from mediastorm.adapters.stack.processes import Launch
+from mediastorm.adapters.stack.processes import LOG4J_OPTION, Launch
 
 
 def launch(layout: Layout, plan: Plan) -> Launch:
@@ -18,15 +18,18 @@ def launch_thrift(layout: Layout, plan: Plan) -> Launch:
 
 
 def _launch(layout: Layout, plan: Plan, arguments: list[str]) -> Launch:
-    conf = server_settings("hbase")
-    options = [
-        f"@{conf / 'jvm.options'}",
-        "-XX:+UseParallelGC",
-        LOG_OPTION,
-        f"-Dmediastorm.data={layout.data('hbase')}",
-    ]
-    options += [f"-Dmediastorm.{name}.port={plan.ports[name]}" for name in PORTS["hbase"]]
-    return Launch([conf, *fetch(locked_jars("hbase"))], [*options, *arguments])
+    options = [f"@{server_settings('hbase') / 'jvm.options'}", *jvm_options(layout.data("hbase"), plan.ports)]
+    return Launch(class_path(), [*options, *arguments])
+
+
+def class_path() -> list[Path]:
+    return [server_settings("hbase"), *fetch(locked_jars("hbase"))]
+
+
+def jvm_options(data: Path, ports: dict[str, int]) -> list[str]:
+    """The log's settings, and the values that hbase-site.xml leaves open."""
+    port_options = [f"-Dmediastorm.{name}.port={ports[name]}" for name in PORTS["hbase"]]
+    return [LOG4J_OPTION, f"-Dmediastorm.data={data}", *port_options]
 
 
 def is_ready(plan: Plan) -> bool:

@@ -5,14 +5,11 @@ import json
 import socket
 import struct
 import uuid
-from pathlib import Path
 
 from mediastorm.adapters.stack.jars import fetch, locked_jars
 from mediastorm.adapters.stack.layout import HOST, Layout, Plan, server_settings, write_file
-from mediastorm.adapters.stack.processes import Launch, ServiceProcess
+from mediastorm.adapters.stack.processes import LOG4J_OPTION, Launch, ServiceProcess
 from mediastorm.errors import ServiceError
-
-LOG_OPTION = f"-Dlog4j.configuration={Path(__file__).with_name('log4j.properties').as_uri()}"
 
 
 def launch(layout: Layout, plan: Plan) -> Launch:
@@ -32,11 +29,11 @@ def launch(layout: Layout, plan: Plan) -> Launch:
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", f"--config={file}"]
         process = ServiceProcess(layout, "kafka-format")
-        failed = process.start(Launch(class_path, ["-XX:TieredStopAtLevel=1", LOG_OPTION, *tool])).wait()
+        failed = process.start(Launch(class_path, ["-XX:TieredStopAtLevel=1", LOG4J_OPTION, *tool])).wait()
         process.stop()
         if failed:
             raise ServiceError(f"Kafka could not format {layout.data('kafka')}; {process.output} says why")
-    return Launch(class_path, ["-Xmx1g", "-Xmn128m", "-XX:+UseParallelGC", LOG_OPTION, "kafka.Kafka", str(file)])
+    return Launch(class_path, ["-Xmx1g", "-Xmn128m", "-XX:+UseParallelGC", LOG4J_OPTION, "kafka.Kafka", str(file)])
 
 
 def is_ready(plan: Plan) -> bool:

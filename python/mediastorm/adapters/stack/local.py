@@ -4,6 +4,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from subprocess import Popen
 
 from mediastorm.adapters.stack import flink, hbase, kafka
 from mediastorm.adapters.stack.jars import fetch, locked_jars
@@ -16,7 +17,8 @@ from mediastorm.settings import Settings
 
 _READY_SECONDS = 240
 _MAX_TASKMANAGERS = 8
-# How long a service may take to end by itself. The others are killed at once.
+# Kafka ends cleanly in a moment, and then starts sooner. The others are killed: HBase would take 20 s, and has logged
+# every put that it acknowledged.
 _GRACE_SECONDS = {"kafka": 20, "hbase": 0}
 
 
@@ -58,7 +60,7 @@ class LocalStack:
             with locked(self._layout.root, report):
                 settings, plan = Settings.load(self._layout.settings.home), Plan.load(self._layout.plan)
                 _refuse_other_cluster(settings, plan)
-                if dead := [name for name in _names(plan) if not self._process(name).find()]:
+                if dead := self._dead(plan):
                     java_home()
                     needed = [name for name in ("kafka", "hbase") if name in dead]
                     fetch([jar for name in [*needed, "connector"] for jar in locked_jars(name)], report)
@@ -104,30 +106,36 @@ class LocalStack:
 
     def _start_and_wait(self, plan: Plan, report: Report) -> None:
         deadline = time.monotonic() + _READY_SECONDS
-        names = _names(plan)
-        started: set[str] = set()
-        waiting = names
+        started: dict[str, Popen[bytes]] = {}
+        waiting = _names(plan)
+        while True:
+            for name, process in started.items():
+                if process.returncode is not None:
+                    raise self._failure(name, "stopped while it was starting")
+            # Looked at in every round: a service that was killed a moment ago may have seemed alive in the last.
+            if dead := [name for name in self._dead(plan) if name not in started]:
+                started |= self._start(dead, plan, report)
+                waiting = _names(plan)
+            if not waiting:
+                return
+            if time.monotonic() > deadline:
+                raise self._failure(waiting[0], f"is not ready after {_READY_SECONDS} s")
+            waiting = [name for name in waiting if not self._is_ready(name, plan)]
+            time.sleep(0.2 if waiting else 0)
+
+    def _dead(self, plan: Plan) -> list[str]:
+        return [name for name in _names(plan) if not self._process(name).find()]
+
+    def _start(self, names: list[str], plan: Plan, report: Report) -> dict[str, Popen[bytes]]:
+        for name in names:
+            self._await_ports(name, plan)
+        report(f"Starting {', '.join(names)}")
         with ThreadPoolExecutor(len(names)) as pool:
-            while waiting:
-                # Looked at in every round: a service that was killed a moment ago may have seemed alive in the last.
-                dead = [name for name in names if not self._process(name).find()]
-                if failed := started.intersection(dead):
-                    raise self._failure(min(failed), "stopped while it was starting")
-                if dead:
-                    for name in dead:
-                        self._await_ports(name, plan)
-                    report(f"Starting {', '.join(dead)}")
-                    list(pool.map(lambda name: self._process(name).start(self._launch(name, plan)), dead))
-                    started.update(dead)
-                    waiting = names
-                if time.monotonic() > deadline:
-                    raise self._failure(waiting[0], f"is not ready after {_READY_SECONDS} s")
-                waiting = [name for name in waiting if not self._is_ready(name, plan)]
-                time.sleep(0.2 if waiting else 0)
+            return dict(pool.map(lambda name: (name, self._process(name).start(self._launch(name, plan))), names))
 
     def _await_ports(self, name: str, plan: Plan) -> None:
         self._process(name).stop()
-        deadline = time.monotonic() + 2  # A killed JVM holds its ports for a moment.
+        deadline = time.monotonic() + 3  # A killed JVM holds its ports for a moment.
         while taken := plan.taken_ports(name):
             if time.monotonic() > deadline:
                 raise ServiceError(

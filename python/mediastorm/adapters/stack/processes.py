@@ -15,6 +15,7 @@ from mediastorm.adapters.stack.java import java_environment
 from mediastorm.adapters.stack.layout import Layout, write_file
 from mediastorm.errors import ServiceError
 
+LOG4J_OPTION = f"-Dlog4j.configuration={Path(__file__).with_name('log4j.properties').as_uri()}"
 # A pid may have passed to a stranger. Only a process that carries this variable, naming its pid file, is ours.
 _MARK = "MEDIASTORM_SERVICE"
 _JVM_OPTIONS = ["-XX:+ExitOnOutOfMemoryError", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true"]
@@ -50,7 +51,7 @@ class ServiceProcess:
         self._tmp.mkdir(parents=True, exist_ok=True)
         self.log.parent.mkdir(parents=True, exist_ok=True)
         java = java_environment()
-        options = [*_JVM_OPTIONS, f"-Djava.io.tmpdir={self._tmp}", f"-Dlog.file={self.log}"]
+        options = [*_JVM_OPTIONS, f"-Djava.io.tmpdir={self._tmp}", "-Dlog.to=file", f"-Dlog.file={self.log}"]
         class_path = os.pathsep.join(map(str, launch.class_path))
         with self.output.open("wb") as output:
             process = subprocess.Popen(
