@@ -9,7 +9,7 @@ from PIL import Image
 
 from mediastorm.methods import mpeg7
 from mediastorm.methods.mpeg7.descriptors import DC_CODES, ac_code
-from mediastorm.methods.mpeg7.pixels import convert_row
+from mediastorm.methods.mpeg7.pixels import convert
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def test_every_colour_converts_as_in_the_reference(expected):
     colours.flags.writeable = False
     planes = np.empty((4, 2**16, 256), np.uint8)
     for at, row in enumerate(colours):
-        convert_row(row, planes[0, at], planes[1, at], planes[2, at], planes[3, at])
+        convert(row, planes[0, at], planes[1, at], planes[2, at], planes[3, at])
     found = dict(zip(("y", "cb", "cr", "hsv_bin"), (hashlib.sha256(p).hexdigest() for p in planes), strict=True))
     assert found == expected["exhaustive"]["all_colours_sha256"]
 

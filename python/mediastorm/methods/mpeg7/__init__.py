@@ -8,6 +8,7 @@ from mediastorm.methods.mpeg7.distance import (
     edge_histogram_distance,
     scalable_color_distance,
 )
+from mediastorm.methods.mpeg7.euclidean import euclidean_form
 
 __all__ = [
     "DIMENSIONS",
@@ -18,5 +19,6 @@ __all__ = [
     "describe",
     "distances",
     "edge_histogram_distance",
+    "euclidean_form",
     "scalable_color_distance",
 ]

@@ -81,11 +81,11 @@ def describe(rgb: np.ndarray) -> Descriptors:
 
 def _sums(rgb: np.ndarray, half: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows, cols = rgb.shape[:2]
-    samples = np.ascontiguousarray(rgb).reshape(rows, 3 * cols)
+    samples = np.ascontiguousarray(rgb).reshape(-1)
     samples.flags.writeable = False  # Of our view only. Otherwise numba compiles once for each kind of array.
     quarters = np.zeros((rows // half, cols // half), np.int64)
     counts, cells = np.zeros(256, np.int64), np.zeros((3, 8, 8), np.int64)
-    gather(samples, quarters, half, counts, cells)
+    gather(samples, cols, quarters, half, counts, cells)
     return quarters, counts, cells
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 from numpy import int32
 
@@ -55,8 +54,9 @@ def distances(queries: np.ndarray, stored: np.ndarray) -> np.ndarray:
     if stored.ndim != 3 or len(stored) != len(queries):
         raise UsageError(f"the candidates have shape {stored.shape}; give ({len(queries)}, c, {DIMENSIONS})")
     found = np.empty(stored.shape[:2], np.float32)
-    for at, query in enumerate(_expanded(queries)):
-        _compare(query[None], _expanded(stored[at]), found[at : at + 1], 0)
+    expanded = _expanded(queries)
+    for query in range(len(queries)):
+        _compare(expanded, query, _expanded(stored[query]), found[query])
     return found
 
 
@@ -65,81 +65,77 @@ def all_distances(queries: np.ndarray, stored: np.ndarray) -> np.ndarray:
     found = np.empty((len(queries), len(stored)), np.float32)
     expanded = _expanded(queries)
     for start in range(0, len(stored), _ROWS_IN_CACHE):
-        _compare(expanded, _expanded(stored[start : start + _ROWS_IN_CACHE]), found, start)
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        chunk = _expanded(stored[rows])
+        for query in range(len(queries)):
+            _compare(expanded, query, chunk, found[query, rows])
     return found
 
 
-# For speed, descriptors are compared in an expanded form of 32-bit integers, whose sums are exact in any order:
-# the 150 pooled edge shares times _EDGE_UNIT, the colour coefficients, then the layout codes. Each part
-# is padded with zeros to fill whole vector registers.
+# For speed, descriptors are compared in an expanded form of 32-bit integers, whose sums are exact in any order: the 150
+# pooled edge shares times _EDGE_UNIT, then the other 96 values. A descriptor is a column, so that loops over
+# descriptors vectorise.
 _EDGE_UNIT = 16_000_000
-_COLOR_AT, _LAYOUT_AT, _CHANNEL_WIDTH, _EXPANDED = 160, 192, 32, 288
-_ROWS_IN_CACHE = 256
+_POOLS = POOLING.shape[1]
+_COLOR_AT = 5 * _POOLS
+_LAYOUT_AT = _COLOR_AT + COLOR_COEFFICIENTS
+_EXPANDED = _LAYOUT_AT + sum(LAYOUT_CODES)
+_ROWS_IN_CACHE = 448  # No power of two, whose columns would all fall into the same few lines of the cache.
 _SIXTEENTHS = np.rint(EDGE_LEVELS * (_EDGE_UNIT // 16)).astype(int32)
-_WEIGHTS = np.array([layout_weights(channel, _CHANNEL_WIDTH) for channel in range(3)], int32)
 # Numba has no float16, so values are looked up by their bits. The clip keeps a vector that is no descriptor harmless.
 _WHOLE_OF_HALF = np.nan_to_num(np.arange(2**16, dtype=np.uint16).view(np.float16)).clip(-255, 255).astype(np.int16)
 
 
-def _expanded(descriptors: np.ndarray) -> np.ndarray:
+def check_shape(descriptors: np.ndarray) -> None:
     if descriptors.ndim != 2 or descriptors.shape[1] != DIMENSIONS:
         raise UsageError(f"the descriptors have shape {descriptors.shape}; each must have {DIMENSIONS} values")
+
+
+def _expanded(descriptors: np.ndarray) -> np.ndarray:
+    check_shape(descriptors)
     bits = np.ascontiguousarray(descriptors, np.float16).view(np.uint16)
     bits.flags.writeable = False  # Of our view only. Otherwise numba compiles once for each kind of array.
-    expanded = np.zeros((len(bits), _EXPANDED), int32)
+    expanded = np.zeros((_EXPANDED, len(bits)), int32)
     _expand(bits, _WHOLE_OF_HALF, expanded)
     return expanded
 
 
 @compiled
-def _expand(bits: np.ndarray, whole: np.ndarray, expanded: np.ndarray) -> None:
-    for row in range(len(bits)):
-        given, out = bits[row], expanded[row]
-        for kind in range(5):
-            total = 0
-            for region in range(16):
-                share = _SIXTEENTHS[kind, max(0, min(7, whole[given[5 * region + kind]]))]
-                out[32 * kind + region] = 16 * share
-                total += share
-            for group in range(len(EDGE_GROUPS)):
-                pooled = 0
-                for member in range(4):
-                    pooled += out[32 * kind + EDGE_GROUPS[group, member]]
-                out[32 * kind + 16 + group] = pooled >> 2
-            out[32 * kind + 29] = 5 * total
-        for at in range(COLOR_COEFFICIENTS):
-            out[_COLOR_AT + at] = whole[given[EDGE_CODES + at]]
-        start = EDGE_CODES + COLOR_COEFFICIENTS
-        for channel in range(3):
-            for at in range(LAYOUT_CODES[channel]):
-                out[_LAYOUT_AT + _CHANNEL_WIDTH * channel + at] = whole[given[start + at]]
-            start += LAYOUT_CODES[channel]
+def _expand(bits: np.ndarray, whole: np.ndarray, out: np.ndarray) -> None:
+    count = len(bits)
+    for kind in range(5):
+        first = _POOLS * kind
+        for region in range(16):
+            for row in range(count):
+                share = _SIXTEENTHS[kind, max(0, min(7, whole[bits[row, 5 * region + kind]]))]
+                out[first + region, row] = 16 * share
+                out[first + _POOLS - 1, row] += 5 * share
+        for group in range(len(EDGE_GROUPS)):
+            for member in range(4):
+                local = first + EDGE_GROUPS[group, member]
+                for row in range(count):
+                    out[first + 16 + group, row] += out[local, row] >> 2
+    for at in range(DIMENSIONS - EDGE_CODES):
+        for row in range(count):
+            out[_COLOR_AT + at, row] = whole[bits[row, EDGE_CODES + at]]
 
 
 @compiled
-def _compare(queries: np.ndarray, stored: np.ndarray, found: np.ndarray, first_column: int) -> None:
-    for query in range(len(queries)):
-        one = queries[query]
-        for row in range(len(stored)):
-            other = stored[row]
-            layout = 0.0
-            for channel in range(3):
-                squares = int32(0)
-                for at in range(_CHANNEL_WIDTH):
-                    place = _LAYOUT_AT + _CHANNEL_WIDTH * channel + at
-                    gap = int32(one[place] - other[place])
-                    squares = int32(squares + _WEIGHTS[channel, at] * gap * gap)
-                layout += math.sqrt(squares)
-            found[query, first_column + row] = (
-                _l1(one, other, 0, _COLOR_AT) * (1 / (_EDGE_UNIT * EDGE_SCALE))
-                + _l1(one, other, _COLOR_AT, COLOR_COEFFICIENTS) * (1 / COLOR_SCALE)
-                + layout * (1 / LAYOUT_SCALE)
-            )
-
-
-@numba.njit(inline="always")
-def _l1(one: np.ndarray, other: np.ndarray, start: int, length: int) -> int32:
-    total = int32(0)
-    for at in range(length):
-        total = int32(total + abs(int32(one[start + at] - other[start + at])))
-    return total
+def _compare(queries: np.ndarray, query: int, stored: np.ndarray, found: np.ndarray) -> None:
+    count = stored.shape[1]
+    sums = np.zeros((5, count), int32)  # edges, colours, and the squares of Y, Cb and Cr
+    for at in range(_LAYOUT_AT):
+        value, part = queries[at, query], int(at >= _COLOR_AT)
+        for row in range(count):
+            sums[part, row] += int32(max(value, stored[at, row]) - min(value, stored[at, row]))
+    at = _LAYOUT_AT
+    for channel in range(3):
+        for code in range(LAYOUT_CODES[channel]):
+            weight = int32(LAYOUT_WEIGHTS[channel, code] if code < 3 else 1)
+            value = queries[at, query]
+            for row in range(count):
+                sums[2 + channel, row] += int32(weight * (value - stored[at, row]) * (value - stored[at, row]))
+            at += 1
+    for row in range(count):
+        layout = math.sqrt(sums[2, row]) + math.sqrt(sums[3, row]) + math.sqrt(sums[4, row])
+        found[row] = sums[0, row] / (_EDGE_UNIT * EDGE_SCALE) + sums[1, row] / COLOR_SCALE + layout / LAYOUT_SCALE

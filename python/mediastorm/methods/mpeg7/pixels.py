@@ -1,32 +1,34 @@
 """The one pass over a picture's pixels, which gathers the sums that all three descriptors start from.
 
-The loops over a row are written for the compiler to vectorise: no branch, and every value cast back to 32 bits,
-since numba would widen it to 64. The tests compare them with the reference for all 2^24 colours.
+The inner loops are written for the compiler to vectorise: no branch, every value cast back to 32 bits since
+numba would widen it to 64, and unsigned indexes, which it need not test for counting from the end.
+The tests compare them with the reference for all 2^24 colours.
 """
 
 import numba
 import numpy as np
-from numpy import float32, int32, uint8, uint32
+from numpy import float32, int32, uint8, uint32, uint64
 
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 # Neighbouring pixels often share a bin. Counting them apart keeps one increment from waiting for the last.
 _LANES = 4
+# Pixels are converted a few rows at a time: enough to fill the vector loop, few enough to stay in the first cache.
+_STRIP_PIXELS = 2048
 
 
 @compiled
-def convert_row(rgb: np.ndarray, y: np.ndarray, cb: np.ndarray, cr: np.ndarray, bins: np.ndarray) -> None:
-    """Fill Y, Cb, Cr and the HSV bin, each (cols,) uint8, from (3 * cols,) interleaved samples."""
-    ties = int32(0)
+def convert(rgb: np.ndarray, y: np.ndarray, cb: np.ndarray, cr: np.ndarray, bins: np.ndarray) -> None:
+    """Fill Y, Cb, Cr and the HSV bin, in uint8, for the first len(y) pixels of interleaved samples."""
+    ties = False
     for x in range(len(y)):
-        r, g, b = int32(rgb[3 * x]), int32(rgb[3 * x + 1]), int32(rgb[3 * x + 2])
-        luma = int32(299 * r + 587 * g + 114 * b)
-        ties = int32(ties + (luma == 128_000))
-        y[x] = uint8(_quotient(uint32(219 * luma + 4_224_000) >> 11, 125))
-        cb[x] = uint8(_quotient(uint32(987 * (1000 * b - luma) + 257_000_000) >> 7, 15_625))
-        cr[x] = uint8(_quotient(uint32(4991 * (1000 * r - luma) + 1_028_000_000) >> 9, 15_625))
-    for x in range(len(y)):
-        bins[x] = _hsv_bin(float32(rgb[3 * x]), float32(rgb[3 * x + 1]), float32(rgb[3 * x + 2]))
+        r, g, b = float32(rgb[3 * x]), float32(rgb[3 * x + 1]), float32(rgb[3 * x + 2])
+        luma = float32(299) * r + float32(587) * g + float32(114) * b
+        ties |= luma == float32(128_000)
+        y[x] = _scaled(luma, 219, 4_224_000, 11, 125)
+        cb[x] = _scaled(float32(1000) * b - luma, 987, 257_000_000, 7, 15_625)
+        cr[x] = _scaled(float32(1000) * r - luma, 4991, 1_028_000_000, 9, 15_625)
+        bins[x] = _hsv_bin(r, g, b)
     if ties:
         # These colours lie exactly on a step of Y, so the rounding of the reference's doubles decides.
         for x in range(len(y)):
@@ -34,9 +36,10 @@ def convert_row(rgb: np.ndarray, y: np.ndarray, cb: np.ndarray, cr: np.ndarray, 
 
 
 @numba.njit(inline="always")
-def _quotient(dividend: int, divisor: int) -> int32:
-    """dividend // divisor, for a dividend below 2^22 and a quotient below 256."""
-    return int32((float32(int32(dividend)) + float32(0.5)) * float32(1 / divisor))
+def _scaled(whole: float32, factor: int, offset: int, shift: int, divisor: int) -> uint8:
+    """(whole * factor + offset) // (divisor << shift). The shift makes the dividend small enough for float32."""
+    dividend = int32(int32(int32(whole) * factor + offset) >> shift)
+    return uint8(int32((float32(dividend) + float32(0.5)) * float32(1 / divisor)))
 
 
 @numba.njit(inline="always")
@@ -54,21 +57,29 @@ def _hsv_bin(r: float32, g: float32, b: float32) -> uint8:
 
 
 @compiled
-def gather(rgb: np.ndarray, quarters: np.ndarray, half: int, counts: np.ndarray, cells: np.ndarray) -> None:
-    """Add up (rows, 3 * cols) interleaved samples into arrays of zeros.
+def gather(
+    samples: np.ndarray, cols: int, quarters: np.ndarray, half: int, counts: np.ndarray, cells: np.ndarray
+) -> None:
+    """Add up (rows * cols * 3,) interleaved samples into arrays of zeros.
 
     `quarters` takes the sum of Y in each square of side `half` that it has room for, `counts` (256,) the pixels
     in each HSV bin, and `cells` (3, 8, 8) the sums of Y, Cb and Cr over an 8 x 8 grid.
     """
-    rows, cols = rgb.shape[0], rgb.shape[1] // 3
-    row = np.empty((4, cols), uint8)
+    rows = len(samples) // (3 * cols)
+    strip_rows = _STRIP_PIXELS // cols + 1
+    strip = np.empty((4, strip_rows * cols), uint8)
     columns = np.zeros((4, cols), uint32)  # Y, Cb and Cr since the last row of cells; Y since the last of squares
     lanes = np.zeros((_LANES, 256), uint32)
     for at in range(rows):
-        convert_row(rgb[at], row[0], row[1], row[2], row[3])
-        _count(row[3], lanes)
+        first = at % strip_rows * cols
+        if first == 0:
+            pixels = min(strip_rows, rows - at) * cols
+            convert(samples[3 * at * cols :], strip[0, :pixels], strip[1], strip[2], strip[3])
+            _count(strip[3, :pixels], lanes)
         for channel in range(4):
-            _add(row[channel % 3], columns[channel])
+            plane = channel % 3
+            for x in range(cols):
+                columns[channel, x] += strip[plane, uint64(first + x)]
         if (at + 1) % half == 0 and at // half < quarters.shape[0]:
             for square in range(quarters.shape[1]):
                 quarters[at // half, square] = _drain(columns[3], square * half, (square + 1) * half)
@@ -88,15 +99,9 @@ def _count(bins: np.ndarray, lanes: np.ndarray) -> None:
     whole = len(bins) // _LANES
     for group in range(whole):
         for lane in range(_LANES):
-            lanes[lane, bins[uint32(_LANES * group + lane)]] += uint32(1)
+            lanes[lane, bins[uint64(_LANES * group + lane)]] += uint32(1)
     for x in range(whole * _LANES, len(bins)):
         lanes[0, bins[x]] += uint32(1)
-
-
-@numba.njit(inline="always")
-def _add(values: np.ndarray, sums: np.ndarray) -> None:
-    for x in range(len(values)):
-        sums[x] += values[x]
 
 
 @numba.njit(inline="always")
