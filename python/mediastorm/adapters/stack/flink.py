@@ -77,12 +77,12 @@ def configure(layout: Layout, plan: Plan) -> None:
     write_config(flink_conf_dir(layout.settings), local | dict.fromkeys(hosts, HOST))
 
 
-def write_config(folder: Path, additions: dict[str, Any]) -> None:
+def write_config(folder: Path, additions: dict[str, Any], kafka: bool = True) -> None:
     """Write the folder that a cluster and `flink run` read their settings from."""
     config = _shared_config() | {
         "env.java.opts.all": _java_options(),
         # Flink's scripts append this setting to their class path as it is. No YARN is involved.
-        "env.yarn.conf.dir": str(connector_jar()),
+        "env.yarn.conf.dir": str(connector_jar() if kafka else folder),
         "python.executable": sys.executable,
         "python.client.executable": sys.executable,
     }
@@ -96,6 +96,7 @@ def launch_jobmanager(layout: Layout) -> Launch:
         f"-XX:MaxMetaspaceSize={_megabytes('jobmanager', 'jvm-metaspace.size')}m",
         # No record passes through it, so the optimising compiler would only take time from the jobs.
         "-XX:TieredStopAtLevel=1",
+        "-XX:ReservedCodeCacheSize=128m",
         "-XX:+UseSerialGC",
     ]
     return _launch(layout, options, "entrypoint.StandaloneSessionClusterEntrypoint", [])
