@@ -69,7 +69,7 @@ class Source:
         """From the first block that has vectors: their commonest length, their type, and whether any has a version."""
         versioned, problem = False, ""
         for block, _, name in self._blocks(self._reader.blocks()):
-            lengths, dtype, has_versions = _survey(block.rows)
+            lengths, dtype, has_versions = survey(block.rows)
             versioned |= has_versions
             if width := self._reader.width or next((n for n, _ in lengths.most_common() if n), 0):
                 return self._guess(width, dtype, versioned)
@@ -146,7 +146,7 @@ class Source:
                     row["id"] = f"{self._id_prefix()}{first + at}"
             return rows
         found = find_fields(tuple(rows.column_names))
-        if "id" in found or ("delete" in found and "vector" not in found and "vectors" not in found):
+        if "id" in found or "delete" in found:
             return rows
         return rows.append_column("id", numbered_texts(self._id_prefix(), first, len(rows)))
 
@@ -198,7 +198,7 @@ def _field(row: object, field: str) -> Any:
     return row.get(find_fields(tuple(row)).get(field)) if isinstance(row, dict) else None
 
 
-def _survey(rows: pa.Table | list[object]) -> tuple[Counter[int], str, bool]:
+def survey(rows: pa.Table | list[object]) -> tuple[Counter[int], str, bool]:
     """How many vectors have each length, their type, and whether any row has a version."""
     lengths: Counter[int] = Counter()
     if isinstance(rows, list):
