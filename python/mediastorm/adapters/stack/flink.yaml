@@ -10,7 +10,8 @@ jobmanager.memory.jvm-overhead.min: 192m
 jobmanager.memory.jvm-overhead.max: 192m
 taskmanager.memory.framework.heap.size: 128m
 taskmanager.memory.framework.off-heap.size: 128m
-taskmanager.memory.task.heap.size: 1920m
+# A message is copied several times on its way to Python. Half of this is too little for eight jobs at the size limit.
+taskmanager.memory.task.heap.size: 3968m
 taskmanager.memory.task.off-heap.size: 1536m
 taskmanager.memory.network.min: 256m
 taskmanager.memory.network.max: 256m
@@ -34,3 +35,6 @@ cluster.registration.max-timeout: 2 s
 web.refresh-interval: 500 ms
 metrics.fetcher.update-interval: 1 s
 web.submit.enable: false
+
+# `flink run` lives for seconds, too short for the optimising compiler to pay.
+env.java.opts.client: -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
