@@ -9,6 +9,9 @@ import numpy as np
 # A step begins this share of its length early, so that a clock which ticks at 12:00:59 counts for 12:01.
 _JITTER = 0.05
 
+# A pause of up to this many steps gets decisions by prediction alone. A longer one is skipped.
+LONGEST_PAUSE = 100
+
 # The chains move between bins, but a classifier that saw only bins would throw away where in its bin a value lies.
 LEVELS = 8
 
@@ -28,8 +31,7 @@ class Options:
     seed: int = 0
     budget: float | Literal["auto"] = "auto"
     ahead: bool = False
-    lateness: float = 0.0
-    silence: float = 5.0
+    lateness: float = 5.0
     max_delay: float = 10.0
 
     def step_of(self, seconds: float) -> int:
@@ -71,6 +73,7 @@ class Task:
     prior: np.ndarray  # (C,)
     likelihoods: tuple[np.ndarray, ...]  # for each source (M, C): P(bin | class)
     cost_matrix: np.ndarray  # (C, C): the cost of deciding the column's class when the row's is true
+    label: str = ""  # the column of a table that holds the true class
 
 
 @dataclass(frozen=True, eq=False)

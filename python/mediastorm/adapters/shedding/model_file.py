@@ -1,0 +1,119 @@
+"""A model as JSON. Everything read is checked, because the compiled loops trust the shapes of their arrays."""
+
+import dataclasses
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from mediastorm import limits
+from mediastorm.adapters.shedding.task_file import checked_options
+from mediastorm.errors import InputError, UsageError
+from mediastorm.methods.shedding.frames import FEATURES, THUMBNAIL
+from mediastorm.methods.shedding.model import LEVELS, Camera, Model, Source, Task
+from mediastorm.settings import Settings
+
+_FORMAT = "mediastorm shed model"
+_VERSION = 1
+
+
+def encode_model(model: Model) -> bytes:
+    return _dumps({"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(model)})
+
+
+def fingerprint(model: Model) -> str:
+    """Names what was trained. Models that differ only in their options have the same one."""
+    return hashlib.sha256(_dumps([dataclasses.asdict(part) for part in (*model.sources, *model.tasks)])).hexdigest()
+
+
+def model_path(settings: Settings, name: str) -> Path:
+    if not re.fullmatch(r"[a-z0-9_-]{1,64}", name):
+        raise UsageError(f"{name!r:.80} cannot name a model; use 1 to 64 of a-z, 0-9, _ and -")
+    return settings.home / "shed" / f"{name}.json"
+
+
+def read_model(path: Path) -> Model:
+    if not path.is_file():
+        others = ", ".join(sorted(other.stem for other in path.parent.glob("*.json"))) or "none"
+        raise UsageError(f"there is no model {path} (this home has {others}); run `mediastorm shed train` first")
+    return decode_model(path.read_bytes(), str(path))
+
+
+def write_model(model: Model, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(path.name + ".draft")
+    draft.write_bytes(encode_model(model))
+    draft.replace(path)
+
+
+def decode_model(data: bytes, where: str) -> Model:
+    try:
+        document = orjson.loads(data)
+        _require(document["format"] == _FORMAT, "it is some other JSON")
+        _require(document["version"] == _VERSION, f"its version is {document['version']}, not {_VERSION}")
+        sources = {entry["name"]: _source(entry) for entry in document["sources"]}
+        tasks = tuple(_task(entry, sources) for entry in document["tasks"])
+        _require(bool(tasks), "it has no tasks")
+        return Model(tuple(sources.values()), tasks, checked_options("options", document["options"]))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"{where} is not a shed model that this release reads: {reason}; train it again") from None
+
+
+def _dumps(document: object) -> bytes:
+    return orjson.dumps(document, default=np.ndarray.tolist)
+
+
+def _source(entry: dict[str, Any]) -> Source:
+    bins = len(entry["levels"])
+    _require(1 <= bins <= limits.MAX_SHED_BINS, f"a source has {bins} bins")
+    camera = None
+    if lens := entry["camera"]:
+        _require(lens["feature"] in FEATURES, f"there is no feature {lens['feature']!r}")
+        background = _array(lens["background"], THUMBNAIL) if lens["feature"] == "foreground" else None
+        camera = Camera(lens["feature"], None if background is None else background.astype(np.uint8))
+    return Source(
+        name=str(entry["name"]),
+        edges=_array(entry["edges"], (bins - 1,)),
+        levels=_array(entry["levels"], (bins, LEVELS)),
+        start=_positive(entry["start"], (bins,)),
+        transitions=_positive(entry["transitions"], (bins, bins)),
+        cost=float(_positive(entry["cost"], ())),
+        camera=camera,
+    )
+
+
+def _task(entry: dict[str, Any], sources: dict[str, Source]) -> Task:
+    count, names = len(entry["classes"]), tuple(entry["sources"])
+    _require(1 <= count <= limits.MAX_SHED_CLASSES, f"a task has {count} classes")
+    _require(1 <= len(names) <= limits.MAX_SHED_SOURCES_PER_TASK, f"a task has {len(names)} sources")
+    tables = zip(names, entry["likelihoods"], strict=True)
+    return Task(
+        name=str(entry["name"]),
+        classes=tuple(map(str, entry["classes"])),
+        sources=names,
+        prior=_positive(entry["prior"], (count,)),
+        likelihoods=tuple(_positive(table, (sources[name].bins, count)) for name, table in tables),
+        cost_matrix=_array(entry["cost_matrix"], (count, count)),
+        label=str(entry["label"]),
+    )
+
+
+def _array(values: object, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.array(values, float)
+    _require(array.shape == shape and bool(np.isfinite(array).all()), f"a table is not {shape} numbers")
+    return array
+
+
+def _positive(values: object, shape: tuple[int, ...]) -> np.ndarray:
+    array = _array(values, shape)
+    _require(bool((array > 0).all()), "a probability or a cost is not above zero")
+    return array
+
+
+def _require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)

@@ -1,0 +1,24 @@
+"""The Kafka topics of one `shed` job."""
+
+from mediastorm.adapters.kafka import Topics, topic_name
+from mediastorm.adapters.shedding.stream import INPUTS, OUTPUTS, lane
+from mediastorm.settings import Settings
+
+
+def ensure_topics(settings: Settings, name: str) -> str:
+    """Create those that are missing. Returns the ids of the inputs, to which the job's saved offsets belong."""
+    with Topics(settings) as topics:
+        # One partition keeps budgets, plans and decisions in order.
+        partitions = dict.fromkeys((*INPUTS, *OUTPUTS), 1) | {"readings": settings.partitions}
+        topics.ensure({topic_name(name, kind): count for kind, count in partitions.items()})
+        for kind in INPUTS:
+            topics.use_broker_time(topic_name(name, kind))
+        return " ".join(topics.describe(topic_name(name, kind))[0] for kind in INPUTS)
+
+
+def lane_offsets(topics: Topics, name: str, *, earliest: bool) -> dict[str, int]:
+    return {
+        lane(kind, partition): offset
+        for kind in INPUTS
+        for partition, offset in topics.offsets(topic_name(name, kind), earliest=earliest).items()
+    }
