@@ -1,0 +1,39 @@
+"""mediastorm makes a flood of images or descriptors searchable within seconds.
+
+>>> photos = mediastorm.open(home).collection("photos")
+>>> photos.add(vectors, ids)
+>>> photos.search(queries, k=10).ids
+"""
+
+import os
+from typing import TYPE_CHECKING
+
+from mediastorm.errors import (
+    DamagedError,
+    InputError,
+    MediastormError,
+    NoSuchCollectionError,
+    ServiceError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from mediastorm.api.home import Home
+
+__all__ = [
+    "DamagedError",
+    "InputError",
+    "MediastormError",
+    "NoSuchCollectionError",
+    "ServiceError",
+    "UsageError",
+    "open",
+]
+
+
+def open(home: str | os.PathLike[str] | None = None) -> "Home":
+    """The folder `home`, else $MEDIASTORM_HOME, else `.mediastorm`."""
+    from mediastorm.api.home import Home
+    from mediastorm.settings import Settings
+
+    return Home(Settings.load(home))

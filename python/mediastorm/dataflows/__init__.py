@@ -1,1 +1,7 @@
 """The Flink jobs. No other package imports PyFlink."""
+
+import sys
+
+# PyFlink's worker replaces `print`, and Numba will not load unless the module that it names holds it.
+if not hasattr(sys.modules[print.__module__], "print"):
+    sys.modules[print.__module__].__dict__["print"] = print

@@ -35,7 +35,9 @@ class Catalog:
 
     def names(self) -> list[str]:
         found = self.store.scan(*prefixed(rows.NAMES))
-        return [key.removeprefix(rows.NAMES) for key, value in found if rows.unseal_json(key, value)["state"] == "ready"]
+        return [
+            key.removeprefix(rows.NAMES) for key, value in found if rows.unseal_json(key, value)["state"] == "ready"
+        ]
 
     def find(self, name: str) -> StoredCollection | None:
         _, entry = self._entry(name)
@@ -49,6 +51,10 @@ class Catalog:
         near = difflib.get_close_matches(name, self.names(), n=1)
         advice = f"did you mean {near[0]}?" if near else "`mediastorm list` shows them, and `add` creates one"
         raise NoSuchCollectionError(f"there is no collection named {name}; {advice}")
+
+    def is_taken(self, name: str) -> bool:
+        """Whether the name has rows, even if only those of an unfinished restore or drop."""
+        return self._entry(name)[1]["state"] != "free"
 
     def origin(self, name: str) -> str | None:
         """The uid of the collection that this one was copied from."""

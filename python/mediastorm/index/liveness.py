@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from mediastorm.methods.records import column, concat_tables
+from mediastorm.methods.records import column, concat_tables, take
 from mediastorm.methods.stamps import matching, winners
 
 
@@ -53,7 +53,7 @@ class Liveness:
             rivals = {run: places for run, places in found.items() if len(places)}
             if not rivals:
                 continue
-            wins = winners(concat_tables([self.tables[run].take(places) for run, places in rivals.items()]))
+            wins = winners(concat_tables([take(self.tables[run], places) for run, places in rivals.items()]))
             for run, places in rivals.items():
                 mine, wins = wins[: len(places)], wins[len(places) :]
                 if (self.wins[run][places] != mine).any():

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
-import pyarrow as pa
 
 from mediastorm.index.mirror import Mirror
 from mediastorm.index.runs import RunReader
+from mediastorm.methods.arrays import from_utf8
 from mediastorm.methods.hashing import hash_ids
-from mediastorm.methods.records import Records, column, vector_rows
+from mediastorm.methods.records import Records, column, take, vector_rows
 from mediastorm.methods.stamps import matching
 
 
@@ -31,7 +31,7 @@ class Record(NamedTuple):
 def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
     """The live records among `ids`, as of the mirror's last refresh."""
     wanted, found = set(ids), {}
-    hashes = np.unique(hash_ids(pa.array(ids, pa.string())))
+    hashes = np.unique(hash_ids(from_utf8([id.encode() for id in ids])))
     for run in mirror.runs.values():
         chosen = matching(column(run.table, "hash"), hashes)
         chosen = chosen[run.live[chosen]]
@@ -45,7 +45,7 @@ def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
         else:
             vectors = np.concatenate([reader.vectors(0, 0), *(reader.vectors(row, row + 1) for row in rows.tolist())])
         start = 0
-        for record in run.table.take(chosen).to_pylist():
+        for record in take(run.table, chosen).to_pylist():
             own = slice(start, start := start + record["count"])
             if record["id"] in wanted:
                 points = None if all_points is None or np.isnan(all_points[rows[own]]).all() else all_points[rows[own]]

@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from mediastorm.index.liveness import Liveness
 from mediastorm.index.manifest import Manifest, RunInfo
 from mediastorm.index.runs import RunReader, write_run
 from mediastorm.index.stored import StoredCollection
 from mediastorm.methods import cdvc, training
-from mediastorm.methods.records import Records, column, concat, concat_tables
-from mediastorm.methods.stamps import among, expire, winners
+from mediastorm.methods.records import Records, column, concat, concat_tables, take
+from mediastorm.methods.stamps import among, expire, matching, winners
 
 MAX_MERGE_BYTES = 48 * 2**20  # bounds the merger's memory
 
@@ -161,8 +160,8 @@ def _without_outranked(
         theirs = RunReader(stored, other).table()
         rivals = np.flatnonzero(kept & among(hashes, column(theirs, "hash")))
         if len(rivals):
-            mine: pa.RecordBatch = records.table.take(rivals)
-            theirs = theirs.filter(among(column(theirs, "hash"), np.sort(hashes[rivals])))
+            mine = take(records.table, rivals)
+            theirs = take(theirs, matching(column(theirs, "hash"), np.unique(hashes[rivals])))
             wins = winners(concat_tables([mine, theirs]))[: len(mine)]
             if (wins != winners(concat_tables([theirs, mine]))[len(theirs) :]).any():
                 witnesses.append(other)

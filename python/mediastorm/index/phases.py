@@ -1,4 +1,4 @@
-"""The four phases of the indexer, as plain functions. Flink calls them for a stream, and a small write calls them itself.
+"""The four phases of the indexer, as plain functions: Flink calls them for a stream, a small write calls them itself.
 
 A crash before REDUCE commits leaves only rows that no manifest lists, which the sweep removes.
 """
@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import orjson
-import pyarrow as pa
 
 from mediastorm.errors import DamagedError, ServiceError
 from mediastorm.index.manifest import Manifest, RunInfo
@@ -18,6 +17,7 @@ from mediastorm.index.runs import RunReader, write_run
 from mediastorm.index.slices import Message, Slice
 from mediastorm.index.stored import StoredCollection
 from mediastorm.methods import cdvc
+from mediastorm.methods.arrays import from_numpy
 from mediastorm.methods.codebook import Codebook
 from mediastorm.methods.hashing import shard_of_id
 from mediastorm.methods.ledger import WHOLE, Progress, Spans, joined, lane_name
@@ -77,7 +77,12 @@ def map1(codebook: Codebook, topic: str, message: Message, shards: int) -> Itera
     homes = cdvc.shards(codebook, records, keys, shards)
     refused = [Refused(_place(message), refusals)] if refusals else []
     for shard in range(shards):
-        cover = _stream(message), lane_name(shard, shards), [message.first, message.offset], refused if not shard else []
+        cover = (
+            _stream(message),
+            lane_name(shard, shards),
+            [message.first, message.offset],
+            refused if not shard else [],
+        )
         chosen = np.flatnonzero(homes == shard)
         if not len(chosen):
             yield shard, Slice(*cover)
@@ -187,7 +192,7 @@ def _parse_lone(spec: Spec, topic: str, messages: Sequence[Message]) -> tuple[Re
     places = dict(zip(sources, messages, strict=True)) if refusals else {}
     stamps = np.array([message[:4] for message in messages], np.int64)[column(records.table, "row")]
     # Each is row 0 of its own message, whatever it was batched with.
-    table = with_columns(records.table, row=pa.array(np.zeros(len(records), np.uint32)))
+    table = with_columns(records.table, row=from_numpy(np.zeros(len(records), np.uint32)))
     refused = [Refused(_place(places[refusal.source]), [refusal]) for refusal in refusals]
     return stamped(Records(table, records.vectors, records.points), Stamp(*stamps.T)), refused
 

@@ -1,6 +1,6 @@
 """The answer to a batch of queries."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, overload
 
@@ -32,8 +32,19 @@ class Results(Sequence[list[Hit]]):
     def __getitem__(self, query: int | slice) -> "list[Hit] | Results":
         if isinstance(query, slice):
             return Results(self.ids[query], self.distances[query], self.tags_json[query])
-        found = zip(self.ids[query].tolist(), self.distances[query].tolist(), self.tags_json[query].tolist(), strict=True)
+        found = zip(
+            self.ids[query].tolist(), self.distances[query].tolist(), self.tags_json[query].tolist(), strict=True
+        )
         return [Hit(id, distance, orjson.loads(tags) if tags else {}) for id, distance, tags in found if id is not None]
+
+    def as_json(self) -> Iterator[list[dict[str, Any]]]:
+        """Each query's hits, ready for orjson."""
+        for query in zip(self.ids.tolist(), self.distances.tolist(), self.tags_json.tolist(), strict=True):
+            yield [
+                {"id": id, "distance": distance, "tags": orjson.Fragment(tags) if tags else {}}
+                for id, distance, tags in zip(*query, strict=True)
+                if id is not None
+            ]
 
     @classmethod
     def joined(cls, parts: Sequence["Results"], axis: int = 0) -> "Results":

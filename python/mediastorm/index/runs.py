@@ -16,7 +16,7 @@ from mediastorm.index.manifest import RunInfo, new_run_id
 from mediastorm.index.stored import StoredCollection
 from mediastorm.methods.cdvc import Run
 from mediastorm.methods.hashing import slots_of
-from mediastorm.methods.records import Records, column
+from mediastorm.methods.records import Records, column, take
 
 SKETCH_ONE_IN = 64
 
@@ -50,12 +50,12 @@ def stored_rows(count: int, positions: np.ndarray) -> np.ndarray:
 
 def write_run(stored: StoredCollection, run: Run, lane: str, codebook: str, sequence: int) -> RunInfo:
     """Store a run. Nobody reads it until a commit lists it."""
-    table = run.records.table.take(run.chosen)
+    table = take(run.records.table, run.chosen)
     hashes = column(table, "hash")
     sketched = np.flatnonzero(hashes % SKETCH_ONE_IN == 0)
     order = run.order[stripe_order(len(run.order))]
     sections = [
-        table_bytes(table.take(sketched), _PACKED) if len(sketched) else b"",
+        table_bytes(take(table, sketched), _PACKED) if len(sketched) else b"",
         table_bytes(table, _PACKED),
         run.positions,
         run.directory,
@@ -87,7 +87,9 @@ class RunReader:
 
     def pieces(self, start: int, stop: int) -> Iterator[memoryview]:
         cuts = self._cuts
-        needed = range(bisect.bisect_right(cuts, start) - 1, bisect.bisect_left(cuts, stop)) if stop > start else range(0)
+        needed = (
+            range(bisect.bisect_right(cuts, start) - 1, bisect.bisect_left(cuts, stop)) if stop > start else range(0)
+        )
         for group in _groups(needed):
             keys = {chunk: rows.chunk_key(self._stored.uid, self.info.id, chunk) for chunk in group}
             missing = [key for chunk, key in keys.items() if chunk not in self._last]

@@ -1,6 +1,7 @@
 """Answer queries from a mirror. The command line, the Python verbs and the search job all come here."""
 
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -157,7 +158,7 @@ class Searcher:
             numbers, rows = flat[some] >> ROW_BITS, flat[some] & _ROW_MASK
             edges = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(some)]
             parts = []
-            for start, stop in zip(edges, edges[1:], strict=False):
+            for start, stop in pairwise(edges):
                 run = self._runs[int(numbers[start])]
                 parts.append(run.vectors[rows[start:stop]])
                 self.mirror.memory.used(run.vectors.nbytes)

@@ -46,7 +46,9 @@ class StoredCollection:
             if commit in manifest.commits:
                 return manifest
             if in_doubt_since is not None and manifest.sequence - in_doubt_since > _REMEMBERED_COMMITS:
-                raise ServiceError(f"a write to {self.name} lost its reply, and may or may not have happened; repeat it")
+                raise ServiceError(
+                    f"a write to {self.name} lost its reply, and may or may not have happened; repeat it"
+                )
             change(manifest)
             manifest.sequence += 1
             manifest.commits = [*manifest.commits, commit][-_REMEMBERED_COMMITS:]
@@ -105,7 +107,9 @@ class StoredCollection:
             (named,) = self.store.get([name_key])
             entry = rows.unseal_json(name_key, named) if named else {}
             if entry.get("uid") != self.uid or entry["state"] != "ready":
-                raise NoSuchCollectionError(f"the collection {self.name} was dropped; open it again if it was recreated")
+                raise NoSuchCollectionError(
+                    f"the collection {self.name} was dropped; open it again if it was recreated"
+                )
             rows.unseal(self._key, None)
         return value or b""
 

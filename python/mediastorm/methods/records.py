@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from mediastorm.methods.arrays import from_numpy, to_numpy
+
 COLUMNS = pa.schema(
     [
         ("id", pa.string()),
@@ -44,11 +46,15 @@ class Records:
         """The records at these indexes, in that order."""
         rows = vector_rows(column(self.table, "count"), chosen)
         points = None if self.points is None else self.points[rows]
-        return Records(self.table.take(chosen), self.vectors.take(rows, axis=0), points)
+        return Records(take(self.table, chosen), self.vectors.take(rows, axis=0), points)
 
 
 def column(table: pa.RecordBatch, name: str) -> np.ndarray:
-    return table.column(name).to_numpy(zero_copy_only=False)
+    return to_numpy(table.column(name))
+
+
+def take(table: pa.RecordBatch, chosen: np.ndarray) -> pa.RecordBatch:
+    return table.take(from_numpy(chosen))
 
 
 def vector_rows(counts: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mediastorm.methods.arrays import from_numpy, text_scalar, to_numpy
 from mediastorm.methods.hashing import hash_ids
-from mediastorm.methods.records import COLUMNS, Records, column
+from mediastorm.methods.records import COLUMNS, Records, column, take
 
 STAMPED = pa.schema(
     [
@@ -35,14 +36,16 @@ class Stamp(NamedTuple):
 
 def stamped(records: Records, stamp: Stamp) -> Records:
     table = records.table
-    columns = [*(table.column(name) for name in COLUMNS.names), pa.array(hash_ids(table.column("id")))]
+    columns = [*(table.column(name) for name in COLUMNS.names), from_numpy(hash_ids(table.column("id")))]
     for name, value in stamp._asdict().items():
-        columns.append(pa.array(np.full(len(table), value, STAMPED.field(name).type.to_pandas_dtype())))
+        columns.append(from_numpy(np.full(len(table), value, str(STAMPED.field(name).type))))
     return Records(pa.RecordBatch.from_arrays(columns, schema=STAMPED), records.vectors, records.points)
 
 
 def with_columns(table: pa.RecordBatch, **changes: pa.Array) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([changes.get(n, table.column(n)) for n in table.schema.names], schema=table.schema)
+    return pa.RecordBatch.from_arrays(
+        [changes.get(n, table.column(n)) for n in table.schema.names], schema=table.schema
+    )
 
 
 def winners(table: pa.RecordBatch) -> np.ndarray:
@@ -54,11 +57,11 @@ def winners(table: pa.RecordBatch) -> np.ndarray:
     if len(repeated):
         rivals = np.flatnonzero(among(hashes, repeated))
         # Two ids can share a hash, so the ids themselves decide.
-        contest = table.select(["id", *_RANK]).take(rivals)
-        order = pc.sort_indices(contest, [(name, "ascending") for name in contest.schema.names]).to_numpy()
+        contest = take(table.select(["id", *_RANK]), rivals)
+        order = pc.sort_indices(contest, [(name, "ascending") for name in contest.schema.names])
         ids = contest.column("id").take(order)
-        outranked = pc.equal(ids[:-1], ids[1:]).to_numpy(zero_copy_only=False)
-        wins[rivals[order[:-1][outranked]]] = False
+        outranked = to_numpy(pc.equal(ids[:-1], ids[1:]))
+        wins[rivals[to_numpy(order)[:-1][outranked]]] = False
     return wins
 
 
@@ -88,8 +91,8 @@ def expire(records: Records, cutoff: int) -> Records:
     kept = np.repeat(~expired, counts)
     table = with_columns(
         table,
-        deleted=pa.array(column(table, "deleted") | expired),
-        count=pa.array(np.where(expired, 0, counts).astype(np.uint32)),
-        tags=pc.if_else(pa.array(expired), pa.scalar(None, pa.string()), table.column("tags")),
+        deleted=from_numpy(column(table, "deleted") | expired),
+        count=from_numpy(np.where(expired, 0, counts).astype(np.uint32)),
+        tags=pc.if_else(from_numpy(expired), text_scalar(None), table.column("tags")),
     )
     return Records(table, records.vectors[kept], None if records.points is None else records.points[kept])

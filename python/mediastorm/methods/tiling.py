@@ -81,7 +81,9 @@ class Tiling:
         if len(best.owners) and not len(owners):
             owners = self.names
         bias = self.bias if bias is None else bias
-        kernels.scan(self.tiles, bias, self.names, owners, starts, queries, probes, best.scores, best.names, best.owners)
+        kernels.scan(
+            self.tiles, bias, self.names, owners, starts, queries, probes, best.scores, best.names, best.owners
+        )
 
     def nearest(self, queries: np.ndarray, count: int, bias: np.ndarray | None = None) -> np.ndarray:
         best = Best(len(queries), count)

@@ -29,7 +29,9 @@ def cell_count(rows: int) -> int:
 
 
 def sample_size(spec: Spec, rows: int) -> int:
-    return min(rows, _SAMPLE_PER_CELL * cell_count(rows), _MAX_SAMPLE_BYTES // np.dtype(spec.dtype).itemsize // spec.dim)
+    return min(
+        rows, _SAMPLE_PER_CELL * cell_count(rows), _MAX_SAMPLE_BYTES // np.dtype(spec.dtype).itemsize // spec.dim
+    )
 
 
 def value_cardinalities(codes: np.ndarray) -> np.ndarray:

@@ -16,8 +16,9 @@ _BUSY_SECONDS = 60
 
 
 class SqliteStore:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, shared: bool = True) -> None:
+        """A file that is not `shared`, such as a backup, has no log beside it and can be read from a read-only disk."""
+        self.path, self._journal = path, "WAL" if shared else "DELETE"
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
 
@@ -84,7 +85,7 @@ class SqliteStore:
                 fcntl.flock(turn, fcntl.LOCK_EX)
                 # auto_vacuum gives deleted rows' space back to the disk. It must be set before the first table.
                 connection.executescript(
-                    "PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"
+                    f"PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = {self._journal};"
                     "CREATE TABLE IF NOT EXISTS rows (key TEXT PRIMARY KEY, value BLOB NOT NULL);"
                 )
                 Path(turn.name).unlink(missing_ok=True)

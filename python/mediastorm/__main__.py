@@ -1,0 +1,3 @@
+from mediastorm.cli.main import main
+
+main()

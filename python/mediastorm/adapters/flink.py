@@ -1,0 +1,95 @@
+"""A Flink cluster, through its REST API."""
+
+import re
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import requests
+
+from mediastorm.errors import ServiceError
+
+_ENDED = ("FINISHED", "CANCELED", "FAILED")
+_ERROR_LINE = re.compile(r"^(?:Caused by: )?((?:\w+\.)*\w*(?:Error|Exception))(?:: (.*))?$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class FlinkJob:
+    id: str
+    name: str
+    state: str
+    all_tasks_run: bool
+
+    @property
+    def ended(self) -> bool:
+        return self.state in _ENDED
+
+
+def innermost_error(trace: str) -> str:
+    """The one line that matters in a Java trace: Python's own error if there is one, else the root cause."""
+    found = [(kind, text) for kind, text in _ERROR_LINE.findall(trace) if "Traceback" not in text]
+    ours = [text for kind, text in found if kind.startswith("mediastorm.")]
+    python = [f"{kind}: {text}" for kind, text in found if not kind.startswith(("java.", "org.", "py4j."))]
+    return (ours or python or [f"{kind}: {text}" for kind, text in found] or trace.strip().splitlines() or [""])[-1][
+        :600
+    ]
+
+
+class Flink:
+    def __init__(self, address: str) -> None:
+        self.address = address
+
+    def jobs(self) -> list[FlinkJob]:
+        """Oldest first."""
+        return [
+            FlinkJob(job["jid"], job["name"], job["state"], 0 < job["tasks"]["total"] == job["tasks"]["running"])
+            for job in sorted(self.request("GET", "/jobs/overview")["jobs"], key=lambda job: job["start-time"])
+        ]
+
+    def job(self, id: str) -> FlinkJob | None:
+        return next((job for job in self.jobs() if job.id == id), None)
+
+    def slots(self) -> tuple[int, int]:
+        """(free, all)"""
+        overview = self.request("GET", "/overview")
+        return overview["slots-available"], overview["slots-total"]
+
+    def failures(self, id: str) -> list[tuple[float, str]]:
+        """When and why a job failed, newest first."""
+        entries = self.request("GET", f"/jobs/{id}/exceptions")["exceptionHistory"]["entries"]
+        return [(entry["timestamp"] / 1000, innermost_error(entry["stacktrace"])) for entry in entries]
+
+    def cancel(self, id: str) -> None:
+        self.request("PATCH", f"/jobs/{id}?mode=cancel")
+        self._await_end(id)
+
+    def stop(self, id: str, folder: str) -> str:
+        """Stop a job with a savepoint under `folder`, and return where it is."""
+        ticket = self.request("POST", f"/jobs/{id}/stop", {"targetDirectory": folder, "drain": False})["request-id"]
+        while (answer := self.request("GET", f"/jobs/{id}/savepoints/{ticket}"))["status"]["id"] != "COMPLETED":
+            time.sleep(0.1)
+        if "location" not in answer["operation"]:
+            cause = innermost_error(answer["operation"]["failure-cause"]["stack-trace"])
+            raise ServiceError(f"Flink could not take a savepoint of job {id}: {cause}")
+        self._await_end(id)
+        return answer["operation"]["location"]
+
+    def request(self, method: str, path: str, body: dict | None = None) -> Any:
+        try:
+            with requests.Session() as session:
+                session.trust_env = False  # a proxy for the internet does not reach the cluster
+                response = session.request(method, f"http://{self.address}{path}", json=body, timeout=10)
+            answer = response.json()
+        except requests.RequestException as error:
+            advice = "`mediastorm status` shows what is down, and `mediastorm up` starts a local stack again"
+            raise ServiceError(f"Flink's JobManager at {self.address} does not answer; {advice}") from error
+        if not response.ok:
+            raise ServiceError(f"Flink refused {method} {path}: {innermost_error(chr(10).join(answer['errors']))}")
+        return answer
+
+    def _await_end(self, id: str) -> None:
+        deadline = time.monotonic() + 120
+        while (job := self.job(id)) and not job.ended:
+            if time.monotonic() > deadline:
+                raise ServiceError(f"job {id} is still {job.state} after 2 minutes; see http://{self.address}")
+            time.sleep(0.1)

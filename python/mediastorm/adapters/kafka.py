@@ -1,0 +1,162 @@
+"""Kafka for clients: a collection's topics, a sender that waits for every answer, and offsets."""
+
+import contextlib
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetSpec, TopicPartition
+from kafka.admin import ConfigResource
+from kafka.errors import KafkaError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
+
+from mediastorm.errors import ServiceError
+from mediastorm.limits import MAX_MESSAGE_BYTES
+from mediastorm.settings import Settings
+
+_TIMEOUT_MS = 8000
+_BYTES_IN_FLIGHT = 16 * 2**20
+_MESSAGES_IN_FLIGHT = 20_000
+# The broker's clock orders writes, never a producer's.
+_TOPIC_CONFIG = {"message.timestamp.type": "LogAppendTime", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
+
+logging.getLogger("kafka").addHandler(logging.NullHandler())
+
+
+def topic_name(name: str, kind: str) -> str:
+    return f"mediastorm.{name}.{kind}"
+
+
+@contextlib.contextmanager
+def explained(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except KafkaError as error:
+        advice = "`mediastorm status` shows what is down, and `mediastorm up` starts a local stack again"
+        raise ServiceError(f"Kafka at {settings.kafka} failed ({error}); {advice}") from error
+
+
+def _client_config(settings: Settings) -> dict[str, Any]:
+    return {
+        "bootstrap_servers": [address.strip() for address in settings.kafka.split(",")],
+        "bootstrap_timeout_ms": _TIMEOUT_MS // 2,
+        "request_timeout_ms": _TIMEOUT_MS,
+        "reconnect_backoff_max_ms": 1000,
+    }
+
+
+def consumer(settings: Settings, **config: Any) -> KafkaConsumer:
+    """A consumer in no group: assign it partitions."""
+    defaults = {"auto_offset_reset": "earliest", "enable_auto_commit": False, "isolation_level": "read_committed"}
+    with explained(settings):
+        return KafkaConsumer(**_client_config(settings) | defaults | config)
+
+
+class Topics(contextlib.AbstractContextManager):
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        with explained(settings):
+            self._admin = KafkaAdminClient(**_client_config(settings))
+
+    def __exit__(self, *_: object) -> None:
+        self._admin.close()
+
+    def ensure(self, partitions: Mapping[str, int]) -> None:
+        """Create those of these topics that are missing."""
+        with explained(self._settings):
+            for topic in set(partitions) - set(self._admin.list_topics()):
+                with contextlib.suppress(TopicAlreadyExistsError):
+                    options = {"num_partitions": partitions[topic], "configs": _TOPIC_CONFIG}
+                    self._admin.create_topics({topic: options})
+            self._admin.wait_for_topics(list(partitions))
+
+    def use_broker_time(self, topic: str) -> None:
+        """For a topic that someone else made."""
+        with explained(self._settings):
+            self._admin.alter_configs([ConfigResource("TOPIC", topic, {"message.timestamp.type": "LogAppendTime"})])
+
+    def delete_all(self, name: str) -> None:
+        """Delete every topic of this name, and wait until they are gone."""
+        deadline = time.monotonic() + _TIMEOUT_MS / 1000
+        with explained(self._settings):
+            while topics := [topic for topic in self._admin.list_topics() if topic.startswith(topic_name(name, ""))]:
+                if time.monotonic() > deadline:
+                    raise ServiceError(
+                        f"Kafka keeps the topic {topics[0]}; stop its producers and consumers, and retry"
+                    )
+                with contextlib.suppress(UnknownTopicOrPartitionError):
+                    self._admin.delete_topics(topics)
+
+    def describe(self, topic: str) -> tuple[str, int]:
+        """The topic's id, which changes when it is recreated, and its number of partitions."""
+        with explained(self._settings):
+            (found,) = self._admin.describe_topics([topic])
+        return str(found["topic_id"]), len(found["partitions"])
+
+    def offsets(self, topic: str, *, earliest: bool) -> dict[int, int]:
+        """For each partition, the first offset that Kafka still holds, or the one that it will give next."""
+        partitions = [TopicPartition(topic, number) for number in range(self.describe(topic)[1])]
+        with explained(self._settings):
+            wanted = dict.fromkeys(partitions, OffsetSpec.EARLIEST if earliest else OffsetSpec.LATEST)
+            return {
+                place.partition: found.offset for place, found in self._admin.list_partition_offsets(wanted).items()
+            }
+
+
+def last_offset_in(settings: Settings, topic: str, partition: int, offsets: range) -> int | None:
+    """The last of these offsets that holds a message. The offset just after them must hold one."""
+    place, reach = TopicPartition(topic, partition), 1
+    with explained(settings), contextlib.closing(consumer(settings)) as reader:
+        reader.assign([place])
+        while offsets:
+            reader.seek(place, offsets[-reach:].start)
+            seen: list[int] = []
+            while not seen or seen[-1] < offsets.stop:
+                if not (batch := reader.poll(_TIMEOUT_MS).get(place)):
+                    raise ServiceError(f"Kafka did not give offset {offsets.stop} of {topic} partition {partition}")
+                seen += [message.offset for message in batch]
+            if seen[0] < offsets.stop:
+                return max(offset for offset in seen if offset < offsets.stop)
+            offsets, reach = offsets[:-reach], reach * 8
+    return None
+
+
+class Sender(contextlib.AbstractContextManager):
+    """Sends in order, in bounded memory. A message counts as sent only once the broker has said so."""
+
+    def __init__(self, settings: Settings, **config: Any) -> None:
+        self._settings = settings
+        limits = {"max_request_size": MAX_MESSAGE_BYTES, "delivery_timeout_ms": 10_000, "max_block_ms": _TIMEOUT_MS}
+        with explained(settings):
+            self._producer = KafkaProducer(**_client_config(settings) | limits | {"metrics_enabled": False} | config)
+        self._unanswered: deque[tuple[Any, int]] = deque()
+        self._bytes = 0
+        self.sent: dict[tuple[str, int], list[int]] = {}  # (topic, partition): [first offset, last offset]
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(KafkaError):
+            self._producer.close(timeout=0 if self._unanswered else 2)
+
+    def send(self, topic: str, value: bytes, partition: int | None = None, key: bytes | None = None) -> None:
+        with explained(self._settings):
+            self._unanswered.append((self._producer.send(topic, value, key, partition=partition), len(value)))
+        self._bytes += len(value)
+        while self._bytes > _BYTES_IN_FLIGHT or len(self._unanswered) > _MESSAGES_IN_FLIGHT:
+            self._await_oldest()
+
+    def send_all(self, topic: str, values: Sequence[bytes]) -> None:
+        for value in values:
+            self.send(topic, value)
+
+    def flush(self) -> None:
+        while self._unanswered:
+            self._await_oldest()
+
+    def _await_oldest(self) -> None:
+        future, size = self._unanswered[0]
+        with explained(self._settings):
+            answer = future.get(timeout=12)
+        self._unanswered.popleft()
+        self._bytes -= size
+        self.sent.setdefault((answer.topic, answer.partition), [answer.offset, 0])[1] = answer.offset

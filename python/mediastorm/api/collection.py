@@ -1,0 +1,247 @@
+"""The verbs of one collection."""
+
+import contextlib
+import dataclasses
+import os
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mediastorm.adapters.files import open_source, write_records
+from mediastorm.adapters.stores.sqlite import SqliteStore
+from mediastorm.api.inputs import is_path, open_input
+from mediastorm.api.progress import Progress, no_progress
+from mediastorm.api.writers import AddReport, Write
+from mediastorm.errors import InputError, NoSuchCollectionError, UsageError
+from mediastorm.index.catalog import Catalog, CollectionExistsError, check_name
+from mediastorm.index.copy import copy_collection
+from mediastorm.index.lookup import Record, get_records, live_records
+from mediastorm.index.memory import Memory
+from mediastorm.index.merger import Merger
+from mediastorm.index.mirror import Mirror
+from mediastorm.index.refusals import read_refusals
+from mediastorm.index.results import Results
+from mediastorm.index.searcher import Searcher
+from mediastorm.index.stored import StoredCollection
+from mediastorm.index.sweep import held
+from mediastorm.methods.options import SearchOptions
+from mediastorm.methods.parsing import check_queries
+from mediastorm.methods.parsing.fields import check_id
+from mediastorm.methods.records import Refusal
+from mediastorm.methods.spec import Spec
+from mediastorm.settings import Settings
+
+T = TypeVar("T")
+
+ENGINES = ("auto", "flink", "process")
+LOCAL_FLINK_BYTES = 64 * 2**20  # below this, starting a JVM takes far longer than the indexing
+
+
+class IncompleteAddError(InputError):
+    """Some files could not be read to their end. `report` counts all that was read, and that much is kept."""
+
+    def __init__(self, errors: list[str], report: AddReport) -> None:
+        super().__init__("\n".join(errors))
+        self.report = report
+
+
+class _Opened:
+    """What is kept between calls for one collection."""
+
+    def __init__(self, settings: Settings, stored: StoredCollection) -> None:
+        self.stored, self.merger = stored, Merger(stored)
+        self.mirror = Mirror(stored, Memory(settings.search_memory_mb * 2**20, settings.home / "cache"))
+        self.searcher = Searcher(self.mirror)
+
+
+class Collection:
+    """Keep one and reuse it: its first search copies the index into memory, and later ones only catch up."""
+
+    def __init__(self, settings: Settings, catalog: Catalog, name: str) -> None:
+        self.name = check_name(name)
+        self._settings, self._catalog = settings, catalog
+        self._opened: _Opened | None = None
+        self._reading, self._writing = threading.RLock(), threading.Lock()
+
+    @property
+    def spec(self) -> Spec:
+        return self._current().stored.spec
+
+    def add(
+        self,
+        data: Any,
+        ids: Any = None,
+        *,
+        tags: Any = None,
+        versions: Any = None,
+        wait: bool = True,
+        engine: str = "auto",
+        id_column: str | None = None,
+        vector_column: str | None = None,
+        progress: Progress = no_progress,
+    ) -> AddReport:
+        """Index an array, an Arrow table, dictionaries, or files and folders. Returns once they are searchable.
+
+        A missing collection is created from the data. `engine` says where an embedded write runs.
+        """
+        if engine not in ENGINES or (engine == "process" and not self._settings.embedded):
+            raise UsageError(f"engine is {engine!r}; choose auto, flink or, for the embedded store, process")
+        columns = {"id": ids, "tags": tags, "version": versions}
+        choice = {"id_column": id_column, "vector_column": vector_column}
+        with contextlib.closing(open_input(data, columns, choice)) as source, self._writing:
+            created = False
+            if not self._catalog.find(self.name):
+                dim, dtype, versioned = source.guess()
+                with contextlib.suppress(CollectionExistsError):  # another writer was quicker
+                    created = bool(self._catalog.create(self.name, Spec(dim, dtype, versioned=versioned)))
+            opened = self._current()
+            write, blocks = Write(self._settings, opened.stored, opened.merger, progress), source.blocks(self.spec)
+            write.report.created, write.report.skipped = created, source.skipped
+            if not self._settings.embedded:
+                write.through_kafka(blocks, wait)
+            elif engine == "flink" or (engine == "auto" and source.file_bytes > LOCAL_FLINK_BYTES):
+                write.through_local_flink(blocks)
+            else:
+                write.in_process(blocks)
+        if source.errors:
+            raise IncompleteAddError(source.errors, write.report)
+        return write.report
+
+    def delete(self, ids: Any, *, version: int | None = None, wait: bool = True) -> AddReport:
+        """Hide every earlier write of these ids. An id that is not there is no error."""
+        if self.spec.versioned != (version is not None):
+            advice = "give the version of the delete" if version is None else "leave the version out"
+            raise UsageError(f"{self.name} has {'' if version is None else 'no '}versions; {advice}")
+        return self.add([{"id": id, "delete": True, "version": version} for id in _ids(ids)], wait=wait)
+
+    def search(
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        exact: bool = False,
+        radius: float | None = None,
+        where: str | None = None,
+        probes: int | None = None,
+        window: int | None = None,
+        refresh: bool = True,
+    ) -> Results:
+        """The k nearest ids for one vector, or each of many, or each in a file.
+
+        With `refresh=False` the store is not asked for news, and the answer is as of this object's last read.
+        """
+        options = SearchOptions(k, exact, radius, where, probes, window)
+        if is_path(queries):
+            return Results.joined(
+                list(self.search_file(queries, options)) or [self.search(np.empty((0, self.spec.dim)))]
+            )
+        return self._read(lambda c: c.searcher.search(check_queries(queries, c.stored.spec), options, refresh))
+
+    def search_file(
+        self, path: str | os.PathLike[str], options: SearchOptions, **choice: str | None
+    ) -> Iterator[Results]:
+        """The answers to a file of queries, a block at a time."""
+        spec = self.spec
+        with open_source(path, **choice) as source:
+            for queries in source.queries(spec):
+                yield self._read(lambda opened, queries=queries: opened.searcher.search(queries, options))  # type: ignore[misc]
+
+    def get(self, ids: Any) -> list[Record | None]:
+        """A record for each id, or None where there is none."""
+        wanted = _ids(ids)
+        found = self._read_mirror(lambda mirror: get_records(mirror, wanted))
+        return [found.get(id) for id in wanted]
+
+    def info(self) -> dict[str, Any]:
+        def describe(mirror: Mirror) -> dict[str, Any]:
+            stored, manifest = mirror.stored, mirror.manifest
+            codebook = stored.codebook(manifest.codebook)
+            return {
+                "name": self.name,
+                "count": mirror.count(),
+                **dataclasses.asdict(stored.spec),
+                "cells": len(codebook.centroids),
+                "probes": codebook.probes,
+                "runs": len(manifest.runs),
+                "stored_bytes": sum(run.size for run in manifest.runs),
+            }
+
+        return self._read_mirror(describe)
+
+    def refused(self) -> Iterator[Refusal]:
+        """Every record that was refused, and every stretch of input that Kafka lost."""
+        return read_refusals(self._current().stored)
+
+    def export(self, path: str | os.PathLike[str]) -> int:
+        """Write the live records in the format that the file's name says, and return how many."""
+        with held(self._current().stored) as renew:
+
+            def write(mirror: Mirror) -> int:
+                return write_records(path, mirror.stored.spec, _each(live_records(mirror), renew))
+
+            return self._read_mirror(write)
+
+    def backup(self, path: str | os.PathLike[str], progress: Progress = no_progress) -> None:
+        """Copy the collection as it is at one moment into a file, while indexing goes on."""
+        target, stored = Path(path), self._current().stored
+        if target.is_dir() or not target.parent.is_dir():
+            raise UsageError(f"cannot write {target}: name a file in a folder that exists")
+        if target.resolve().parent == self._settings.home and target.name.startswith(("store.sqlite", "mediastorm.")):
+            raise UsageError(f"{target} is the home's own file; give the backup another name")
+        draft = SqliteStore(target.with_name(f".{target.name}.{secrets.token_hex(4)}"), shared=False)
+        try:
+            with held(stored) as renew, contextlib.closing(draft):
+
+                def report(done: float) -> None:
+                    renew()
+                    progress("Copying", done)
+
+                copy_collection(stored, Catalog(draft), self.name, report)
+            draft.path.replace(target)
+        finally:
+            draft.path.unlink(missing_ok=True)
+
+    def _move(self, settings: Settings) -> None:
+        """Follow the home to its cluster."""
+        self._settings, self._opened = settings, None
+
+    def _current(self) -> _Opened:
+        stored = self._catalog.open(self.name)
+        if not self._opened or self._opened.stored.uid != stored.uid:
+            self._opened = _Opened(self._settings, stored)
+        return self._opened
+
+    def _read(self, read: Callable[[_Opened], T]) -> T:
+        with self._reading:
+            if self._opened:
+                with contextlib.suppress(NoSuchCollectionError):  # the name may belong to a new one
+                    return read(self._opened)
+            return read(self._current())
+
+    def _read_mirror(self, read: Callable[[Mirror], T]) -> T:
+        def refreshed(opened: _Opened) -> T:
+            def attempt(_: object) -> T:
+                opened.mirror.refresh()
+                return read(opened.mirror)
+
+            return opened.stored.consistently(attempt)
+
+        return self._read(refreshed)
+
+
+def _each(items: Iterable[T], call: Callable[[], None]) -> Iterator[T]:
+    for item in items:
+        call()
+        yield item
+
+
+def _ids(ids: Any) -> list[str]:
+    values = [ids] if np.isscalar(ids) else ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids)
+    try:
+        return [check_id(value).decode() for value in values]
+    except InputError as error:
+        raise UsageError(f"a bad id was given: {error}") from None

@@ -1,0 +1,250 @@
+"""The verbs of a home: its collections, its jobs and its stack."""
+
+import contextlib
+import dataclasses
+import os
+import secrets
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mediastorm.adapters.files import open_source
+from mediastorm.adapters.stack.local import LocalStack
+from mediastorm.adapters.stores import embedded_store, open_store
+from mediastorm.adapters.stores.sqlite import SqliteStore
+from mediastorm.api.collection import Collection
+from mediastorm.api.inputs import is_path
+from mediastorm.api.progress import Progress, no_progress
+from mediastorm.errors import InputError, MediastormError, ServiceError, UsageError
+from mediastorm.index.catalog import Catalog, check_name
+from mediastorm.index.copy import copy_collection
+from mediastorm.index.manifest import Manifest
+from mediastorm.index.stored import StoredCollection
+from mediastorm.methods import training
+from mediastorm.methods.parsing import check_queries
+from mediastorm.methods.spec import Spec
+from mediastorm.settings import Settings
+
+if TYPE_CHECKING:
+    from mediastorm.api.jobs import Jobs
+
+JOBS = ("index", "search")
+
+_SAMPLE_BYTES = 256 * 2**20
+
+
+class Home(contextlib.AbstractContextManager):
+    """The same calls work on the embedded store and on a cluster: `mediastorm.toml` decides."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self._catalog = settings, Catalog(open_store(settings))
+        self._collections: dict[str, Collection] = {}
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._collections.clear()
+        self._catalog.store.close()
+
+    def collection(self, name: str) -> Collection:
+        """It need not exist yet: `add` creates it."""
+        if name not in self._collections:
+            self._collections[name] = Collection(self.settings, self._catalog, name)
+        return self._collections[name]
+
+    def create(
+        self,
+        name: str,
+        dim: int,
+        *,
+        dtype: str = "float32",
+        metric: str = "l2",
+        key: str = "cells",
+        sample: Any = None,
+        versioned: bool = False,
+        ttl: float | None = None,
+    ) -> Collection:
+        """`sample`, a file or an array, gives the first codebook; without one it is learned from the records."""
+        check_name(name)
+        spec = Spec(dim, dtype, metric, key, versioned, ttl)
+        vectors = None if sample is None else _sample_vectors(sample, spec)
+
+        def fill(stored: StoredCollection) -> Manifest:
+            if vectors is None:
+                return Manifest()
+            chosen = vectors if key == "dvc" else vectors[:: len(vectors) // training.sample_size(spec, len(vectors))]
+            codebook = training.train(secrets.token_hex(6), spec, chosen, len(vectors))
+            stored.put_codebook(codebook)
+            return Manifest(codebook=codebook.id, trained_rows=len(vectors), rows_since_training=-len(vectors))
+
+        with self._topics() as topics:  # first, so that nothing is created while Kafka is down
+            self._bind(self._catalog.create(name, spec, fill), topics)
+        return self.collection(name)
+
+    def list(self) -> list[str]:
+        return self._catalog.names()
+
+    def drop(self, name: str) -> None:
+        """Stop its jobs, and remove its rows, checkpoints and topics."""
+        if not self._catalog.is_taken(name):
+            self._catalog.open(name)
+        with self._topics() as topics:
+            if topics:
+                self._jobs().remove(name)
+                topics.delete_all(name)
+        # Last, so that a drop that failed half way can be run again.
+        self._catalog.drop(name)
+        self._collections.pop(name, None)
+
+    def restore(self, name: str, path: str | os.PathLike[str], progress: Progress = no_progress) -> Collection:
+        """Create `name` from a backup."""
+        check_name(name)
+        with contextlib.closing(_open_backup(Path(path))) as backup, self._topics() as topics:
+            catalog = Catalog(backup)
+            source = catalog.open(catalog.names()[0])
+            self._bind(copy_collection(source, self._catalog, name, lambda done: progress("Copying", done)), topics)
+        return self.collection(name)
+
+    def submit(
+        self, job: str, name: str, parallelism: int | None = None, progress: Progress = no_progress
+    ) -> dict[str, Any]:
+        """Start a job on the cluster, from where it was stopped. A job that runs already is left alone."""
+        jobs, stored = self._jobs(progress, job), self._catalog.open(name)
+        with self._topics() as topics:
+            epoch = self._bind(stored, topics)
+        id, started = jobs.submit(job, name, f"{stored.uid}.{epoch}" if job == "index" else stored.uid, parallelism)
+        return {"job": job, "name": name, "id": id, "started": started}
+
+    def stop(self, job: str, name: str, *, force: bool = False) -> dict[str, Any]:
+        """Stop a job with a savepoint, or with `force` cancel it."""
+        jobs = self._jobs(job=job)
+        if not jobs.running(check_name(name), job):
+            self._catalog.open(name)
+        savepoint = None if force else jobs.stop(job, name)
+        stopped = jobs.cancel(name, job) if force else savepoint is not None
+        return {"job": job, "name": name, "stopped": stopped, "savepoint": savepoint}
+
+    def up(self, progress: Progress = no_progress, taskmanagers: int | None = None) -> dict[str, str]:
+        """Start the local stack, or what of it has died, and move the embedded collections into it.
+
+        Returns what became of each of them.
+        """
+        settings = LocalStack(self.settings).up(lambda message: progress(message, None), taskmanagers)
+        self._catalog.store.close()
+        self.settings, self._catalog.store = settings, open_store(settings)
+        for collection in self._collections.values():
+            collection._move(settings)
+        with contextlib.closing(embedded_store(settings)) as store:
+            embedded = Catalog(store)
+            return {name: self._carry(embedded, name, progress) for name in embedded.names()}
+
+    def down(self, progress: Progress = no_progress) -> None:
+        """Stop the local stack. Its data stays."""
+        LocalStack(self.settings).down(lambda message: progress(message, None))
+
+    def status(self) -> dict[str, Any]:
+        settings, stack = self.settings, LocalStack(self.settings)
+        services = {name: dataclasses.asdict(state) for name, state in stack.services().items()}
+        if not stack.exists and not settings.embedded:
+            given = {
+                "kafka": settings.kafka,
+                "hbase": settings.hbase,
+                "thrift": settings.hbase,
+                "jobmanager": settings.flink,
+            }
+            for name, address in given.items():
+                services[name] = {"address": address, "pid": None, "up": _answers(address)}
+        jobs = []
+        if not settings.embedded:
+            with contextlib.suppress(ServiceError):
+                jobs = self._jobs().all()
+                if not stack.exists:
+                    services["taskmanager"]["up"] = self._jobs().flink.slots()[1] > 0
+            if not stack.exists and services["hbase"]["up"]:
+                services["hbase"]["up"] = self._store_answers()
+        for service in services.values():
+            service.setdefault("up", service["pid"] is not None)
+        return {"store": "embedded" if settings.embedded else "hbase", "services": services, "jobs": jobs}
+
+    def _store_answers(self) -> bool:
+        try:
+            self._catalog.names()
+        except ServiceError:
+            return False
+        return True
+
+    def _carry(self, embedded: Catalog, name: str, progress: Progress) -> str:
+        source = embedded.open(name)
+        if not self._catalog.find(name):
+            copy_collection(source, self._catalog, name, lambda done: progress(f"Moving {name} into HBase", done))
+        elif self._catalog.origin(name) != source.uid:
+            return "left in the embedded store, because HBase has another collection of this name"
+        with self._topics() as topics:
+            self._bind(self._catalog.open(name), topics)
+        embedded.drop(name)
+        return "moved into HBase"
+
+    def _jobs(self, progress: Progress = no_progress, job: str = JOBS[0]) -> "Jobs":
+        from mediastorm.api.jobs import Jobs
+
+        if job not in JOBS:
+            raise UsageError(f"there is no job named {job!r}; choose one of {', '.join(JOBS)}")
+        return Jobs(self.settings, lambda message: progress(message, None))
+
+    def _topics(self) -> contextlib.AbstractContextManager:
+        if self.settings.embedded:
+            return contextlib.nullcontext()
+        from mediastorm.adapters.kafka import Topics
+
+        return Topics(self.settings)
+
+    def _bind(self, stored: StoredCollection, topics: Any) -> int:
+        if not topics:
+            return 0
+        from mediastorm.index.feed import bind_topics
+
+        return bind_topics(self.settings, stored, topics)
+
+
+def _sample_vectors(sample: Any, spec: Spec) -> np.ndarray:
+    if is_path(sample):
+        blocks: list[np.ndarray] = []
+        with open_source(sample) as source:
+            for block in source.vectors():
+                blocks.append(block)
+                if sum(block.nbytes for block in blocks) > _SAMPLE_BYTES:
+                    break
+        sample = np.concatenate(blocks) if blocks else np.empty((0, spec.dim))
+    try:
+        vectors = check_queries(sample, spec)
+    except InputError as error:
+        raise InputError(f"the sample does not suit the collection: {str(error).replace('query', 'vector')}") from None
+    if not len(vectors):
+        raise InputError("the sample has no vectors; give one with some, or none at all")
+    return vectors
+
+
+def _open_backup(path: Path) -> SqliteStore:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}; give one that `mediastorm backup` wrote")
+    store = SqliteStore(path, shared=False)
+    try:
+        with path.open("rb") as file:
+            if file.read(6) == b"SQLite" and len(Catalog(store).names()) == 1:
+                return store
+        why = "it is not a backup"
+    except (MediastormError, OSError) as error:
+        why = f"it is cut short, damaged or not a backup ({error.__cause__ or error})"
+    store.close()
+    raise InputError(f"cannot restore from {path}: {why}; give a file that `mediastorm backup` wrote, or use `add`")
+
+
+def _answers(addresses: str) -> bool:
+    for address in addresses.split(","):
+        host, port = address.strip().rsplit(":", 1)
+        with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 2):
+            return True
+    return False

@@ -1,0 +1,149 @@
+"""What `add` takes (files, arrays, tables, dictionaries), as one stream of checked blocks."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from mediastorm.adapters.files import Guess, find_files, open_source
+from mediastorm.adapters.files.source import survey
+from mediastorm.errors import InputError, UsageError
+from mediastorm.methods.arrays import from_rows, numbered_texts
+from mediastorm.methods.parsing import check_objects, check_table
+from mediastorm.methods.records import Records, Refusal
+from mediastorm.methods.spec import Spec
+
+_BLOCK_BYTES = 4 * 2**20
+
+Block = tuple[Records, list[Refusal], float]  # the last is the share of all input that is done
+
+
+class Input(Protocol):
+    file_bytes: int
+    skipped: int
+    errors: list[str]  # files that could not be read to their end
+
+    def guess(self) -> Guess: ...
+    def blocks(self, spec: Spec) -> Iterator[Block]: ...
+    def close(self) -> None: ...
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, str | None]) -> Input:
+    """`columns` gives an array its id, tags and version; `choice` names a file's id and vector columns."""
+    given = {name: values for name, values in columns.items() if values is not None}
+    many = list(data) if isinstance(data, list | tuple) else [data]
+    if many and all(map(is_path, many)):
+        source: Input = Files(many, choice)
+    elif isinstance(data, pa.Table | pa.RecordBatch):
+        source = Rows(data)
+    elif all(isinstance(row, Mapping) for row in many):
+        source = Rows(many)
+    else:
+        return Rows(_array_rows(data, given))
+    if given:
+        raise UsageError("ids, tags and versions go with an array; files, tables and dictionaries carry their own")
+    return source
+
+
+class Files:
+    def __init__(self, paths: Sequence[str | os.PathLike[str]], choice: Mapping[str, str | None]) -> None:
+        self._paths, skipped = find_files(paths)
+        self._sizes = [max(1, path.stat().st_size if path != Path("-") else 0) for path in self._paths]
+        self._choice, self._first = choice, None
+        self.file_bytes, self.skipped = sum(self._sizes), len(skipped)
+        self.errors: list[str] = []
+        if not self._paths:
+            raise InputError(
+                f"there is no file of vectors in {', '.join(map(str, paths))}; see `mediastorm add --help`"
+            )
+
+    def guess(self) -> Guess:
+        # Kept open, because standard input cannot be read twice.
+        self._first = open_source(self._paths[0], **self._choice)
+        return self._first.guess()
+
+    def blocks(self, spec: Spec) -> Iterator[Block]:
+        before = 0
+        for path, size in zip(self._paths, self._sizes, strict=True):
+            first, self._first = self._first, None
+            try:
+                with first or open_source(path, **self._choice) as source:
+                    for records, refusals, done in source.records(spec):
+                        yield records, refusals, (before + done * size) / self.file_bytes
+            except InputError as error:
+                self.errors.append(str(error))
+            before += size
+
+    def close(self) -> None:
+        if self._first:
+            self._first.__exit__()
+
+
+@dataclass
+class Rows:
+    rows: Any  # an Arrow table, or a list of dictionaries
+    file_bytes: int = 0
+    skipped: int = 0
+    errors: list[str] = field(default_factory=list)
+
+    def guess(self) -> Guess:
+        lengths, dtype, versioned = survey(self.rows[:1000] if isinstance(self.rows, list) else pa.table(self.rows))
+        if isinstance(self.rows, list):
+            arrays = (row.get("vector", row.get("vectors")) for row in self.rows[:1000])
+            if (array := next((one for one in arrays if isinstance(one, np.ndarray) and one.ndim), None)) is not None:
+                return Guess(array.shape[-1], _stored_type(array.dtype), versioned)
+        if not (dim := next((length for length, _ in lengths.most_common() if length), 0)):
+            raise InputError("these records have no vector to tell the dimension from; create the collection first")
+        return Guess(dim, dtype, versioned)
+
+    def blocks(self, spec: Spec) -> Iterator[Block]:
+        check: Callable[..., tuple[Records, list[Refusal]]] = (
+            check_objects if isinstance(self.rows, list) else check_table
+        )
+        size = max(1, _BLOCK_BYTES // (spec.dim * np.dtype(spec.dtype).itemsize))
+        for start in range(0, len(self.rows), size):
+            records, refusals = check(
+                self.rows[start : start + size], spec, lambda at, start=start: f"row {start + at}"
+            )
+            yield records, refusals, min(1, (start + size) / len(self.rows))
+
+    def close(self) -> None:
+        pass
+
+
+def _stored_type(dtype: np.dtype) -> str:
+    return dtype.name if dtype.name in ("uint8", "float16") else "float32"
+
+
+def _array_rows(data: Any, columns: dict[str, Any]) -> Any:
+    try:
+        vectors = np.atleast_2d(data)
+    except ValueError:
+        vectors = np.empty(0, object)
+    if vectors.ndim != 2 or vectors.dtype.kind not in "iuf" or not vectors.shape[1]:
+        raise InputError("add takes files, an Arrow table, dictionaries, or numbers of shape (records, dimensions)")
+    vectors = np.ascontiguousarray(vectors, vectors.dtype.newbyteorder("="))
+    for name, values in columns.items():
+        if isinstance(values, str | Mapping | int):
+            columns[name] = values = [values] * (1 if name == "id" else len(vectors))
+        if len(values) != len(vectors):
+            raise UsageError(f"there are {len(vectors)} vectors and {len(values)} values for {name}; give one for each")
+    if "id" not in columns:
+        digest = hashlib.blake2b(vectors.data, digest_size=6).hexdigest()
+        columns["id"] = numbered_texts(f"array@{digest}:", 0, len(vectors))
+    try:
+        if "tags" not in columns:  # Arrow would give every record the same tags, of one type each
+            return pa.table({"vector": from_rows(vectors), **columns})
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        pass  # mixed or bad values, which are judged one by one
+    lists = [values.to_pylist() if hasattr(values, "to_pylist") else values for values in columns.values()]
+    return [dict(zip(("vector", *columns), row, strict=True)) for row in zip(vectors, *lists, strict=True)]

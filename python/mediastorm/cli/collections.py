@@ -1,0 +1,92 @@
+"""Commands that make, describe, copy and remove collections."""
+
+import dataclasses
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from mediastorm.cli.output import Name, command, emit, progress_bar, session, table
+from mediastorm.errors import UsageError
+
+app = typer.Typer()
+_PANEL = "Collections"
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", text.strip())):
+        raise UsageError(f"--ttl is {text!r}; give seconds, or a number with s, m, h or d, such as 36h")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+@command(app, panel=_PANEL)
+def create(
+    name: Name,
+    dim: Annotated[int, typer.Option(help="Dimensions of a vector, up to 4096.", show_default=False)],
+    dtype: Annotated[Literal["uint8", "float16", "float32"], typer.Option(help="How values are stored.")] = "float32",
+    metric: Annotated[Literal["l2", "cosine", "ip"], typer.Option(help="The distance to rank by.")] = "l2",
+    key: Annotated[Literal["cells", "dvc"], typer.Option(help="dvc is the paper's, and finds far less.")] = "cells",
+    sample: Annotated[Path | None, typer.Option(metavar="FILE", help="Learn the first codebook from this.")] = None,
+    versioned: Annotated[bool, typer.Option("--versioned", help="Records carry a version; the highest wins.")] = False,
+    ttl: Annotated[str | None, typer.Option(metavar="TIME", help="Records expire after this: 90s, 15m, 7d.")] = None,
+) -> None:
+    """Create an empty collection. `add` creates one too, from its data."""
+    options = {"dtype": dtype, "metric": metric, "key": key}
+    with session.home() as home:
+        spec = home.create(name, dim, **options, sample=sample, versioned=versioned, ttl=_seconds(ttl)).spec
+    emit({"name": name, **dataclasses.asdict(spec)}, f"Created {name}: {dim} x {dtype}, {metric}, key {key}")
+
+
+@command(app, "list", _PANEL)
+def list_collections() -> None:
+    """List the collections."""
+    with session.home() as home:
+        found = [{"name": name, **dataclasses.asdict(home.collection(name).spec)} for name in home.list()]
+    for collection in found:
+        emit(collection)
+    if not session.json:
+        columns = ("name", "dim", "dtype", "metric", "key")
+        rows = [columns, *([collection[column] for column in columns] for collection in found)]
+        print(table(rows) if found else "There are no collections yet. `mediastorm add NAME FILE` makes one.")
+
+
+@command(app, panel=_PANEL)
+def info(name: Name) -> None:
+    """Show a collection's settings, and how many live ids it has."""
+    with session.home() as home:
+        facts = home.collection(name).info()
+    emit(facts, table((key, f"{value:,}" if type(value) is int else value) for key, value in facts.items()))
+
+
+@command(app, panel=_PANEL)
+def drop(name: Name, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+    """Stop a collection's jobs, and remove its rows, checkpoints and topics."""
+    if not yes:
+        if not sys.stdin.isatty():
+            raise UsageError(f"dropping {name} removes all its records for good; add --yes to confirm")
+        typer.confirm(f"Remove {name} and all its records for good?", abort=True, err=True)
+    with session.home() as home:
+        home.drop(name)
+    emit({"name": name, "dropped": True}, f"Dropped {name}")
+
+
+@command(app, panel=_PANEL)
+def backup(name: Name, file: Path) -> None:
+    """Copy a collection into one file, while indexing goes on."""
+    with session.home() as home, progress_bar() as progress:
+        home.collection(name).backup(file, progress)
+    size = file.stat().st_size
+    emit({"name": name, "file": str(file), "bytes": size}, f"Wrote {name} to {file} ({size:,} bytes)")
+
+
+@command(app, panel=_PANEL)
+def restore(name: Name, file: Path) -> None:
+    """Create a collection from a backup. The name must be free."""
+    with session.home() as home, progress_bar() as progress:
+        count = home.restore(name, file, progress).info()["count"]
+    emit({"name": name, "count": count}, f"Restored {name}: {count:,} records")

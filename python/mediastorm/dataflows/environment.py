@@ -1,0 +1,107 @@
+"""What all jobs share: their arguments, their Flink settings, and how they are started."""
+
+import argparse
+import itertools
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from pyflink.common import Configuration
+from pyflink.datastream import StreamExecutionEnvironment
+from pyflink.java_gateway import get_gateway
+from pyflink.util.java_utils import to_jarray
+
+from mediastorm.dataflows.naming import JOB_ID_LINE, SUBMITTING, flink_job_name, state_folder
+from mediastorm.errors import MediastormError, UsageError
+from mediastorm.limits import MAX_PARALLELISM
+from mediastorm.settings import Settings
+
+
+@dataclass(frozen=True)
+class Submission:
+    job: str
+    name: str
+    settings: Settings
+    parallelism: int
+
+    def environment(self, bundle_ms: int = 50, config: Mapping[str, str] | None = None) -> StreamExecutionEnvironment:
+        """For a job on the cluster, which checkpoints and starts again after any failure."""
+        durable = {
+            "execution.checkpointing.interval": "5 s",
+            "execution.checkpointing.dir": f"{state_folder(self.settings, self.name)}/{self.job}",
+            "execution.checkpointing.tolerable-failed-checkpoints": "3",
+            "restart-strategy.type": "exponential-delay",
+            "restart-strategy.exponential-delay.initial-backoff": "500 ms",
+            "restart-strategy.exponential-delay.max-backoff": "5 s",
+        }
+        return environment(self.settings, self.parallelism, bundle_ms, durable | dict(config or {}))
+
+    def start(self, env: StreamExecutionEnvironment, identity: str) -> None:
+        """`identity` tells this job from one that served an earlier collection or topic of the same name."""
+        client = env.execute_async(flink_job_name(self.name, self.job, identity))
+        print(f"{JOB_ID_LINE}{client.get_job_id()}")
+
+
+def environment(
+    settings: Settings, parallelism: int, bundle_ms: int, config: Mapping[str, str]
+) -> StreamExecutionEnvironment:
+    values = {
+        "python.executable": settings.python or sys.executable,
+        "python.execution-mode": "process",
+        # Each Python stage adds about one bundle's time to a record's way.
+        "python.fn-execution.bundle.time": str(bundle_ms),
+        "python.fn-execution.bundle.size": "1000",
+        "execution.buffer-timeout.interval": f"{bundle_ms} ms",
+        "execution.runtime-mode": "STREAMING",
+        # What is between two operators must be done with before a checkpoint, not saved in it.
+        "execution.checkpointing.unaligned.enabled": "false",
+        "pipeline.max-parallelism": str(MAX_PARALLELISM),
+        "table.exec.uid.generation": "ALWAYS",
+        "table.exec.uid.format": "<transformation>",
+        **config,
+    }
+    configuration = Configuration()
+    for key, value in values.items():
+        configuration.set_string(key, value)
+    if os.environ.get(SUBMITTING):
+        # Outside `flink run`, the usual call would ignore the configured cluster and start one of its own.
+        flink = get_gateway().jvm.org.apache.flink
+        merged = flink.configuration.GlobalConfiguration.loadConfiguration()
+        merged.addAll(configuration._j_configuration)
+        env = StreamExecutionEnvironment(flink.streaming.api.environment.StreamExecutionEnvironment(merged))
+    else:
+        env = StreamExecutionEnvironment.get_execution_environment(configuration)
+    env.set_parallelism(parallelism)
+    return env
+
+
+def even_keys(labels: list[str]) -> list[str]:
+    """A key "LABEL#N" for each label, such that Flink sends the i-th to subtask i of len(labels)."""
+    jvm = get_gateway().jvm
+    assignment = jvm.org.apache.flink.runtime.state.KeyGroupRangeAssignment
+
+    def subtask(key: str) -> int:
+        row = jvm.org.apache.flink.types.Row.of(to_jarray(jvm.Object, [key]))
+        return assignment.assignKeyToParallelOperator(row, MAX_PARALLELISM, len(labels))
+
+    return [
+        next(key for salt in itertools.count() if subtask(key := f"{label}#{salt}") == wanted)
+        for wanted, label in enumerate(labels)
+    ]
+
+
+def run_job(job: str, build: Callable[[Submission], None]) -> None:
+    """The main program of a job: `flink run -py jobs/JOB.py NAME [--home DIR] [--subtasks N]`."""
+    parser = argparse.ArgumentParser(f"flink run -py jobs/{job}.py")
+    parser.add_argument("name")
+    parser.add_argument("--home", help="the folder of mediastorm.toml (default: $MEDIASTORM_HOME, or .mediastorm)")
+    parser.add_argument("--subtasks", type=int, help="the job's parallelism (default: the setting)")
+    arguments = parser.parse_args()
+    try:
+        settings = Settings.load(arguments.home)
+        if settings.embedded:
+            raise UsageError(f"{settings.path} names no cluster; run `mediastorm up`, or pass the right --home")
+        build(Submission(job, arguments.name, settings, arguments.subtasks or settings.parallelism))
+    except MediastormError as error:
+        sys.exit(f"{type(error).__module__}.{type(error).__name__}: {error}")

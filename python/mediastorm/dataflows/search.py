@@ -1,0 +1,135 @@
+"""The `search` job: every shard answers each query from its mirror, and GATHER joins their answers."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import orjson
+from pyflink.common import Types
+from pyflink.datastream import DataStream, KeyedProcessFunction, ProcessFunction, RuntimeContext
+
+from mediastorm.adapters.kafka import Topics, topic_name
+from mediastorm.adapters.stores import open_store
+from mediastorm.dataflows.environment import Submission, run_job
+from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
+from mediastorm.dataflows.workers import Background, Target
+from mediastorm.errors import MediastormError
+from mediastorm.index import rows
+from mediastorm.index.catalog import Catalog
+from mediastorm.index.feed import bind_topics
+from mediastorm.index.memory import Memory
+from mediastorm.index.mirror import Mirror
+from mediastorm.index.results import Results
+from mediastorm.index.searcher import Searcher
+from mediastorm.methods.hashing import shard_slots
+from mediastorm.methods.parsing import QueryError, parse_queries
+
+_HITS_A_PART = 20_000
+_BUNDLE_MS = 10
+_STORE_TIMEOUT_SECONDS = 10
+
+
+class SearchShard(ProcessFunction):
+    """Emits (part, this shard's answer to it). Every shard cuts a message into the same parts."""
+
+    def __init__(self, target: Target, shards: int) -> None:
+        self._target, self._shards = target, shards
+
+    def open(self, context: RuntimeContext) -> None:
+        self._stored = self._target.open(_STORE_TIMEOUT_SECONDS)
+        slots = shard_slots(context.get_index_of_this_subtask() % self._shards, self._shards)
+        memory = Memory(self._target.settings.search_memory_mb * 2**20)
+        self._searcher, self._lock = Searcher(Mirror(self._stored, memory, slots)), threading.Lock()
+        self._follower = Background(f"the searcher of {self._target.name}", self._catch_up, 1)
+
+    def close(self) -> None:
+        if hasattr(self, "_follower"):
+            self._follower.stop()
+            self._stored.store.close()
+
+    def _catch_up(self) -> None:
+        with self._lock:
+            self._searcher.refresh()
+
+    def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
+        payload, partition, offset, _ = value
+        for number, answer in enumerate(self._answers(payload)):
+            yield f"{partition}:{offset}:{number}", answer
+
+    def _answers(self, payload: bytes | None) -> Iterator[bytes]:
+        for batch in parse_queries(payload, self._target.spec):
+            if isinstance(batch, QueryError):
+                yield rows.frame({"query_ids": [batch.query_id], "error": batch.reason}, [])
+                continue
+            size = _HITS_A_PART // batch.options.k
+            for some in (slice(start, start + size) for start in range(0, len(batch.vectors), size)):
+                header: dict[str, Any] = {"query_ids": batch.query_ids[some]}
+                try:
+                    with self._lock:
+                        found = self._searcher.search(batch.vectors[some], batch.options)
+                except MediastormError as error:
+                    yield rows.frame(header | {"error": str(error)}, [])
+                    continue
+                header |= {"ids": found.ids.ravel().tolist(), "tags": found.tags_json.ravel().tolist()}
+                yield rows.frame(header, [found.distances])
+
+
+class Gather(KeyedProcessFunction):
+    """Needs no state: a message's parts all come before the checkpoint that follows it, so none waits across one."""
+
+    def __init__(self, shards: int) -> None:
+        self._shards = shards
+        self._waiting: dict[str, list[bytes]] = {}
+
+    def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[bytes]:
+        part, answer = value
+        self._waiting.setdefault(part, []).append(answer)
+        if len(self._waiting[part]) == self._shards:
+            yield from _results([rows.unframe(answer) for answer in self._waiting.pop(part)])
+
+
+def _results(answers: list[tuple[dict, list[memoryview]]]) -> Iterator[bytes]:
+    query_ids = answers[0][0]["query_ids"]
+    # One shard's failure fails the query: the others' hits would pass for a whole answer.
+    if error := next((header["error"] for header, _ in answers if "error" in header), None):
+        yield from (orjson.dumps({"query_id": query_id, "error": error}) for query_id in query_ids)
+        return
+    parts = []
+    for header, (distances,) in answers:
+        columns = np.array(header["ids"], object), np.frombuffer(distances), np.array(header["tags"], object)
+        parts.append(Results(*(column.reshape(len(query_ids), -1) for column in columns)))
+    found = Results.joined(parts, axis=1).nearest(parts[0].ids.shape[1])
+    for query_id, hits in zip(query_ids, found.as_json(), strict=True):
+        yield orjson.dumps({"query_id": query_id, "hits": hits})
+
+
+def wire_search(queries: DataStream, target: Target, parallelism: int) -> DataStream:
+    # The paper's window is a stretch of the one global list, so with `dvc` subtasks divide the queries instead.
+    shards = parallelism if target.spec.key == "cells" else 1
+    return (
+        (queries.broadcast() if shards > 1 else queries.rebalance())
+        .process(SearchShard(target, shards), Types.TUPLE([Types.STRING(), bytes_type()]))
+        .name("SEARCH")
+        .uid("search")
+        .key_by(lambda answer: answer[0], Types.STRING())
+        .process(Gather(shards), bytes_type())
+        .name("GATHER")
+        .uid("gather")
+    )
+
+
+def build(submission: Submission) -> None:
+    settings, name = submission.settings, submission.name
+    stored = Catalog(open_store(settings)).open(name)
+    with Topics(settings) as topics:
+        bind_topics(settings, stored, topics)
+    env = submission.environment(_BUNDLE_MS)
+    queries = read_topic(env, settings, topic_name(name, "queries"), f"mediastorm.{stored.uid}.search")
+    results = wire_search(queries, Target.of(settings, stored), submission.parallelism)
+    write_topic(results, settings, topic_name(name, "results"))
+    submission.start(env, stored.uid)
+
+
+def main() -> None:
+    run_job("search", build)

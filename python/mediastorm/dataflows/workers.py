@@ -1,0 +1,65 @@
+"""What a Python worker needs to reach a collection, and work that it does beside the stream."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from threadpoolctl import threadpool_limits
+
+from mediastorm.adapters.stores import open_store
+from mediastorm.errors import MediastormError, NoSuchCollectionError
+from mediastorm.index.stored import StoredCollection
+from mediastorm.methods.spec import Spec
+from mediastorm.settings import Settings
+
+_STORE_TIMEOUT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Target:
+    """A collection, in a form that can be shipped to a worker."""
+
+    settings: Settings
+    name: str
+    uid: str
+    spec: Spec
+
+    @classmethod
+    def of(cls, settings: Settings, stored: StoredCollection) -> "Target":
+        return cls(settings, stored.name, stored.uid, stored.spec)
+
+    def open(self, timeout: float = _STORE_TIMEOUT_SECONDS) -> StoredCollection:
+        threadpool_limits(1)  # a subtask has one core's worth of the machine
+        return StoredCollection(open_store(self.settings, timeout), self.name, self.uid, self.spec)
+
+
+class Background:
+    """Calls `work` every few seconds, when woken, and at once if it returns True. For work that is safe to lose."""
+
+    def __init__(self, name: str, work: Callable[[], bool | None], seconds: float) -> None:
+        self._work, self._seconds = work, seconds
+        self._woken, self._stopped = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._woken.set()
+        self._thread.join(5)
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            self._woken.clear()
+            try:
+                if not self._work():
+                    self._woken.wait(self._seconds)
+            except NoSuchCollectionError:
+                return
+            except Exception as error:
+                known = isinstance(error, MediastormError)
+                logging.error("%s failed, and will try again: %s", self._thread.name, error, exc_info=not known)
+                self._stopped.wait(3)
