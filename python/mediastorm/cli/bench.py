@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from mediastorm.bench.figures import Figure
-from mediastorm.cli.output import emit
+from mediastorm.cli.output import command, emit, session
 
 app = typer.Typer(help="Measure, beside the limit and the peers.", no_args_is_help=True)
 
@@ -20,3 +20,19 @@ def show(figures: Iterable[Figure]) -> None:
     for figure in figures:
         emit(figure.to_json(), str(figure))
         sys.stdout.flush()
+
+
+@command(app)
+def shed(
+    data: Annotated[Path | None, typer.Option(metavar="DIR", help="Holds series/ and video/.")] = None,
+    plots: Plots = Path(),
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    steps: Annotated[int, typer.Option(min=50, help="Of the synthetic set-up, to train and again to test.")] = 5000,
+    job: Annotated[bool, typer.Option(help="Also run the job, on a stack of its own if the home has none.")] = True,
+) -> None:
+    """Load shedding: error against the share shed, for four methods."""
+    from mediastorm.bench import shed, shed_job
+
+    show(shed.measure(data, plots, seed, steps))
+    if job:
+        show(shed_job.measure_job(session.settings, seed))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mediastorm.cli import bench, cluster, collections, records
+from mediastorm.cli import bench, cluster, collections, records, shed
 from mediastorm.cli.output import HomeOption, JsonOption, note, session
 from mediastorm.errors import MediastormError, UsageError
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 for commands in (records, collections, cluster):
     app.add_typer(commands.app)
+app.add_typer(shed.app, name="shed")
 app.add_typer(bench.app, name="bench")
 
 

@@ -62,7 +62,9 @@ def _task(table: Table, name: str, spec: TaskSpec, fitted: dict[str, tuple[Sourc
     classes = [_spelled(each) for each in spec.classes] if spec.classes else _classes(labels)
     numbers = class_numbers(labels, classes)
     if len(classes) > MAX_SHED_CLASSES:
-        raise InputError(f"{where} has {len(classes)} labels, and the limit is {MAX_SHED_CLASSES}; is it a measurement?")
+        raise InputError(
+            f"{where} has {len(classes)} labels, and the limit is {MAX_SHED_CLASSES}; is it a measurement?"
+        )
     if (numbers == -2).any():
         raise InputError(f"{where} has {labels[numbers.argmin()]!r}, which is not among the classes of {name}; add it")
     if len(set(numbers[numbers >= 0])) < 2:

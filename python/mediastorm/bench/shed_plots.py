@@ -1,0 +1,32 @@
+"""The plot of `bench shed`."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+Curves = dict[str, dict[int, float]]
+
+_LINES = {
+    "random": ("Random", "#777777", "x-"),
+    "tasks": ("Whole tasks", "#e69f00", "s-"),
+    "bayes": ("Bayes risk", "#009e73", "^-"),
+    "bff ahead": ("Best Feature First, planned ahead", "#56b4e9", "o--"),
+    "bff": ("Best Feature First", "#0050a0", "o-"),
+}
+
+
+def plot(panels: dict[str, Curves], path: Path) -> None:
+    columns = min(len(panels), 2)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(5.5 * columns, 3.8 * rows), layout="constrained")
+    for axes, (title, curves) in zip(figure.subplots(rows, columns, squeeze=False).flat, panels.items(), strict=False):
+        for method, (label, colour, style) in _LINES.items():
+            axes.plot(list(curves[method]), list(curves[method].values()), style, color=colour, label=label, ms=4)
+        axes.set(title=title, xlabel="Share of readings shed", ylim=(0, None))
+        axes.xaxis.set_major_formatter(PercentFormatter())
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(alpha=0.3)
+    figure.axes[0].legend()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=90)

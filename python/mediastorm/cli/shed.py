@@ -1,0 +1,133 @@
+"""`mediastorm shed`."""
+
+import contextlib
+import csv
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mediastorm.cli.output import SOME_REFUSED, command, emit, note, session, table
+from mediastorm.errors import UsageError
+
+app = typer.Typer(help="When not every source can be read, read the ones that matter.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The model.", show_default=False)]
+Table = Annotated[Path, typer.Argument(metavar="TABLE", help="CSV or TSV: a row for each time, a column a source.")]
+Dates = Annotated[
+    str | None, typer.Option(metavar="ORDER", help="day-first or month-first, for dates like 01/02/2024.")
+]
+
+_TASKS_SHOWN = 20
+
+
+@command(app)
+def train(
+    name: Name,
+    readings: Table,
+    tasks: Annotated[Path, typer.Option(metavar="FILE", help="The TOML file of tasks and their sources.")],
+) -> None:
+    """Fit each task's classifier and each source's Markov model."""
+    from mediastorm.api import shed
+
+    result = shed.train(session.settings, name, readings, tasks)
+    sizes = f"tasks: {len(result['tasks'])}, sources: {result['sources']}"
+    emit(result, f"Trained {name} on {result['steps']:,} steps of {result['step']:g} s ({sizes})\n{result['model']}")
+    _end(result)
+
+
+@command(app)
+def run(
+    name: Name,
+    readings: Table,
+    budget: Annotated[float | None, typer.Option(help="The share, 0 to 1, of the cost of reading everything.")] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every decision here, as CSV.")] = None,
+    method: Annotated[str, typer.Option(help="bff, or a baseline: bayes, tasks or random.")] = "bff",
+    ahead: Annotated[bool | None, typer.Option(help="Choose a step's sources before seeing any of them.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Else the task file's.")] = None,
+    dates: Dates = None,
+) -> None:
+    """Decide every task at every step of a table, within a budget."""
+    from mediastorm.api import shed
+
+    if output and output.exists() and readings.exists() and output.samefile(readings):
+        raise UsageError(f"--output would overwrite the table {readings}; name another file")
+    steps = shed.Run(session.settings, name, readings, budget, method, **_given(ahead=ahead, seed=seed, dates=dates))
+    with _decisions_file(output, steps.dated) as write:
+        for step in steps:
+            for decision in step.decisions:
+                emit(decision)
+                write(decision)
+    summary = steps.summary()
+    emit(summary, _describe(summary))
+    if not (output or session.json):
+        note("Add --output FILE or --json for the decisions themselves.")
+    _end(summary)
+
+
+@command(app)
+def send(name: Name, readings: Table, dates: Dates = None) -> None:
+    """Put a table on the job's `readings` topic."""
+    from mediastorm.api import shed
+
+    result = shed.send(session.settings, name, readings, **_given(dates=dates))
+    emit(result, f"Sent {result['steps']:,} steps to mediastorm.{name}.readings")
+    _end(result)
+
+
+@command(app, "budget")
+def set_budget(
+    name: Name, share: Annotated[str, typer.Argument(metavar="SHARE", help="0 to 1, or auto to follow the backlog.")]
+) -> None:
+    """Set the job's budget, through its `control` topic."""
+    from mediastorm.api import shed
+
+    budget: float | str = share
+    with contextlib.suppress(ValueError):
+        budget = float(share)
+    shed.set_budget(session.settings, name, budget)
+    emit({"name": name, "budget": budget}, f"The budget of {name} is now {budget}")
+
+
+def _given(**options: object) -> dict[str, object]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+@contextlib.contextmanager
+def _decisions_file(path: Path | None, dated: bool) -> Iterator[Callable[[dict[str, Any]], object]]:
+    from mediastorm.adapters.files.cells import guard_text, is_number
+    from mediastorm.adapters.shedding.times import as_date
+
+    def row(each: dict[str, Any]) -> list[object]:
+        texts = each["task"], each["decision"], "|".join(each["observed"])
+        task, decision, observed = (text if is_number(text) else guard_text(text) for text in texts)
+        return [as_date(each["time"]) if dated else f"{each['time']:.15g}", task, decision, each["risk"], observed]
+
+    if path is None:
+        yield lambda _: None
+        return
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["time", "task", "decision", "risk", "observed"])
+        yield lambda each: writer.writerow(row(each))
+
+
+def _describe(summary: dict[str, Any]) -> str:
+    tasks = [
+        (name, f"{task['risk']:.4f}", "no labels" if task["error"] is None else f"{task['error']:.2%}")
+        for name, task in summary["tasks"].items()
+    ]
+    more = [f"and {len(tasks) - _TASKS_SHOWN} more tasks"] if len(tasks) > _TASKS_SHOWN else []
+    counts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary["counts"].items() if count)
+    totals = f"{summary['steps']:,} steps at {summary['spent']:.0%} of the full cost: {counts}"
+    return "\n".join([table([("task", "mean risk", "error"), *tasks[:_TASKS_SHOWN]]), *more, totals])
+
+
+def _end(result: dict[str, Any]) -> None:
+    for refusal in result["refusals"]:
+        note(refusal)
+    if more := result["refused"] - len(result["refusals"]):
+        note(f"and {more:,} more")
+    if result["refused"]:
+        raise typer.Exit(SOME_REFUSED)
