@@ -1,5 +1,6 @@
 """The one decoder: the bytes of an image in any supported format -> upright, opaque, 8-bit RGB."""
 
+import contextlib
 import io
 import re
 import struct
@@ -109,7 +110,8 @@ def _decode_plain_jpeg(data: bytes, most_pixels: int) -> Picture | None:
     if step > early:
         rgb = np.asarray(Image.fromarray(rgb).reduce(step // early))
     if _JPEG_METADATA_MARKER in data:
-        rgb = _upright(rgb, _READERS["JPEG"](io.BytesIO(data)))
+        with contextlib.suppress(Exception):  # Pillow gives up on some metadata, and the pixels are sound.
+            rgb = _upright(rgb, _READERS["JPEG"](io.BytesIO(data)))
     return Picture(rgb, step)
 
 

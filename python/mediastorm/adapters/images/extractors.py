@@ -13,7 +13,7 @@ from mediastorm.adapters.images.decoder import REDUCTION, REDUCTIONS, Picture, d
 from mediastorm.adapters.images.formats import read_image_file
 from mediastorm.adapters.images.thumbnails import thumbnail
 from mediastorm.errors import UsageError
-from mediastorm.methods import mpeg7, sift
+from mediastorm.methods import sift
 
 _VERSION = 1  # An extractor whose vectors change needs a new version, beside the old one.
 _MOST_SIFT_POINTS = 1000
@@ -93,7 +93,7 @@ def rebuild_extractor(description: Description) -> Extractor:
 
 def _build(name: str, model: str) -> Extractor:
     if name == "mpeg7":
-        return Extractor(Description(name, mpeg7.DIMENSIONS, mpeg7.DTYPE, "mpeg7"), _mpeg7_features)
+        return Extractor(Description(name, 176, "float16", "mpeg7"), _mpeg7_features)
     if name == "sift":
         return Extractor(Description(name, sift.DIMENSIONS, "uint8", "l2", many=True), _sift_features)
     if name not in ("onnx", "timm"):
@@ -104,6 +104,9 @@ def _build(name: str, model: str) -> Extractor:
 
 
 def _mpeg7_features(picture: Picture) -> Features:
+    # Numba is slow to import, and a process that only holds a guard, or uses another extractor, does not need it.
+    from mediastorm.methods import mpeg7
+
     return Features(mpeg7.describe(picture.rgb).combined()[None])
 
 

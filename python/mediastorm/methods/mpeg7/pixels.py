@@ -12,9 +12,9 @@ from numpy import float32, int32, uint8, uint32, uint64
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 # Neighbouring pixels often share a bin. Counting them apart keeps one increment from waiting for the last.
-_LANES = 4
+_LANES = 8
 # Pixels are converted a few rows at a time: enough to fill the vector loop, few enough to stay in the first cache.
-_STRIP_PIXELS = 2048
+_STRIP_PIXELS = 4096
 
 
 @compiled
@@ -81,8 +81,12 @@ def gather(
             for x in range(cols):
                 columns[channel, x] += strip[plane, uint64(first + x)]
         if (at + 1) % half == 0 and at // half < quarters.shape[0]:
-            for square in range(quarters.shape[1]):
-                quarters[at // half, square] = _drain(columns[3], square * half, (square + 1) * half)
+            down = at // half
+            for offset in range(half):
+                for square in range(quarters.shape[1]):
+                    quarters[down, square] += columns[3, uint64(square * half + offset)]
+            for x in range(cols):
+                columns[3, x] = 0
         band = 8 * at // rows
         if 8 * (at + 1) // rows != band:
             for channel in range(3):
