@@ -14,6 +14,7 @@ _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \u00a0\u202f\u2019])\d{3}(?:\1\d{3})*((?!\1)[.,]\d+)?", re.ASCII)
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
 _CODE = re.compile(r"[+-]?0\d|\+|\d+[eE]\d+$|\d{20}")  # 007, +4930123, 12E4 and long digits are names, not amounts
+_TYPESET = {0x2212: "-"} | {0xFEE0 + ord(plain): plain for plain in "+-.,0123456789"}  # minus, and full width
 _WRAPPERS = re.compile(r"np\.\w+\(|^\w+\(|,?\s*dtype=[\w.]+|[][(){}]")
 _CHANGED_BY_SPREADSHEETS = re.compile(
     r"[\W\d_]|(true|false)\s*$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d", re.IGNORECASE
@@ -111,11 +112,12 @@ def number_list(cell: str) -> object:
 
 
 def tag_reader(sample: Sequence[str], delimiter: str, file_mark: str | None) -> Callable[[str], object]:
-    """A column is of booleans or of numbers if all of its sample is. Any cell that then is not stays text."""
+    """A column is of booleans or of numbers if most of its sample is. Any cell that then is not stays text."""
     given = [cell.strip() for cell in sample if not is_missing(cell)]
-    if given and all(cell.lower() in ("true", "false") for cell in given):
+    if 2 * sum(cell.lower() in ("true", "false") for cell in given) > len(given):
         return lambda cell: None if is_missing(cell) else {"true": True, "false": False}.get(cell.strip().lower(), cell)
-    if given and all(is_number(cell) and not is_code(cell) for cell in given):
+    amounts = [cell for cell in given if is_number(cell)]
+    if 2 * len(amounts) > len(given) and not any(map(is_code, amounts)):
         mark = decimal_mark(given, "") or file_mark or decimal_mark(given, delimiter)
         return lambda cell: None if is_missing(cell) else _tag_number(cell, mark)
     return lambda cell: cell or None
@@ -127,4 +129,4 @@ def _tag_number(cell: str, mark: str | None) -> object:
 
 
 def _trimmed(cell: str) -> str:
-    return cell.strip().replace("\u2212", "-")
+    return cell.strip() if cell.isascii() else cell.strip().translate(_TYPESET)

@@ -26,7 +26,7 @@ _MARKS = (
 )
 
 # Undecodable bytes become a lone surrogate, for which the checks refuse just that record.
-codecs.register_error("mediastorm-mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("mediastorm-mark", lambda error: ("\udcff", error.end))
 
 
 class Content:

@@ -1,6 +1,7 @@
 """CSV and TSV files, as spreadsheets and scripts write them."""
 
 import csv
+import math
 from collections.abc import Iterator
 from typing import IO
 
@@ -39,6 +40,7 @@ class DelimitedReader(Reader):
 
     def _rows(self, text: IO[str]) -> Rows:
         sheet, lines = self._sheet, _Lines(text, self.content)
+        totals = _Totals()
         for _ in range(sheet.first_line - 1):
             next(lines)
         while True:
@@ -51,17 +53,19 @@ class DelimitedReader(Reader):
                 return
             if lines.exhausted:
                 raise self.content.ends_early(f"inside a quote that opens on line {number}")
-            if is_blank(row) or self._is_header(row):
+            if is_blank(row) or (sheet.header and number == sheet.first_line) or self._is_header(row):
                 continue
             if len(row) > sheet.width:
                 row = rejoined(row, sheet.delimiter)
             if not lines.last.endswith(("\n", "\r")) and (self.content.damage or self._lacks_values(row)):
                 raise self.content.ends_early(f"inside the row on line {number}")
-            yield self._record(row), number, lines.characters - start
+            yield totals.checked(self._record(row)), number, lines.characters - start
 
     def _is_header(self, row: list[str]) -> bool:
-        """True for the header and its repeats, which files joined with cat have."""
+        """True for a repeat of the header, which files joined with cat have."""
         header = self._sheet.header
+        if header and header[0].isdigit():
+            return False  # 0, 1, 2 further down is a vector
         return (
             bool(header) and row[0].strip("\ufeff").strip() == header[0] and list(map(str.strip, row[1:])) == header[1:]
         )
@@ -84,6 +88,22 @@ class DelimitedReader(Reader):
                 record["vector"] = cells.numbers(values, sheet.mark)
         except InputError as error:
             return error
+        return record
+
+
+class _Totals:
+    """Finds a spreadsheet's row of sums, which would pass for a vector. The name alone may be a word's embedding."""
+
+    def __init__(self) -> None:
+        self._sum = 0.0
+
+    def checked(self, record: object) -> object:
+        vector = record.get("vector") if isinstance(record, dict) else None
+        if isinstance(record, dict) and isinstance(vector, list) and vector and isinstance(vector[0], int | float):
+            named = str(record.get("id")).strip(" :").lower() in ("total", "totals", "grand total", "sum")
+            if named and self._sum and math.isclose(vector[0], self._sum, rel_tol=1e-3):
+                return InputError("it is the total of the rows above, not a record; delete the row")
+            self._sum += vector[0]
         return record
 
 

@@ -18,6 +18,7 @@ _CHUNK = 2**20
 _GAP = re.compile(r"[\s,\ufeff\x1a\x1e]*")
 _ARRAY_OF_ROWS = re.compile(r"\[\s*(\{|\[|\]|$)")
 _MAX_LAYOUTS = 1024
+_NO_CHOICE = Choice()
 
 
 class JsonReader(Reader):
@@ -31,13 +32,12 @@ class JsonReader(Reader):
         else:
             whole = [isinstance(parse_json(_utf8(line)), dict) for line in lines]
             self._by_line = by_line or (len(whole) > 1 and whole[0])
-        self._names: dict[tuple[str, ...], dict[str, str] | InputError] = {}
-        self._fitted = False
+        self._names: dict[tuple, dict[str, str] | InputError] = {}
 
     def blocks(self) -> Iterator[Block]:
         with self.content.open_text(None) as text:
             rows = self._lines(text) if self._by_line else _Values(text, self.content).rows()
-            yield from text_blocks(self.content, ((self._record(value), *place) for value, *place in rows))  # type: ignore[misc]
+            yield from text_blocks(self.content, ((self._record(value), line, size) for value, line, size in rows))
 
     def _lines(self, text: IO[str]) -> Rows:
         for number, line in enumerate(bounded_lines(text, self.content), 1):
@@ -53,14 +53,14 @@ class JsonReader(Reader):
             return {"vector": value}
         if type(value) is not dict or (self.choice == _NO_CHOICE and "id" in value and "vector" in value):
             return value
-        if (names := self._names.get(keys := tuple(value))) is None:
+        lists = tuple(name for name, item in value.items() if _is_vector(item))
+        if (names := self._names.get(keys := (tuple(value), lists))) is None:
             if len(self._names) > _MAX_LAYOUTS:
                 self._names.clear()
-            names = self._names[keys] = self._lay_out(value)
+            names = self._names[keys] = self._lay_out(value, lists)
         return names if isinstance(names, InputError) else {new: value[old] for old, new in names.items()}
 
-    def _lay_out(self, record: dict) -> dict[str, str] | InputError:
-        lists = {name for name, value in record.items() if isinstance(value, list) and _is_vector(value)}
+    def _lay_out(self, record: dict, lists: tuple[str, ...]) -> dict[str, str] | InputError:
         choice = self.choice
         if "delete" in find_fields(tuple(record)) and choice.vector_column not in record:
             choice = Choice(None, choice.id_column)
@@ -68,9 +68,6 @@ class JsonReader(Reader):
             return lay_out("it", list(record), lists, (), choice).names
         except InputError as error:
             return {name: name for name in record} if choice == _NO_CHOICE and not lists else error
-
-
-_NO_CHOICE = Choice()
 
 
 def bounded_lines(text: IO[str], content: Content) -> Iterator[str]:
@@ -93,8 +90,8 @@ def _utf8(text: str) -> bytes:
     return text.encode(errors="backslashreplace")  # a lone surrogate becomes its JSON escape
 
 
-def _is_vector(values: list) -> bool:
-    return bool(values) and type(values[0]) in (int, float)
+def _is_vector(values: object) -> bool:
+    return isinstance(values, list) and bool(values) and type(values[0]) in (int, float)
 
 
 class _Values:

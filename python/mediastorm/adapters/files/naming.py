@@ -52,7 +52,9 @@ def lay_out(
                 "hold the vector; name it with --vector-column NAME, or NAME,NAME,... for a column a dimension"
             )
     if len(vector) == 1 and vector[0] not in numbers:
-        found["vectors" if vector[0].strip().lower() == "vectors" else "vector"] = vector.pop()
+        name = vector.pop()
+        found["vectors" if name.strip().lower() == "vectors" else "vector"] = name
+        kept[name] = name
     for name in vector:
         kept.pop(name, None)
     return Layout(kept | {name: field for field, name in found.items()}, vector)

@@ -24,7 +24,7 @@ _SAMPLE_CELLS = 30_000
 class Sheet:
     delimiter: str
     padded: bool  # spaces around the delimiters are layout, not content
-    first_line: int  # where the data begins
+    first_line: int  # of the header, or else of the data
     header: list[str]  # as written, or empty
     width: int
     columns: list[tuple[int, str, Callable[[str], object]]]  # where a field or tag is, its name and how to read it
@@ -120,7 +120,8 @@ def _named_header(file: str, rows: list[list[str]], choice: Choice) -> tuple[int
         score = sum(is_field(cell, choice) for cell in row) + 2 * bool(numbered_runs(words))
         # A title can hold a field's name too, but is not as wide as the rows below it.
         fits = at + 1 == len(rows) or 2 * len(_filled(row)) > len(_filled(rows[at + 1])) or score > 1
-        if score and len(_filled(row)) > 1 and fits and not any(map(cells.is_list, row)):
+        values = any(cells.is_list(cell) or (cells.is_number(cell) and not cell.strip().isdigit()) for cell in row)
+        if score and len(_filled(row)) > 1 and fits and not values:
             scores[at] = score
     return (max(scores, key=scores.__getitem__), True) if scores else None
 
@@ -172,7 +173,9 @@ def _sheet(
     names = _names(file, _uncommented(first), samples) if headed else _invented_names(file, samples)
     places = {name: column for column, name in enumerate(names) if name}
     lists = {name for name, column in places.items() if _mostly(cells.is_list, samples[column])}
-    numbers = {name for name, column in places.items() if _mostly(cells.is_number, samples[column]) or not data}
+    numbers = {name for name, column in places.items() if _mostly(cells.is_number, samples[column])}
+    if not lists and not numbers:  # no vector in the sample, so only the names can tell
+        numbers = {name for run in numbered_runs(list(places)) for name in run if not _filled(samples[places[name]])}
     layout = lay_out(file, list(places), lists, numbers, choice)
     spread = [places[name] for name in layout.spread]
     mark = cells.decimal_mark((cell for column in spread for cell in samples[column]), delimiter)

@@ -90,7 +90,8 @@ class Draft:
             points[np.isin(owners, self._points[1])] = self._points[0][chosen]
         rows = np.arange(self.size, dtype=np.uint32)
         counts = np.bincount(owners, minlength=self.size).astype(np.uint32)
-        columns = [self.ids, *map(from_numpy, (self.versions, rows, self.deleted, counts)), self.tags]
+        numbers: list[np.ndarray] = [self.versions, rows, self.deleted, counts]
+        columns = [self.ids, *map(from_numpy, numbers), self.tags]
         if refused:
             mask = from_numpy(kept)
             columns = [column.filter(mask) for column in columns]

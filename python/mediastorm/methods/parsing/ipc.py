@@ -50,7 +50,7 @@ def _too_large(limit: int) -> InputError:
 def _check_declared_sizes(payload: bytes) -> None:
     """Arrow allocates what a compressed buffer claims, and pyarrow hides the claim. The layout is in Message.fbs."""
     stream = pa.BufferReader(payload)
-    size = values = 0
+    size = values = dictionaries = reread = 0
     for message in pa.ipc.MessageReader.open_stream(stream):
         if message.type not in ("record batch", "dictionary"):
             continue
@@ -61,10 +61,15 @@ def _check_declared_sizes(payload: bytes) -> None:
         if message.type == "dictionary":
             batch = _field(metadata, batch, 1)
         values += sum(abs(length) for length, _ in _pairs(metadata, _field(metadata, batch, 1)))
-        compressed = _field(metadata, batch, 3)
+        compressed, before = _field(metadata, batch, 3), size
         for start, length in _pairs(metadata, _field(metadata, batch, 2)):
             unpacked = struct.unpack_from("<q", message.body, start)[0] if compressed and length else 0
             size += max(length, unpacked, 0)
+        # Every batch may get its own copy of the dictionaries.
+        dictionaries += size - before if message.type == "dictionary" else 0
+        reread += dictionaries if message.type == "record batch" else 0
+        if reread > _MAX_DECODED_BYTES:
+            raise _too_large(_MAX_DECODED_BYTES)
         if size > MAX_MESSAGE_BYTES or values > 2 * MAX_MESSAGE_BYTES:
             raise _too_large(MAX_MESSAGE_BYTES)
     if stream.tell() < len(payload):
