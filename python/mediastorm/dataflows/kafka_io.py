@@ -19,11 +19,16 @@ def bytes_type() -> TypeInformation:
 
 
 def read_topic(
-    env: StreamExecutionEnvironment, settings: Settings, topic: str, group: str, start: Mapping[int, int] | None = None
+    env: StreamExecutionEnvironment,
+    settings: Settings,
+    topic: str,
+    group: str,
+    start: Mapping[int, int] | None = None,
+    with_key: bool = False,
 ) -> DataStream:
     """Rows of (payload, partition, offset, append time), from `start`, else from the group's offsets or the earliest.
 
-    It is a table because KafkaSource gives a Python job no offsets.
+    `with_key` adds the message's key as a fifth field. It is a table because KafkaSource gives a Python job no offsets.
     """
     schema = (
         Schema.new_builder()
@@ -46,6 +51,9 @@ def read_topic(
         "scan.topic-partition-discovery.interval": "30 s",
         "scan.startup.mode": "specific-offsets" if start else "group-offsets",
     }
+    if with_key:
+        schema = schema.column("key", DataTypes.BYTES())
+        options |= {"key.format": "raw", "key.fields": "key", "value.fields-include": "EXCEPT_KEY"}
     if start:
         options["scan.startup.specific-offsets"] = ";".join(f"partition:{p},offset:{o}" for p, o in start.items())
     descriptor = TableDescriptor.for_connector("kafka").schema(schema.build())

@@ -1,5 +1,7 @@
 """Compiled loops over 8-bit codes. Signatures are fixed, so each compiles once and is then cached."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,8 +26,17 @@ def writes(kind: Any, rank: int = 1) -> Any:
     return types.Array(kind, rank, "C")
 
 
-def kernel(*arguments: Any) -> Any:
-    return njit(types.void(*arguments), cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def kernel(*arguments: Any) -> Callable[[Callable], Callable[..., None]]:
+    """Compiled, or loaded from the cache, at its first call: commands that need none start a second sooner."""
+
+    def decorate(function: Callable) -> Callable[..., None]:
+        @functools.cache
+        def compiled() -> Callable[..., None]:
+            return njit(types.void(*arguments), cache=True, nogil=True, fastmath={"reassoc", "contract"})(function)
+
+        return functools.wraps(function)(lambda *values: compiled()(*values))
+
+    return decorate
 
 
 _u8, _i8, _u32, _i32, _i64 = types.uint8, types.int8, types.uint32, types.int32, types.int64
