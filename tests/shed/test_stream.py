@@ -86,7 +86,8 @@ def test_each_kind_of_bad_reading_is_counted_and_costs_the_others_nothing():
         feed.send(junk)
     feed.row(NOW * 10, a=1)
     assert feed.turn() == [0]
-    assert [(each["decision"], each["observed"]) for each in feed.out["decisions"]][0] == ("1", ["a"])
+    assert [each["observed"] for each in feed.out["decisions"]] == [["a"], [], []]
+    assert feed.out["decisions"][0]["decision"] == "1"
     feed.row(0, b=1)
     feed.send(b'{"time": 1, "source": "a", "value": NaN}\n{"time": "1", "values": {"a": "1", "b": true, "c": 1e30}}')
     assert feed.turn() == [0, 1]

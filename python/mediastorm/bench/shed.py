@@ -136,4 +136,6 @@ def _cameras(video: shed_cameras.Footage, seed: int) -> Iterator[Figure]:
     for method, shed in cases[1:]:
         saved = 1 - statistics.median(seconds[method, shed]) / full
         yield Figure(f"cameras, processor time saved, {shed}% shed, {method}", 100 * saved, "%")
-        yield Figure(f"cameras, decisions changed, {shed}% shed, {method}", 100 * np.mean(changed[method, shed]), "%")
+        yield Figure(
+            f"cameras, decisions changed, {shed}% shed, {method}", 100 * statistics.mean(changed[method, shed]), "%"
+        )

@@ -1,6 +1,5 @@
 """A model as JSON. Everything read is checked, because the compiled loops trust the shapes of their arrays."""
 
-import dataclasses
 import hashlib
 import re
 from pathlib import Path
@@ -21,12 +20,13 @@ _VERSION = 1
 
 
 def encode_model(model: Model) -> bytes:
-    return _dumps({"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(model)})
+    document = {"format": _FORMAT, "version": _VERSION, **vars(model)}
+    return orjson.dumps(document, default=np.ndarray.tolist)
 
 
 def fingerprint(model: Model) -> str:
     """Names what was trained. Models that differ only in their options have the same one."""
-    return hashlib.sha256(_dumps([dataclasses.asdict(part) for part in (*model.sources, *model.tasks)])).hexdigest()
+    return hashlib.sha256(orjson.dumps([model.sources, model.tasks], default=np.ndarray.tolist)).hexdigest()
 
 
 def model_path(settings: Settings, name: str) -> Path:
@@ -61,10 +61,6 @@ def decode_model(data: bytes, where: str) -> Model:
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{where} is not a shed model that this release reads: {reason}; train it again") from None
-
-
-def _dumps(document: object) -> bytes:
-    return orjson.dumps(document, default=np.ndarray.tolist)
 
 
 def _source(entry: dict[str, Any]) -> Source:

@@ -48,8 +48,7 @@ class Table:
 
     def usual_step(self) -> float:
         """The median time between rows, rounded."""
-        gaps = np.diff(np.unique(self.seconds[np.isfinite(self.seconds)])) if self.seconds is not None else []
-        if not len(gaps):
+        if self.seconds is None or not len(gaps := np.diff(np.unique(self.seconds[np.isfinite(self.seconds)]))):
             return 1.0
         usual = float(np.quantile(gaps, 0.5, method="lower"))
         return float(round(usual)) if usual >= 10 else max(float(f"{usual:.3g}"), 0.001)

@@ -29,6 +29,7 @@ def measure(camera: Camera, small: np.ndarray) -> float:
         return float(small.mean()) / 255
     if camera.feature == "edges":
         return float(np.mean(cv2.Canny(small, 2 * _CHANGED, 4 * _CHANGED) > 0))
+    assert camera.background is not None
     difference = small.astype(np.int16) - camera.background
     # Taking out the median keeps a change of exposure from looking like an object.
     return float(np.mean(np.abs(difference - np.median(difference)) > _CHANGED))

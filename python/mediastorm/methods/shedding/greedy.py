@@ -24,7 +24,7 @@ class Queue(NamedTuple):
     tree: np.ndarray  # (2 * leaves,) the highest priority below each node; the root is node 1
     fixed: np.ndarray  # (sources,) a priority that overrides the gain, or NaN
     chosen: np.ndarray  # sources in the order of choice
-    count: np.ndarray  # (1,) how many are chosen
+    taken: np.ndarray  # (1,) how many are chosen
     credit: np.ndarray  # (1,) what is left to spend
 
 
@@ -55,8 +55,8 @@ def spend(network: Network, outlook: Outlook, queue: Queue, states: np.ndarray, 
         if states[source] == UNREAD:
             return source
         queue.credit[0] -= network.cost[source]
-        queue.chosen[queue.count[0]] = source
-        queue.count[0] += 1
+        queue.chosen[queue.taken[0]] = source
+        queue.taken[0] += 1
         queue.fixed[source] = _GONE
         _move(tree, node, _GONE)
         if states[source] < 0:

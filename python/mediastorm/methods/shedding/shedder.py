@@ -108,7 +108,7 @@ class Shedder:
         visible = np.full(len(states), greedy.ASSUMED) if ahead else states
         while (source := greedy.spend(self._network, outlook, queue, visible, self._method)) != greedy.DONE:
             fetch(source)
-        chosen = queue.chosen[: queue.count[0]]
+        chosen = queue.chosen[: queue.taken[0]]
         for source in chosen[states[chosen] == greedy.UNREAD]:
             fetch(source)
         observed, failed = chosen[states[chosen] >= 0], chosen[states[chosen] < 0]
@@ -124,7 +124,7 @@ class Shedder:
         count = len(self.model.sources)
         _, outlook, queue = self._begin(budget, np.ones(count, bool))
         greedy.spend(self._network, outlook, queue, np.full(count, greedy.ASSUMED), self._method)
-        return queue.chosen[: queue.count[0]]
+        return queue.chosen[: queue.taken[0]]
 
     def skip(self, steps: int) -> None:
         """Let time pass with no readings and no decisions."""
@@ -173,14 +173,14 @@ class Shedder:
             tree=np.full(2 << (count - 1).bit_length(), -np.inf),
             fixed=self._overrides(order, available, allowance),
             chosen=np.empty(count, np.int64),
-            count=np.zeros(1, np.int64),
+            taken=np.zeros(1, np.int64),
             credit=np.array([memory.credit + allowance if budget else 0.0]),
         )
         greedy.line_up(network, outlook, queue, self._method)
         return _Round(belief, outlook, queue)
 
     def _overrides(self, order: np.ndarray, available: np.ndarray, allowance: float) -> np.ndarray:
-        """Overdue sources go first, on a share of the budget. One that keeps failing goes last, for longer each time."""
+        """Overdue sources go first, on a share of the budget. One that keeps failing goes last, ever longer."""
         memory = self.memory
         fixed = np.where(available, np.nan, -np.inf)
         fixed[available & (memory.waited + 1 < 2.0 ** (np.minimum(memory.failures, 30) - 1))] = -1.0
