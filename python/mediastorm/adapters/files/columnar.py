@@ -146,6 +146,8 @@ class ArrowReader(_ColumnarReader):
         marked = file.read_at(len(FILE_MAGIC), 0) == FILE_MAGIC
         if marked and file.read_at(len(FILE_MAGIC), file.size() - len(FILE_MAGIC)) == FILE_MAGIC:
             reader = pa.ipc.open_file(file)
+            if not reader.schema.equals(self._schema()):
+                raise OSError("its footer names other columns than its beginning")
             for at in range(count := reader.num_record_batches):
                 yield reader.get_batch(at), at / count, (at + 1) / count
             return
