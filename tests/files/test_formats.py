@@ -117,7 +117,7 @@ def test_a_truncated_file_gives_its_whole_rows_and_says_where_it_ends(tmp_path, 
     assert len(records) > 40 or name in WITH_FOOTER
 
 
-@pytest.mark.parametrize("name", [name for name in FORMATS if name != "a.hdf5"])
+@pytest.mark.parametrize("name", FORMATS)
 def test_a_damaged_file_raises_nothing_but_input_errors(tmp_path, name):
     chance, clean, noticed = random.Random(name), FORMATS[name](MATRIX[:4]), 0
     for _ in range(40):

@@ -1,5 +1,6 @@
 import json
 import random
+import struct
 
 import numpy as np
 import pyarrow as pa
@@ -74,6 +75,13 @@ def bomb():
     return stream(pa.table({"vector": zeros}), compression="zstd")
 
 
+def claimed_buffers():
+    payload = stream(pa.table({"id": pa.array(["x" * 20] * 3, pa.string_view())}))
+    counts = struct.pack("<Iq", 1, 1)
+    assert payload.count(counts) == 1
+    return payload.replace(counts, struct.pack("<Iq", 1, 2**31 - 3))
+
+
 def repeated_word():
     return stream(pa.table({"id": pa.DictionaryArray.from_arrays(np.zeros(50_000, np.int8), ["x" * 50_000])}))
 
@@ -90,6 +98,7 @@ def repeated_word():
         (lambda: stream(TABLE)[:-20], "not a whole Arrow"),
         (lambda: stream(TABLE) * 2, "one stream a message"),
         (lambda: stream(pa.table({"id": pa.nulls(2_000_000)})), "2000000 records"),
+        (claimed_buffers, "more buffers"),
         (bomb, "unpacks to more than"),
         (repeated_word, "unpacks to more than"),
     ],

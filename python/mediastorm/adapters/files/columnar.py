@@ -1,7 +1,10 @@
 """Parquet files, and Arrow IPC files and streams."""
 
+import contextlib
+import struct
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +15,7 @@ from mediastorm.adapters.files.reader import BLOCK_BYTES, BLOCK_ROWS, Block, Rea
 from mediastorm.errors import InputError
 from mediastorm.methods.arrays import bitmap, from_numpy, to_numpy, valid
 from mediastorm.methods.parsing.columns import safe_columns
-from mediastorm.methods.parsing.ipc import FILE_MAGIC
+from mediastorm.methods.parsing.ipc import BATCH_TYPES, FILE_MAGIC, batch_header
 from mediastorm.methods.parsing.vectors import is_list, is_number
 
 _PANDAS_INDEX = "__index_level_0__"
@@ -97,14 +100,22 @@ class ParquetReader(_ColumnarReader):
 class ArrowReader(_ColumnarReader):
     def _schema(self) -> pa.Schema:
         with self.content.open() as stream:
-            return self._open(stream).schema
+            return pa.ipc.open_stream(self._past_mark(stream)).schema
 
-    def _open(self, stream: object) -> pa.ipc.RecordBatchStreamReader:
+    def _past_mark(self, stream: Any) -> Any:
         """An Arrow file is a stream between a mark and a footer, and read so, it needs no footer."""
         head = self.content.head(72)
         if head.startswith(FILE_MAGIC):
-            stream.read(len(head) - len(head[len(FILE_MAGIC) :].lstrip(b"\0")))  # type: ignore[attr-defined]
-        return pa.ipc.open_stream(stream)
+            stream.read(len(head) - len(head[len(FILE_MAGIC) :].lstrip(b"\0")))
+        return stream
+
+    def _check_headers(self, file: pa.MemoryMappedFile) -> None:
+        # A file that is only cut short is left for the reading to report, after its whole batches.
+        with contextlib.suppress(pa.ArrowException, OSError, struct.error):
+            for message in pa.ipc.MessageReader.open_stream(self._past_mark(file)):
+                if message.type in BATCH_TYPES:
+                    batch_header(message)
+        file.seek(0)
 
     def _tables(self) -> Iterator[tuple[pa.Table, float]]:
         pending: list[pa.RecordBatch] = []
@@ -143,6 +154,7 @@ class ArrowReader(_ColumnarReader):
 
     def _batches(self, file: pa.MemoryMappedFile) -> Iterator[tuple[pa.RecordBatch, float, float]]:
         """Each batch, and the shares of the file at which it begins and ends."""
+        self._check_headers(file)
         marked = file.read_at(len(FILE_MAGIC), 0) == FILE_MAGIC
         if marked and file.read_at(len(FILE_MAGIC), file.size() - len(FILE_MAGIC)) == FILE_MAGIC:
             reader = pa.ipc.open_file(file)
@@ -151,7 +163,7 @@ class ArrowReader(_ColumnarReader):
             for at in range(count := reader.num_record_batches):
                 yield reader.get_batch(at), at / count, (at + 1) / count
             return
-        stream, begin = self._open(file), 0.0
+        stream, begin = pa.ipc.open_stream(self._past_mark(file)), 0.0
         while True:
             for batch in stream:
                 yield batch, begin, (begin := file.tell() / file.size())

@@ -52,6 +52,10 @@ def format_of(path: str | os.PathLike[str]) -> str:
     return _ALIASES.get(suffix, suffix)
 
 
+def has_vector_suffix(path: Path) -> bool:
+    return format_of(path) in _READERS
+
+
 def find_files(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[Path]]:
     """The files to read and those skipped. A file named outright is always read, and one found twice is read once."""
     readable: list[Path] = []

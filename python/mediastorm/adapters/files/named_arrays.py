@@ -190,5 +190,8 @@ class Hdf5Reader(_ArraysReader):
             if isinstance(item, h5py.Dataset) and item.shape and not item.external and not item.is_virtual:
                 arrays[name] = item
 
-        file.visititems(collect)
+        try:
+            file.visititems(collect)
+        except (KeyError, TypeError) as error:  # how h5py reports a damaged dataset
+            raise OSError(*error.args) from None
         return arrays

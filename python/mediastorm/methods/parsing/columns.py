@@ -92,7 +92,7 @@ def values_at(array: pa.Array, rows: np.ndarray) -> list[object]:
         if is_list(kind) or (pa.types.is_nested(kind) and not pa.types.is_map(kind)):
             return [_Opaque(kind) if present else None for present in valid(chosen)]
         return scalars(chosen).to_pylist()
-    except (pa.ArrowException, ValueError, OverflowError, KeyError):
+    except (pa.ArrowException, ValueError, ArithmeticError, KeyError):
         return [_Opaque(kind) if present else None for present in valid(array)[rows]]
 
 

@@ -13,6 +13,7 @@ from mediastorm.methods.parsing.vectors import is_list
 
 STREAM_MAGIC = b"\xff\xff\xff\xff"
 FILE_MAGIC = b"ARROW1"
+BATCH_TYPES = ("record batch", "dictionary")
 
 _MAX_DECODED_BYTES = 4 * MAX_MESSAGE_BYTES
 _TEXTS = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
@@ -52,14 +53,11 @@ def _check_declared_sizes(payload: bytes) -> None:
     stream = pa.BufferReader(payload)
     size = values = dictionaries = reread = 0
     for message in pa.ipc.MessageReader.open_stream(stream):
-        if message.type not in ("record batch", "dictionary"):
+        if message.type not in BATCH_TYPES:
             continue
-        metadata = message.metadata.to_pybytes()
+        metadata, batch = batch_header(message)
         if b"ARROW:experimental_compression" in metadata:
             raise InputError("it is compressed in the way of Arrow before 1.0; write it with a later Arrow")
-        batch = _field(metadata, struct.unpack_from("<I", metadata)[0], 2)
-        if message.type == "dictionary":
-            batch = _field(metadata, batch, 1)
         values += sum(abs(length) for length, _ in _pairs(metadata, _field(metadata, batch, 1)))
         compressed, before = _field(metadata, batch, 3), size
         for start, length in _pairs(metadata, _field(metadata, batch, 2)):
@@ -74,6 +72,20 @@ def _check_declared_sizes(payload: bytes) -> None:
             raise _too_large(MAX_MESSAGE_BYTES)
     if stream.tell() < len(payload):
         raise InputError("it goes on after the end of its Arrow stream; send one stream a message")
+
+
+def batch_header(message: pa.ipc.Message) -> tuple[bytes, int]:
+    """A message's metadata, and where its RecordBatch table is. Raises ValueError if Arrow must not be given it."""
+    metadata = message.metadata.to_pybytes()
+    batch = _field(metadata, struct.unpack_from("<I", metadata)[0], 2)
+    if message.type == "dictionary":
+        batch = _field(metadata, batch, 1)
+    # Arrow makes room for as many buffers as a column of views claims, and aborts the process if it cannot.
+    if counts := _field(metadata, batch, 4):
+        claimed = struct.unpack_from(f"<{struct.unpack_from('<I', metadata, counts)[0]}Q", metadata, counts + 4)
+        if sum(claimed) > len(_pairs(metadata, _field(metadata, batch, 2))):
+            raise ValueError("a column claims more buffers than its batch has")
+    return metadata, batch
 
 
 def _field(buffer: bytes, table: int, index: int) -> int:

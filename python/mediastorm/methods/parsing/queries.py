@@ -14,18 +14,26 @@ from mediastorm.limits import MAX_ID_BYTES
 from mediastorm.methods.options import SearchOptions
 from mediastorm.methods.parsing.columns import safe_columns, values_at
 from mediastorm.methods.parsing.fields import check_id, find_fields, shown
+from mediastorm.methods.parsing.images import image_bytes
 from mediastorm.methods.parsing.messages import unpack, unreadable
 from mediastorm.methods.parsing.vectors import Faults, convert, gather_arrow, gather_objects, wrong_length
 from mediastorm.methods.spec import Spec
 
 _OPTIONS = tuple(field.name for field in dataclasses.fields(SearchOptions))
-_FIELDS = ("query_id", "vector", "embedding", *_OPTIONS)
+_FIELDS = ("query_id", "vector", "embedding", "image", *_OPTIONS)
 
 
 @dataclass(frozen=True)
 class QueryBatch:
     query_ids: list[str | int]
     vectors: np.ndarray  # (len(query_ids), dim) float32
+    options: SearchOptions
+
+
+@dataclass(frozen=True)
+class ImageQuery:
+    query_id: str | int
+    image: bytes
     options: SearchOptions
 
 
@@ -73,8 +81,8 @@ def _gather(vectors: Any, dim: int) -> tuple[np.ndarray, np.ndarray, Faults]:
     return np.arange(len(matrix)), matrix, {}
 
 
-def parse_queries(payload: bytes | None, spec: Spec) -> list[QueryBatch | QueryError]:
-    """The message's good queries, grouped by their options, and then its bad ones. Never raises."""
+def parse_queries(payload: bytes | None, spec: Spec) -> list[QueryBatch | ImageQuery | QueryError]:
+    """The message's good queries, grouped by their options, and then its images and its bad ones. Never raises."""
     try:
         content = unpack(payload)
         if isinstance(content, list):
@@ -96,13 +104,13 @@ def _vector(query: dict) -> Any:
 
 def _group(
     queries: Sequence[object], gathered: tuple[np.ndarray, np.ndarray, Faults], spec: Spec
-) -> list[QueryBatch | QueryError]:
+) -> list[QueryBatch | ImageQuery | QueryError]:
     rows, matrix, faults = gathered
     matrix, misfits = convert(matrix, "float32", spec.metric == "cosine")
     faults |= {int(rows[at]): fault for at, fault in misfits.items()}
     groups: dict[SearchOptions, dict[int, str | int]] = defaultdict(dict)
     known: dict[str, SearchOptions] = {}
-    errors = []
+    others: list[ImageQuery | QueryError] = []
     for row, query in enumerate(queries):
         query_id = None
         try:
@@ -110,6 +118,11 @@ def _group(
                 raise query if isinstance(query, InputError) else InputError(f"it is {shown(query)}, not an object")
             query_id = _query_id(query.get("query_id"))
             given = _given_options(query)
+            if query.get("image") is not None:
+                if not spec.features or _vector(query) is not None:
+                    raise InputError("it has an image; only a collection of photos takes one, instead of a vector")
+                others.append(ImageQuery(query_id, image_bytes(query["image"]), SearchOptions(**given)))
+                continue
             if row in faults:
                 raise InputError("it has no vector" if _vector(query) is None else f"its vector {faults[row]}")
             if (key := repr(given)) not in known:
@@ -117,11 +130,11 @@ def _group(
             groups[known[key]][row] = query_id
         except (InputError, UsageError) as error:
             place = f"row {row}: " if query_id is None and len(queries) > 1 else ""
-            errors.append(QueryError(query_id, f"{place}{error}"))
+            others.append(QueryError(query_id, f"{place}{error}"))
     batches = [
         QueryBatch(list(ids.values()), matrix[rows.searchsorted(list(ids))], options) for options, ids in groups.items()
     ]
-    return [*batches, *errors]
+    return [*batches, *others]
 
 
 def _query_id(value: object) -> str | int:
