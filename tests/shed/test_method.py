@@ -162,6 +162,14 @@ def test_three_classes_a_constant_source_and_values_far_outside_the_trained_rang
     assert all(0 <= outcome.risks[0] < 0.2 for outcome in outcomes)
 
 
+def test_bins_of_a_stated_range_that_training_never_reached_follow_the_trend():
+    values = np.linspace(40, 60, 200)
+    source = fit_source("a", values, np.arange(200), 20, span=(0, 100))
+    shedder = Shedder(model_of([source], [fit_task("t", "01", (values > 50).astype(int), [source], values[:, None])]))
+    outcomes = [shedder.step(np.array([value]), 1) for value in (10.0, 90.0)]
+    assert [(outcome.decisions[0], outcome.risks[0] < 0.01) for outcome in outcomes] == [(0, True), (1, True)]
+
+
 def test_training_counts_no_move_across_a_gap():
     source = fit_source("a", np.array([0, 0, np.nan, 1, 1, 0, 0]), np.array([0, 1, 2, 3, 4, 9, 10]), 4)
     assert np.floor(source.transitions).tolist() == [[2, 0], [0, 1]]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import orjson
-from kafka import TopicPartition
+from kafka.structs import TopicPartition
 
 from mediastorm.adapters.kafka import Sender, Topics, consumer, topic_name
 from mediastorm.adapters.shedding.model_file import model_path, write_model

@@ -62,7 +62,10 @@ class Table:
         self.steps, slots = np.unique(list(timed.values()), return_inverse=True)
         self._slots = list(zip(timed, slots.tolist(), strict=True))
         if len(timed) > 10 and len(self.steps) == 1:
-            raise InputError(f"{self.path}: every row falls in one step of {options.step:g} s; check its times")
+            raise InputError(
+                f"{self.path}: every row falls in one step of {options.step:g} s; change step, or if its times are "
+                "a spreadsheet's day numbers, format them as dates and save it again"
+            )
 
     def readings(self, name: str) -> list[Any]:
         """A source's number or path in each step, or None. Of two in one step, the first stands."""

@@ -1,5 +1,6 @@
 """The TOML file that names tasks and their sources."""
 
+import contextlib
 import dataclasses
 import difflib
 import math
@@ -16,6 +17,9 @@ from mediastorm.methods.shedding.frames import FEATURES
 from mediastorm.methods.shedding.model import Options
 
 _Rule = tuple[Callable[[Any], bool], str]
+
+# What web pages and word processors put in place of spaces and quotes.
+_PASTED = str.maketrans("\u00a0\u201c\u201d", ' ""')
 
 
 @dataclass(frozen=True)
@@ -95,10 +99,7 @@ _TASK: dict[str, _Rule] = {
 
 
 def read_task_file(path: Path) -> TaskFile:
-    try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    document = _parse(path)
     tasks = {name: _task(f"{path}, task {name}", name, keys) for name, keys in _tables(path, document, "tasks").items()}
     described = _tables(path, document, "sources")
     _check(str(path), document, _OPTIONS, also=("tasks", "sources"))
@@ -125,6 +126,16 @@ def advise(word: str, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean {near[0]!r}?"
     return f"choose from {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(text.translate(_PASTED))
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 
 def _tables(path: Path, document: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
@@ -158,4 +169,5 @@ def _check(where: str, values: dict[str, Any], rules: dict[str, _Rule], also: tu
             raise UsageError(f"{where}: there is no key {key!r} here; {advice}")
         accept, wanted = rules[key]
         if not accept(value):
-            raise UsageError(f"{where}: {key} is {value!r:.200}; it must be {wanted}")
+            quoted = ", without quotes" if isinstance(value, str) and value[:1].isdigit() else ""
+            raise UsageError(f"{where}: {key} is {value!r:.200}; it must be {wanted}{quoted}")

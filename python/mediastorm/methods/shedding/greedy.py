@@ -1,11 +1,18 @@
-"""The loop of Algorithm 1: observe the best source, value its tasks' other sources again, and repeat."""
+"""Algorithm 1 and its risks, which are integrated by sampling (equations 3.4, 3.8 and 3.9 of the paper).
 
-from typing import NamedTuple
+Keep these functions in one file: numba's cache does not notice a change to a function that another file calls.
+"""
 
 import numpy as np
 from numba import njit
 
-from mediastorm.methods.shedding.risk import BAYES, BFF, TASKS, Network, Outlook, reassess
+from mediastorm.methods.shedding.arrays import Network, Outlook, Queue
+
+BFF, BAYES, TASKS, RANDOM = range(4)
+
+# Among sources that promise nothing at their expected value, this prefers those of the tasks most in doubt.
+_DOUBT = 1e-3
+_LITTLE_CHANGE = 0.1
 
 # What a source holds in place of a level.
 UNUSABLE = -1  # it was paid for, and gave no number
@@ -14,18 +21,6 @@ ASSUMED = -3  # a plan: the value comes later
 
 DONE = -1
 _GONE = -np.inf
-
-
-class Queue(NamedTuple):
-    """The sources still to choose from, as a tournament tree in which the earlier leaf wins a tie."""
-
-    order: np.ndarray  # sources by leaf
-    leaf: np.ndarray  # leaves by source
-    tree: np.ndarray  # (2 * leaves,) the highest priority below each node; the root is node 1
-    fixed: np.ndarray  # (sources,) a priority that overrides the gain, or NaN
-    chosen: np.ndarray  # sources in the order of choice
-    taken: np.ndarray  # (1,) how many are chosen
-    credit: np.ndarray  # (1,) what is left to spend
 
 
 @njit(cache=True, error_model="numpy")
@@ -92,3 +87,101 @@ def _move(tree: np.ndarray, node: int, priority: float) -> None:
         tree[node] = priority
         priority = max(priority, tree[node ^ 1])
         node //= 2
+
+
+@njit(cache=True, error_model="numpy")
+def assess_all(
+    network: Network, outlook: Outlook, method: int, threshold: float, last_gain: np.ndarray, last_doubt: np.ndarray
+) -> None:
+    """Lines 2 to 5 of Algorithm 1. A `threshold` above zero turns on the paper's two rules of pruning."""
+    for task in range(len(network.classes)):
+        points = _decide(network, outlook, task)
+        doubt = outlook.doubt[task]
+        steady = abs(doubt - last_doubt[task]) < _LITTLE_CHANGE * doubt
+        for link in range(network.first_link[task], network.first_link[task + 1]):
+            if doubt < threshold or (steady and last_gain[link] < threshold):
+                outlook.gain[link] = _DOUBT * doubt
+            else:
+                outlook.gain[link] = _quality(network, outlook, link, points, method)
+
+
+@njit(cache=True, error_model="numpy")
+def reassess(network: Network, outlook: Outlook, task: int, method: int) -> None:
+    """Lines 9 and 10: decide again, and value the task's other sources given what is now known."""
+    points = _decide(network, outlook, task)
+    for link in range(network.first_link[task], network.first_link[task + 1]):
+        outlook.gain[link] = _quality(network, outlook, link, points, method)
+
+
+@njit(cache=True, error_model="numpy", inline="always")
+def _decide(network: Network, outlook: Outlook, task: int) -> int:
+    """Equation 3.4. Leaves P(class, point) in `scratch[0]`, and returns the number of points."""
+    first, last = network.first_link[task], network.first_link[task + 1]
+    scratch, draws, pairing, likelihood = outlook.scratch, outlook.draws, outlook.pairing, network.likelihood
+    points = 1
+    for link in range(first, last):
+        if not outlook.known[network.link_source[link]]:
+            points = draws.shape[1]
+    for label in range(network.classes[task]):
+        for point in range(points):
+            scratch[0, label, point] = network.prior[task, label]
+        for link in range(first, last):
+            source = network.link_source[link]
+            for point in range(points):
+                scratch[0, label, point] *= likelihood[link, draws[source, pairing[link - first, point]], label]
+    decision, risk, doubt = _risks(scratch, 0, network.cost_matrix, task, network.classes[task], points)
+    outlook.decision[task], outlook.risk[task], outlook.doubt[task] = decision, risk, doubt
+    return points
+
+
+@njit(cache=True, error_model="numpy", inline="always")
+def _quality(network: Network, outlook: Outlook, link: int, points: int, method: int) -> float:
+    """How far the risk falls if the link's source turns out to have its expected value."""
+    task, source = network.link_task[link], network.link_source[link]
+    if method == TASKS:
+        return outlook.risk[task]
+    if method == RANDOM or outlook.known[source] or (method == BFF and outlook.doubt[task] == 0):
+        return 0.0
+    scratch, draws, pairing, likelihood = outlook.scratch, outlook.draws, outlook.pairing, network.likelihood
+    place = link - network.first_link[task]
+    for label in range(network.classes[task]):
+        assumed = likelihood[link, outlook.expected[source], label]
+        for point in range(points):
+            drawn = likelihood[link, draws[source, pairing[place, point]], label]
+            scratch[1, label, point] = scratch[0, label, point] / drawn * assumed
+    _, risk, doubt = _risks(scratch, 1, network.cost_matrix, task, network.classes[task], points)
+    fall = outlook.doubt[task] - doubt if method == BFF else outlook.risk[task] - risk
+    return max(fall, 0.0) + _DOUBT * outlook.doubt[task]
+
+
+@njit(cache=True, error_model="numpy")
+def _risks(
+    scratch: np.ndarray, joint: int, cost_matrix: np.ndarray, task: int, classes: int, points: int
+) -> tuple[int, float, float]:
+    """The best single decision for all points, its expected risk, and what deciding at each point would save."""
+    total, least, here = 0, 1, 2  # rows of scratch[2]
+    for point in range(points):
+        scratch[2, total, point] = 0.0
+        scratch[2, least, point] = np.inf
+    for label in range(classes):
+        for point in range(points):
+            scratch[2, total, point] += scratch[joint, label, point]
+    best, best_risk = 0, np.inf
+    for decided in range(classes):
+        for point in range(points):
+            scratch[2, here, point] = 0.0
+        for label in range(classes):
+            cost = cost_matrix[task, label, decided]
+            for point in range(points):
+                scratch[2, here, point] += cost * scratch[joint, label, point]
+        risk = 0.0
+        for point in range(points):
+            conditional = scratch[2, here, point] / scratch[2, total, point]
+            scratch[2, least, point] = min(scratch[2, least, point], conditional)
+            risk += conditional
+        if risk < best_risk:
+            best, best_risk = decided, risk
+    unavoidable = 0.0
+    for point in range(points):
+        unavoidable += scratch[2, least, point]
+    return best, best_risk / points, (best_risk - unavoidable) / points

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mediastorm.errors import UsageError
-from mediastorm.methods.shedding import greedy, markov, risk
+from mediastorm.methods.shedding import greedy, markov
+from mediastorm.methods.shedding.arrays import Outlook, Queue, network_of
 from mediastorm.methods.shedding.model import LEVELS, Model
 
-METHODS = {"bff": risk.BFF, "bayes": risk.BAYES, "tasks": risk.TASKS, "random": risk.RANDOM}
+METHODS = {"bff": greedy.BFF, "bayes": greedy.BAYES, "tasks": greedy.TASKS, "random": greedy.RANDOM}
 
 _OVERDUE_SHARE = 0.25
 _PRUNED_QUANTILE = 0.2
@@ -44,8 +45,8 @@ class Memory:
 
 class _Round(NamedTuple):
     belief: np.ndarray
-    outlook: risk.Outlook
-    queue: greedy.Queue
+    outlook: Outlook
+    queue: Queue
 
 
 class Shedder:
@@ -56,7 +57,7 @@ class Shedder:
             raise UsageError(f"there is no method {method!r}; the methods are {', '.join(METHODS)}")
         self.model = model
         self._method = METHODS[method]
-        self._network = network = risk.network_of(model)
+        self._network = network = network_of(model)
         self._widest = max(len(task.sources) for task in model.tasks)
         count, bins = len(model.sources), max(source.bins for source in model.sources)
         self._cuts = np.full((count, bins * LEVELS - 1), np.inf)
@@ -112,10 +113,10 @@ class Shedder:
         for source in chosen[states[chosen] == greedy.UNREAD]:
             fetch(source)
         observed, failed = chosen[states[chosen] >= 0], chosen[states[chosen] < 0]
-        if ahead or self._method not in (risk.BFF, risk.BAYES):
+        if ahead or self._method not in (greedy.BFF, greedy.BAYES):
             outlook.known[observed] = True
             outlook.draws[observed] = states[observed, None]
-            risk.assess_all(self._network, outlook, risk.RANDOM, 0.0, outlook.gain, outlook.doubt)
+            greedy.assess_all(self._network, outlook, greedy.RANDOM, 0.0, outlook.gain, outlook.doubt)
         self._remember(belief, queue, observed, states[observed] // LEVELS, failed)
         return Outcome(outlook.decision, outlook.risk, observed, failed, float(self._network.cost[chosen].sum()))
 
@@ -144,7 +145,7 @@ class Shedder:
         count, tasks = len(available), len(network.classes)
         random = np.random.default_rng([options.seed, memory.steps])
         belief = markov.predict(memory.belief, memory.moves)
-        outlook = risk.Outlook(
+        outlook = Outlook(
             draws=markov.draw(belief, random.random(count), options.samples),
             pairing=random.random((self._widest, options.samples)).argsort(axis=1).astype(np.uint16),
             expected=markov.locate(self._cuts, np.einsum("sb,sb->s", belief, self._centres)),
@@ -156,18 +157,18 @@ class Shedder:
             scratch=np.empty((3, network.prior.shape[1] + 1, options.samples)),
         )
         threshold = 0.0
-        if options.prune and self._method == risk.BFF and memory.gain.any():
+        if options.prune and self._method == greedy.BFF and memory.gain.any():
             threshold = float(np.quantile(memory.gain[memory.gain > 0], _PRUNED_QUANTILE))
-        if self._method != risk.RANDOM:
-            risk.assess_all(network, outlook, self._method, threshold, memory.gain, memory.doubt)
+        if self._method != greedy.RANDOM:
+            greedy.assess_all(network, outlook, self._method, threshold, memory.gain, memory.doubt)
 
         order = random.permutation(count)
-        if self._method != risk.RANDOM:
+        if self._method != greedy.RANDOM:
             order = order[np.argsort(-memory.waited[order], kind="stable")]
         leaf = np.empty(count, np.int64)
         leaf[order] = np.arange(count)
         allowance = budget * network.cost.sum()
-        queue = greedy.Queue(
+        queue = Queue(
             order=order,
             leaf=leaf,
             tree=np.full(2 << (count - 1).bit_length(), -np.inf),
@@ -190,7 +191,7 @@ class Shedder:
         return fixed
 
     def _remember(
-        self, belief: np.ndarray, queue: greedy.Queue, observed: np.ndarray, states: np.ndarray, failed: np.ndarray
+        self, belief: np.ndarray, queue: Queue, observed: np.ndarray, states: np.ndarray, failed: np.ndarray
     ) -> None:
         memory = self.memory
         if self.model.options.memory:

@@ -57,12 +57,25 @@ def fit_task(
         size = source.bins
         states = np.searchsorted(source.edges, column[rows], side="right")
         seen = np.bincount(states * count + labels[rows], minlength=size * count).reshape(size, count)
-        # Smoothing in proportion to each class keeps a bin that was never seen from favouring the rare class.
+        # Smoothing in proportion to each class keeps a thin bin from favouring the rare class.
         smoothed = seen + count * (seen.sum(axis=0) + 1) / (seen.sum() + count)
+        empty = seen.sum(axis=1) == 0
+        if empty.any() and rows.any():
+            smoothed[empty] = count * _trend(column[rows], labels[rows], count, source.levels[empty].mean(axis=1))
         likelihoods.append(smoothed / smoothed.sum(axis=0))
     prior = (np.bincount(labels[labelled], minlength=count) + 1) / (labelled.sum() + count)
     costs = 1 - np.eye(count) if cost_matrix is None else np.asarray(cost_matrix, float)
     return Task(name, tuple(classes), tuple(source.name for source in sources), prior, tuple(likelihoods), costs)
+
+
+def _trend(values: np.ndarray, labels: np.ndarray, count: int, unseen: np.ndarray) -> np.ndarray:
+    """P(class) at values that training never showed, if the classes are normal with one variance."""
+    sizes = np.bincount(labels, minlength=count) + 1
+    means = (np.bincount(labels, values, count) + values.mean()) / sizes
+    variance = np.mean((values - means[labels]) ** 2) + 1e-12
+    logs = np.log(sizes) - (unseen[:, None] - means) ** 2 / (2 * variance)
+    odds = np.exp(logs - logs.max(axis=1, keepdims=True)) + 1e-3
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 def _edges(values: np.ndarray, bins: int) -> np.ndarray:
