@@ -94,7 +94,7 @@ class ParquetReader(_ColumnarReader):
             total, read = max(1, parquet.metadata.num_rows), 0
             for batch in parquet.iter_batches(rows_per_block(size / total), use_threads=False):
                 read += batch.num_rows
-                yield pa.Table.from_batches([batch]), read / total
+                yield pa.Table.from_batches([batch]), min(1.0, read / total)
 
 
 class ArrowReader(_ColumnarReader):
