@@ -32,6 +32,7 @@ class Settings:
     parallelism: int = 2
     partitions: int = 4
     search_memory_mb: int = 2048
+    image_folders: tuple[str, ...] = ()
 
     @property
     def embedded(self) -> bool:
@@ -65,7 +66,8 @@ class Settings:
                 f"{path} has no address for {' or '.join(missing)}; give kafka, hbase and flink, "
                 "or none of them to use the embedded store"
             )
-        return cls(home=folder, **values)
+        folders = tuple(str(folder / Path(one).expanduser()) for one in values.pop("image_folders", ()))
+        return cls(home=folder, image_folders=folders, **values)
 
     def save(self, **changes: str | int) -> "Settings":
         """Write these keys, keeping the user's other keys and comments, and return the new settings."""
@@ -97,6 +99,9 @@ def _check(path: Path, key: str, value: object, defaults: dict[str, object]) -> 
     if isinstance(defaults[key], int):
         if type(value) is not int or value < 1:
             raise UsageError(f"{path}: {key} is {value!r}; it must be a whole number of 1 or more, without quotes")
+    elif isinstance(defaults[key], tuple):
+        if not isinstance(value, list) or not all(isinstance(one, str) and one for one in value):
+            raise UsageError(f'{path}: {key} is {value!r}; write it as a list, such as ["/data/photos"]')
     elif not isinstance(value, str):
         raise UsageError(f"{path}: {key} is {value!r}; it must be text in quotes")
     elif key in _ADDRESSES and value:

@@ -2,27 +2,30 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from mediastorm.adapters.files import open_source, write_records
+from mediastorm.adapters.files.formats import has_vector_suffix
 from mediastorm.adapters.stores.sqlite import SqliteStore
-from mediastorm.api.inputs import is_path, open_input
+from mediastorm.api.inputs import open_input, paths_in
 from mediastorm.api.progress import Progress, no_progress
 from mediastorm.api.writers import AddReport, Write
 from mediastorm.errors import InputError, NoSuchCollectionError, UsageError
 from mediastorm.index.catalog import Catalog, CollectionExistsError, check_name
 from mediastorm.index.copy import copy_collection
-from mediastorm.index.lookup import Record, get_records, live_records
+from mediastorm.index.lookup import Record, get_attachments, get_fingerprints, get_records, live_records
 from mediastorm.index.memory import Memory
 from mediastorm.index.merger import Merger
 from mediastorm.index.mirror import Mirror
+from mediastorm.index.photo_search import options_for_vectors, photo_results
 from mediastorm.index.refusals import read_refusals
 from mediastorm.index.results import Results
 from mediastorm.index.searcher import Searcher
@@ -34,6 +37,9 @@ from mediastorm.methods.parsing.fields import check_id
 from mediastorm.methods.records import Refusal
 from mediastorm.methods.spec import Spec
 from mediastorm.settings import Settings
+
+if TYPE_CHECKING:
+    from mediastorm.adapters.images import Extractor
 
 T = TypeVar("T")
 
@@ -49,6 +55,15 @@ class IncompleteAddError(InputError):
         self.report = report
 
 
+class Answer(NamedTuple):
+    """To a block of vectors, or to one photo."""
+
+    results: Results
+    photo: str | None = None
+    thumbnail: bytes | None = None
+    error: str | None = None
+
+
 class _Opened:
     """What is kept between calls for one collection."""
 
@@ -56,6 +71,14 @@ class _Opened:
         self.stored, self.merger = stored, Merger(stored)
         self.mirror = Mirror(stored, Memory(settings.search_memory_mb * 2**20, settings.home / "cache"))
         self.searcher = Searcher(self.mirror)
+
+    @functools.cached_property
+    def extractor(self) -> "Extractor":
+        from mediastorm.adapters.images import Description, rebuild_extractor
+
+        if not self.stored.spec.features:
+            raise UsageError(f"{self.stored.name} holds vectors, not photos; search it with vectors")
+        return rebuild_extractor(Description.from_json(self.stored.spec.features))
 
 
 class Collection:
@@ -84,32 +107,60 @@ class Collection:
         vector_column: str | None = None,
         progress: Progress = no_progress,
     ) -> AddReport:
-        """Index an array, an Arrow table, dictionaries, or files and folders. Returns once they are searchable.
+        """Index an array, an Arrow table, dictionaries, or files and folders of vectors or photos.
 
-        A missing collection is created from the data. `engine` says where an embedded write runs.
+        Returns once they are searchable. A missing collection is created from the data. `engine` says where an
+        embedded write runs.
         """
         if engine not in ENGINES or (engine == "process" and not self._settings.embedded):
             raise UsageError(f"engine is {engine!r}; choose auto, flink or, for the embedded store, process")
         columns = {"id": ids, "tags": tags, "version": versions}
+        paths, existing = paths_in(data), self._catalog.find(self.name)
+        if paths and any(values is not None for values in columns.values()):
+            raise UsageError("ids, tags and versions go with an array; files carry their own")
+        if paths and _are_photos(paths, existing.spec if existing else None):
+            return self._add_photos(paths, wait, engine, progress)
         choice = {"id_column": id_column, "vector_column": vector_column}
         with contextlib.closing(open_input(data, columns, choice)) as source, self._writing:
-            created = False
-            if not self._catalog.find(self.name):
-                dim, dtype, versioned = source.guess()
-                with contextlib.suppress(CollectionExistsError):  # another writer was quicker
-                    created = bool(self._catalog.create(self.name, Spec(dim, dtype, versioned=versioned)))
-            opened = self._current()
-            write, blocks = Write(self._settings, opened.stored, opened.merger, progress), source.blocks(self.spec)
-            write.report.created, write.report.skipped = created, source.skipped
+            write = self._start_write(lambda: Spec(**source.guess()._asdict()), progress)
+            write.report.skipped, blocks = source.skipped, source.blocks(self.spec)
             if not self._settings.embedded:
                 write.through_kafka(blocks, wait)
-            elif engine == "flink" or (engine == "auto" and source.file_bytes > LOCAL_FLINK_BYTES):
+            elif _wants_flink(engine, source.file_bytes):
                 write.through_local_flink(blocks)
             else:
                 write.in_process(blocks)
         if source.errors:
             raise IncompleteAddError(source.errors, write.report)
         return write.report
+
+    def _add_photos(self, paths: list[Any], wait: bool, engine: str, progress: Progress) -> AddReport:
+        from mediastorm.api.photos import Photos, photo_spec
+
+        progress("Looking for photos", None)
+        photos = Photos(paths)
+        with self._writing:
+            write, spec = self._start_write(lambda: photo_spec("mpeg7"), progress), self.spec
+            if spec.ttl is None:  # else adding a photo again is how it is kept
+                photos.skip_unchanged(self._read_mirror(lambda mirror: get_fingerprints(mirror, photos.ids())))
+            write.report.skipped = photos.skipped
+            if not self._settings.embedded:
+                write.through_kafka(photos.image_messages(), wait and bool(photos.files), "images")
+            elif _wants_flink(engine, photos.file_bytes):
+                write.through_local_flink(photos.path_messages(), "images")
+            else:
+                write.in_process(photos.records(spec, self._settings.parallelism))
+        return write.report
+
+    def _start_write(self, spec_if_missing: Callable[[], Spec], progress: Progress) -> Write:
+        created = False
+        if not self._catalog.find(self.name):
+            with contextlib.suppress(CollectionExistsError):  # another writer was quicker
+                created = bool(self._catalog.create(self.name, spec_if_missing()))
+        opened = self._current()
+        write = Write(self._settings, opened.stored, opened.merger, progress)
+        write.report.created = created
+        return write
 
     def delete(self, ids: Any, *, version: int | None = None, wait: bool = True) -> AddReport:
         """Hide every earlier write of these ids. An id that is not there is no error."""
@@ -130,25 +181,58 @@ class Collection:
         window: int | None = None,
         refresh: bool = True,
     ) -> Results:
-        """The k nearest ids for one vector, or each of many, or each in a file.
+        """The k nearest ids for one vector or many, for an image's bytes, or for each query in files and folders.
 
         With `refresh=False` the store is not asked for news, and the answer is as of this object's last read.
         """
         options = SearchOptions(k, exact, radius, where, probes, window)
-        if is_path(queries):
-            return Results.joined(
-                list(self.search_file(queries, options)) or [self.search(np.empty((0, self.spec.dim)))]
-            )
-        return self._read(lambda c: c.searcher.search(check_queries(queries, c.stored.spec), options, refresh))
+        if isinstance(queries, bytes):
+            return self._search_photo(queries, options).results
+        if not (paths := paths_in(queries)):
+            return self._read(lambda c: c.searcher.search(check_queries(queries, c.stored.spec), options, refresh))
+        answers = []
+        for answer in (answer for path in paths for answer in self.search_path(path, options)):
+            if answer.error:
+                raise InputError(f"{answer.photo}: {answer.error}")
+            answers.append(answer.results)
+        return Results.joined(answers or [Results.empty(0, k)])
 
-    def search_file(
-        self, path: str | os.PathLike[str], options: SearchOptions, **choice: str | None
-    ) -> Iterator[Results]:
-        """The answers to a file of queries, a block at a time."""
+    def search_path(
+        self, path: str | os.PathLike[str], options: SearchOptions, vector_column: str | None = None
+    ) -> Iterator[Answer]:
+        """The answers to a file of vectors, a block at a time, or to each photo in a file or a folder."""
         spec = self.spec
-        with open_source(path, **choice) as source:
-            for queries in source.queries(spec):
-                yield self._read(lambda opened, queries=queries: opened.searcher.search(queries, options))  # type: ignore[misc]
+        if not _are_photos([path], spec):
+            with open_source(path, vector_column=vector_column) as source:
+                for queries in source.queries(spec):
+                    yield Answer(self._search(queries, options))
+            return
+        from mediastorm.api.photos import Photos
+
+        photos = Photos([path])
+        yield from (Answer(Results.empty(1, options.k), one.source, error=one.reason) for one in photos.refusals)
+        for photo in photos.files:
+            try:
+                yield self._search_photo(photo.path, options)._replace(photo=photo.id)
+            except InputError as error:
+                yield Answer(Results.empty(1, options.k), photo.id, error=str(error))
+
+    def _search(self, queries: np.ndarray, options: SearchOptions) -> Results:
+        return self._read(lambda opened: opened.searcher.search(queries, options))
+
+    def _search_photo(self, image: bytes | Path, options: SearchOptions) -> Answer:
+        opened = self._current()
+        features, spec = opened.extractor.extract(image, with_thumbnail=True), opened.stored.spec
+        found = self._search(features.vectors.astype(np.float32), options_for_vectors(spec, options))
+        return Answer(photo_results(spec, found, options), thumbnail=features.thumbnail)
+
+    def thumbnails(self, ids: Any) -> list[bytes | None]:
+        """A small JPEG for each id, or None where there is none."""
+        from mediastorm.index.extraction import thumbnail_in
+
+        wanted = _ids(ids)
+        found = self._read_mirror(lambda mirror: get_attachments(mirror, wanted))
+        return [thumbnail_in(found.get(id)) for id in wanted]
 
     def get(self, ids: Any) -> list[Record | None]:
         """A record for each id, or None where there is none."""
@@ -231,6 +315,18 @@ class Collection:
             return opened.stored.consistently(attempt)
 
         return self._read(refreshed)
+
+
+def _wants_flink(engine: str, file_bytes: int) -> bool:
+    return engine == "flink" or (engine == "auto" and file_bytes > LOCAL_FLINK_BYTES)
+
+
+def _are_photos(paths: list[Any], spec: Spec | None) -> bool:
+    if all(has_vector_suffix(Path(path)) and not Path(path).is_dir() for path in paths):
+        return False  # without loading the image libraries
+    from mediastorm.api.photos import are_photos
+
+    return are_photos(paths, spec)
 
 
 def _each(items: Iterable[T], call: Callable[[], None]) -> Iterator[T]:

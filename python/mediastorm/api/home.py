@@ -15,7 +15,7 @@ from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.adapters.stores import embedded_store, open_store
 from mediastorm.adapters.stores.sqlite import SqliteStore
 from mediastorm.api.collection import Collection
-from mediastorm.api.inputs import is_path
+from mediastorm.api.inputs import paths_in
 from mediastorm.api.progress import Progress, no_progress
 from mediastorm.errors import InputError, MediastormError, ServiceError, UsageError
 from mediastorm.index.catalog import Catalog, check_name
@@ -30,7 +30,7 @@ from mediastorm.settings import Settings
 if TYPE_CHECKING:
     from mediastorm.api.jobs import Jobs
 
-JOBS = ("index", "search", "shed")
+JOBS = ("index", "search", "extract", "shed")
 
 _SAMPLE_BYTES = 256 * 2**20
 
@@ -58,18 +58,30 @@ class Home(contextlib.AbstractContextManager):
     def create(
         self,
         name: str,
-        dim: int,
+        dim: int | None = None,
         *,
-        dtype: str = "float32",
-        metric: str = "l2",
+        features: str | None = None,
+        thumbnails: bool = True,
+        dtype: str | None = None,
+        metric: str | None = None,
         key: str = "cells",
         sample: Any = None,
         versioned: bool = False,
         ttl: float | None = None,
     ) -> Collection:
-        """`sample`, a file or an array, gives the first codebook; without one it is learned from the records."""
+        """A collection of vectors (`dim`; float32 and l2 unless told) or of photos (`features`).
+
+        `sample`, a file or an array, gives the first codebook; without one it is learned from the records.
+        """
         check_name(name)
-        spec = Spec(dim, dtype, metric, key, versioned, ttl)
+        if features is not None and (dim, dtype, metric) == (None, None, None):
+            from mediastorm.api.photos import photo_spec
+
+            spec = photo_spec(features, thumbnails, key=key, versioned=versioned, ttl=ttl)
+        elif features is None and dim is not None:
+            spec = Spec(dim, dtype or "float32", metric or "l2", key, versioned, ttl)
+        else:
+            raise UsageError("give either dim for vectors, or features for photos, which sets dim, dtype and metric")
         vectors = None if sample is None else _sample_vectors(sample, spec)
 
         def fill(stored: StoredCollection) -> Manifest:
@@ -120,7 +132,7 @@ class Home(contextlib.AbstractContextManager):
         jobs, stored = self._jobs(progress, job), self._catalog.open(name)
         with self._topics() as topics:
             epoch = self._bind(stored, topics)
-        id, started = jobs.submit(job, name, f"{stored.uid}.{epoch}" if job == "index" else stored.uid, parallelism)
+        id, started = jobs.submit(job, name, f"{stored.uid}.{epoch}" if job != "search" else stored.uid, parallelism)
         return {"job": job, "name": name, "id": id, "started": started}
 
     def stop(self, job: str, name: str, *, force: bool = False) -> dict[str, Any]:
@@ -215,7 +227,7 @@ class Home(contextlib.AbstractContextManager):
 
 
 def _sample_vectors(sample: Any, spec: Spec) -> np.ndarray:
-    if is_path(sample):
+    if paths_in(sample):
         blocks: list[np.ndarray] = []
         with open_source(sample) as source:
             for block in source.vectors():

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from mediastorm.adapters.files import Guess, find_files, open_source
+from mediastorm.adapters.files import Guess, Source, find_files, open_source
 from mediastorm.adapters.files.source import survey
 from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.arrays import from_rows, numbered_texts
@@ -33,15 +33,17 @@ class Input(Protocol):
     def close(self) -> None: ...
 
 
-def is_path(data: object) -> bool:
-    return isinstance(data, str | os.PathLike)
+def paths_in(data: object) -> list[Any]:
+    """The path or the paths that `data` is, or nothing."""
+    many = data if isinstance(data, list | tuple) else [data]
+    return list(many) if all(isinstance(one, str | os.PathLike) for one in many) else []
 
 
 def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, str | None]) -> Input:
     """`columns` gives an array its id, tags and version; `choice` names a file's id and vector columns."""
     given = {name: values for name, values in columns.items() if values is not None}
     many = list(data) if isinstance(data, list | tuple) else [data]
-    if many and all(map(is_path, many)):
+    if paths_in(data):
         source: Input = Files(many, choice)
     elif isinstance(data, pa.Table | pa.RecordBatch):
         source = Rows(data)
@@ -58,7 +60,8 @@ class Files:
     def __init__(self, paths: Sequence[str | os.PathLike[str]], choice: Mapping[str, str | None]) -> None:
         self._paths, skipped = find_files(paths)
         self._sizes = [max(1, path.stat().st_size if path != Path("-") else 0) for path in self._paths]
-        self._choice, self._first = choice, None
+        self._choice = choice
+        self._first: Source | None = None
         self.file_bytes, self.skipped = sum(self._sizes), len(skipped)
         self.errors: list[str] = []
         if not self._paths:

@@ -5,35 +5,35 @@ import time
 from mediastorm.api.jobs import Jobs
 from mediastorm.api.progress import Progress
 from mediastorm.errors import MediastormError, ServiceError
-from mediastorm.index.refusals import LOST, message_place, read_refusals
+from mediastorm.index.refusals import losses_between, refusals_between
 from mediastorm.index.stored import StoredCollection
+from mediastorm.methods.records import Refusal
 from mediastorm.settings import Settings
 
 _STALL_SECONDS = 120
 
 
 class JobWatch:
-    """Keeps the index job running while a write waits for it."""
+    """Keeps the jobs running while a write waits for them."""
 
-    def __init__(self, settings: Settings, stored: StoredCollection, epoch: int, progress: Progress) -> None:
+    def __init__(self, settings: Settings, stored: StoredCollection, epoch: int, jobs: list[str], progress: Progress):
         self._stored, self._epoch, self._progress = stored, epoch, progress
         self._jobs = Jobs(settings, lambda message: progress(message, None))
-        self._submit()
+        self._ids = {job: self._submit(job) for job in jobs}
 
-    def until_searchable(self, sent: dict[int, list[int]]) -> None:
-        """`sent` has the first and last offset of each partition."""
+    def until_searchable(self, sent: dict[int, list[int]]) -> list[Refusal]:
+        """`sent` has the first and last offset of each partition. Returns what the jobs refused between those."""
         try:
             self._wait(sent)
         except ServiceError as error:
-            raise ServiceError(f"{error}. The records are safe in Kafka, but not all are searchable yet") from error
-        for partition, (first, last) in sent.items():
-            places = (message_place(self._epoch, partition, offset) for offset in (first, 2**63 - 1))
-            for refusal in read_refusals(self._stored, *places):
-                if refusal.reason.startswith(LOST) and int(refusal.source.split()[-3]) <= last:
-                    raise MediastormError(f"{refusal.source}: {refusal.reason}")
+            raise ServiceError(f"{error}. What was sent is safe in Kafka, but not all is searchable yet") from error
+        spans = [(self._stored, self._epoch, partition, first, last) for partition, (first, last) in sent.items()]
+        if loss := next((loss for span in spans for loss in losses_between(*span)), None):
+            raise MediastormError(f"{loss.source}: {loss.reason}")
+        return [refusal for span in spans for refusal in refusals_between(*span)]
 
-    def _submit(self) -> None:
-        self._id = self._jobs.submit("index", self._stored.name, f"{self._stored.uid}.{self._epoch}")[0]
+    def _submit(self, job: str) -> str:
+        return self._jobs.submit(job, self._stored.name, f"{self._stored.uid}.{self._epoch}")[0]
 
     def _wait(self, sent: dict[int, list[int]]) -> None:
         total = sum(last - first + 1 for first, last in sent.values())
@@ -42,7 +42,7 @@ class JobWatch:
         while True:
             manifest = self._stored.manifest()
             if manifest.topic_epoch != self._epoch:
-                raise MediastormError(f"the records topic of {self._stored.name} was deleted; run the same `add` again")
+                raise MediastormError(f"an input topic of {self._stored.name} was deleted; run the same `add` again")
             through = manifest.through(self._epoch)
             behind = sum(max(0, last - max(first - 1, through.get(p, -1))) for p, (first, last) in sent.items())
             if not behind:
@@ -51,16 +51,17 @@ class JobWatch:
             if through != before:
                 before, advanced = through, time.time()
             if time.time() - max(checked, advanced) > 1:
-                self._check_job(advanced)
+                for job in self._ids:
+                    self._check(job, advanced)
                 checked = time.time()
             time.sleep(0.03)
 
-    def _check_job(self, advanced: float) -> None:
-        job = self._jobs.flink.job(self._id)
-        if not job or job.ended:
-            self._submit()
+    def _check(self, job: str, advanced: float) -> None:
+        found = self._jobs.flink.job(self._ids[job])
+        if not found or found.ended:
+            self._ids[job] = self._submit(job)
             return
         self._jobs.require_taskmanager()
-        failures = [why for when, why in self._jobs.flink.failures(self._id) if when > advanced]
+        failures = [why for when, why in self._jobs.flink.failures(found.id) if when > advanced]
         if len(failures) > 3 or time.time() - advanced > _STALL_SECONDS:
-            raise ServiceError(f"the index job gets nowhere: {failures[0] if failures else f'it is {job.state}'}")
+            raise ServiceError(f"the {job} job gets nowhere: {failures[0] if failures else f'it is {found.state}'}")

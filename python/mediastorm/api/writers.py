@@ -8,18 +8,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import orjson
 import psutil
 
-from mediastorm.api.inputs import Block
 from mediastorm.api.progress import Progress
 from mediastorm.errors import ServiceError
 from mediastorm.index import phases
 from mediastorm.index.manifest import Manifest
 from mediastorm.index.merger import Merger
-from mediastorm.index.refusals import Refused, file_place, put_refusals
+from mediastorm.index.refusals import Refused, file_place, put_refusals, refusals_between
 from mediastorm.index.stored import StoredCollection
 from mediastorm.index.sweep import sweep
 from mediastorm.limits import MAX_RECORD_BYTES
@@ -30,7 +30,10 @@ from mediastorm.methods.spec import Spec
 from mediastorm.methods.stamps import Stamp
 from mediastorm.settings import Settings
 
+Batch = tuple[Any, list[Refusal], float]  # what was accepted, what was refused, and the share of the input that is done
+
 _REFUSALS_SHOWN = 20
+_FOR_IMAGES = {"batch_size": 2**19, "linger_ms": 20}
 
 
 @dataclass
@@ -41,7 +44,7 @@ class AddReport:
     indexed: int = 0
     refused: int = 0
     pending: int = 0  # sent to Kafka and not waited for
-    skipped: int = 0  # files that hold no records
+    skipped: int = 0  # files that hold no records, and photos that have not changed
     created: bool = False
     refusals: list[Refusal] = field(default_factory=list)  # the first few; `refused` lists all
 
@@ -53,7 +56,7 @@ class Write:
         self._settings, self._stored, self._merger, self._progress = settings, stored, merger, progress
         self.report = AddReport()
 
-    def in_process(self, blocks: Iterable[Block]) -> None:
+    def in_process(self, blocks: Iterable[Batch]) -> None:
         epoch, now = self._new_epoch()
         for number, records in enumerate(self._accepted(blocks, epoch, "Indexing")):
             phases.write_block(self._stored, records, Stamp(epoch, now, 0, number))
@@ -61,74 +64,87 @@ class Write:
             self._merger.settle()
         self._tidy()
 
-    def through_local_flink(self, blocks: Iterable[Block]) -> None:
+    def through_local_flink(self, blocks: Iterable[Batch], kind: str = "records") -> None:
+        """Blocks hold Records, or for `images` a list of JSON messages."""
         from mediastorm.dataflows.launcher import run_dataflow
 
         stored, (epoch, now) = self._stored, self._new_epoch()
+        partition, messages = -1 if kind == "images" else 0, 0
         with _spool(self._settings) as folder:
-            messages = 0
-            for records in self._accepted(blocks, epoch, "Reading"):
-                for message in _messages(records, stored.spec):
-                    Path(folder, str(messages)).write_bytes(message)
-                    messages += 1
+            for block in self._accepted(blocks, epoch, "Reading"):
+                for content in [b"\n".join(block)] if kind == "images" else _messages(block, stored.spec):
+                    Path(folder, str(messages)).write_bytes(content)
+                    messages += len(block) if kind == "images" else 1
 
             def indexed() -> int:
-                count = stored.manifest().through(epoch).get(0, -1) + 1
+                count = stored.manifest().through(epoch).get(partition, -1) + 1
                 self._progress("Indexing on a local Flink", count / messages)
                 return count
 
             if messages:
-                arguments = [str(self._settings.home), stored.name, folder, str(epoch), str(now)]
+                arguments = [str(self._settings.home), stored.name, kind, folder, str(epoch), str(now)]
                 run_dataflow(self._settings, "mediastorm.dataflows.index_files", arguments, {}, indexed)
                 if indexed() != messages:
-                    raise ServiceError(f"Flink ended after {indexed()} of {messages} blocks; run the same `add` again")
+                    raise ServiceError(
+                        f"Flink ended after {indexed()} of {messages} messages; run the same `add` again"
+                    )
         stored.commit(lambda manifest: manifest.forget(epoch))
+        self._count_refused(list(refusals_between(stored, epoch, partition, 0, messages)))
         self.report.indexed = self.report.read - self.report.refused
         self._tidy()
 
-    def through_kafka(self, blocks: Iterable[Block], wait: bool) -> None:
+    def through_kafka(self, blocks: Iterable[Batch], wait: bool, kind: str = "records") -> None:
+        """Blocks hold Records, or for `images` a list of (id, bytes)."""
         from mediastorm.adapters.kafka import Sender, Topics, topic_name
         from mediastorm.api.watch import JobWatch
-        from mediastorm.index.feed import bind_topics
+        from mediastorm.index.feed import bind_topics, stamp_partition
 
-        settings, stored = self._settings, self._stored
-        topic, refused_topic = topic_name(stored.name, "records"), topic_name(stored.name, "refused")
+        settings, stored, report = self._settings, self._stored, self.report
+        topic, refused_topic = topic_name(stored.name, kind), topic_name(stored.name, "refused")
         with Topics(settings) as topics:
             epoch, partitions = bind_topics(settings, stored, topics), topics.describe(topic)[1]
-        watch = JobWatch(settings, stored, epoch, self._progress) if wait else None
-        with Sender(settings) as sender:
+        jobs = ["index", "extract"] if kind == "images" else ["index"]
+        watch, images = JobWatch(settings, stored, epoch, jobs, self._progress) if wait else None, set()
+        with Sender(settings, **_FOR_IMAGES if kind == "images" else {}) as sender:
 
             def announce(refusals: list[Refusal]) -> None:
                 sender.send_all(refused_topic, [orjson.dumps(refusal) for refusal in refusals])
 
-            for records in self._accepted(blocks, epoch, "Sending", announce):
-                # An id keeps to one partition, so that two writes of it keep their order.
-                homes = shards_of(hash_ids(records.table.column("id")), partitions)
-                for partition in np.unique(homes).tolist():
-                    for message in _messages(records.take(np.flatnonzero(homes == partition)), stored.spec):
+            # An id keeps to one partition, so that two writes of it keep their order.
+            for block in self._accepted(blocks, epoch, "Sending", announce):
+                if kind == "images":
+                    for id, image in block:
+                        sender.send(topic, image, key=id.encode())
+                        images.add(id)
+                else:
+                    for partition, message in partitioned(block, stored.spec, partitions):
                         sender.send(topic, message, partition)
             sender.flush()
-        self.report.pending = self.report.read - self.report.refused
         if watch:
-            watch.until_searchable({number: span for (of, number), span in sender.sent.items() if of == topic})
-            self.report.indexed, self.report.pending = self.report.pending, 0
+            sent = {stamp_partition(kind, number): span for (of, number), span in sender.sent.items() if of == topic}
+            self._count_refused([refusal for refusal in watch.until_searchable(sent) if refusal.id in images])
+            report.indexed = report.read - report.refused
+        report.pending = report.read - report.refused - report.indexed
 
     def _accepted(
-        self, blocks: Iterable[Block], epoch: int, stage: str, announce: Callable[[list[Refusal]], None] | None = None
-    ) -> Iterator[Records]:
+        self, blocks: Iterable[Batch], epoch: int, stage: str, announce: Callable[[list[Refusal]], None] | None = None
+    ) -> Iterator[Any]:
         """Count every block and store its refusals."""
-        write, report = f"{time.time_ns():016x}{secrets.token_hex(2)}", self.report
-        for number, (records, refusals, done) in enumerate(blocks):
-            report.read += len(records) + len(refusals)
+        write = f"{time.time_ns():016x}{secrets.token_hex(2)}"
+        for number, (block, refusals, done) in enumerate(blocks):
+            self.report.read += len(block) + len(refusals)
             if refusals:
-                report.refused += len(refusals)
-                report.refusals += refusals[: _REFUSALS_SHOWN - len(report.refusals)]
+                self._count_refused(refusals)
                 put_refusals(self._stored, [Refused(file_place(epoch, write, number), refusals)])
                 if announce:
                     announce(refusals)
-            if len(records):
-                yield records
+            if len(block):
+                yield block
             self._progress(stage, done)
+
+    def _count_refused(self, refusals: list[Refusal]) -> None:
+        self.report.refused += len(refusals)
+        self.report.refusals += refusals[: _REFUSALS_SHOWN - len(self.report.refusals)]
 
     def _new_epoch(self) -> tuple[int, int]:
         def advance(manifest: Manifest) -> None:
@@ -155,6 +171,15 @@ def _spool(settings: Settings) -> Iterator[str]:
             yield folder_name
     except OSError as error:
         raise ServiceError(f"cannot write to {root}: {error}; make room there, and run the same `add` again") from error
+
+
+def partitioned(records: Records, spec: Spec, partitions: int) -> Iterator[tuple[int, bytes]]:
+    """Arrow messages, each with the partition that its ids' hashes pick."""
+    homes = shards_of(hash_ids(records.table.column("id")), partitions)
+    for partition in np.unique(homes).tolist():
+        yield from (
+            (partition, message) for message in _messages(records.take(np.flatnonzero(homes == partition)), spec)
+        )
 
 
 def _messages(records: Records, spec: Spec) -> Iterator[bytes]:

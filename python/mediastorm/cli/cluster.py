@@ -9,7 +9,7 @@ from mediastorm.cli.output import Name, command, emit, note, progress_bar, sessi
 app = typer.Typer()
 _PANEL = "Stack and jobs"
 
-Job = Annotated[str, typer.Argument(metavar="JOB", help="index, search or shed.", show_default=False)]
+Job = Annotated[str, typer.Argument(metavar="JOB", help="index, search, extract, filter or shed.", show_default=False)]
 
 
 @command(app, panel=_PANEL)

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -27,19 +27,27 @@ def _seconds(text: str | None) -> float | None:
 @command(app, panel=_PANEL)
 def create(
     name: Name,
-    dim: Annotated[int, typer.Option(help="Dimensions of a vector, up to 4096.", show_default=False)],
-    dtype: Annotated[Literal["uint8", "float16", "float32"], typer.Option(help="How values are stored.")] = "float32",
-    metric: Annotated[Literal["l2", "cosine", "ip"], typer.Option(help="The distance to rank by.")] = "l2",
+    dim: Annotated[int | None, typer.Option(help="For vectors: their dimensions, up to 4096.")] = None,
+    features: Annotated[str | None, typer.Option(help="For photos: mpeg7, sift, FILE.onnx or a timm model.")] = None,
+    thumbnails: Annotated[bool, typer.Option(help="Keep a small copy of each photo.")] = True,
+    dtype: Annotated[Literal["uint8", "float16", "float32"] | None, typer.Option(help="Else float32.")] = None,
+    metric: Annotated[Literal["l2", "cosine", "ip"] | None, typer.Option(help="Else l2.")] = None,
     key: Annotated[Literal["cells", "dvc"], typer.Option(help="dvc is the paper's, and finds far less.")] = "cells",
     sample: Annotated[Path | None, typer.Option(metavar="FILE", help="Learn the first codebook from this.")] = None,
     versioned: Annotated[bool, typer.Option("--versioned", help="Records carry a version; the highest wins.")] = False,
     ttl: Annotated[str | None, typer.Option(metavar="TIME", help="Records expire after this: 90s, 15m, 7d.")] = None,
 ) -> None:
     """Create an empty collection. `add` creates one too, from its data."""
-    options = {"dtype": dtype, "metric": metric, "key": key}
+    options: dict[str, Any] = {
+        "features": features,
+        "thumbnails": thumbnails,
+        "dtype": dtype,
+        "metric": metric,
+        "key": key,
+    }
     with session.home() as home:
         spec = home.create(name, dim, **options, sample=sample, versioned=versioned, ttl=_seconds(ttl)).spec
-    emit({"name": name, **dataclasses.asdict(spec)}, f"Created {name}: {dim} x {dtype}, {metric}, key {key}")
+    emit({"name": name, **dataclasses.asdict(spec)}, f"Created {name}: {spec}")
 
 
 @command(app, "list", _PANEL)
@@ -60,7 +68,9 @@ def info(name: Name) -> None:
     """Show a collection's settings, and how many live ids it has."""
     with session.home() as home:
         facts = home.collection(name).info()
-    emit(facts, table((key, f"{value:,}" if type(value) is int else value) for key, value in facts.items()))
+    shown = facts | {"features": facts["features"] and (facts["features"]["model"] or facts["features"]["name"])}
+    rows = [(key, f"{value:,}" if type(value) is int else value) for key, value in shown.items() if value is not None]
+    emit(facts, table(rows))
 
 
 @command(app, panel=_PANEL)

@@ -9,10 +9,13 @@ import orjson
 import typer
 
 from mediastorm.cli.output import SOME_REFUSED, Name, command, emit, note, printable, progress_bar, session, table
+from mediastorm.errors import InputError
 
 if TYPE_CHECKING:
+    from mediastorm.api.collection import Answer, Collection
     from mediastorm.api.writers import AddReport
     from mediastorm.index.lookup import Record
+    from mediastorm.methods.records import Refusal
 
 app = typer.Typer()
 _PANEL = "Records"
@@ -33,9 +36,10 @@ def add(
         Literal["auto", "flink", "process"], typer.Option(help="Where an embedded add runs; auto picks by size.")
     ] = "auto",
 ) -> None:
-    """Index files, and return when they are searchable. Creates a missing collection.
+    """Index vectors or photos, and return when they are searchable. Creates a missing collection.
 
-    Reads npy, npz, fvecs, bvecs, fbin, u8bin, HDF5, Parquet, Arrow, JSON, JSON Lines, CSV and TSV, gzipped too.
+    Reads npy, npz, fvecs, bvecs, fbin, u8bin, HDF5, Parquet, Arrow, JSON, JSON Lines, CSV and TSV, gzipped too,
+    and JPEG, PNG, WebP, GIF, TIFF, BMP, HEIC and AVIF.
     """
     from mediastorm.api.collection import IncompleteAddError
 
@@ -49,8 +53,7 @@ def add(
         except IncompleteAddError as error:
             report, incomplete = error.report, error
         if report.created:
-            spec = collection.spec
-            note(f"Created {name}: {spec.dim} x {spec.dtype}, {spec.metric}{', versioned' if spec.versioned else ''}")
+            note(f"Created {name}: {collection.spec}")
     done = f"sent {report.pending:,}" if report.pending else f"indexed {report.indexed:,}"
     skipped = f", skipped {report.skipped:,} files" if report.skipped else ""
     seconds = time.monotonic() - started
@@ -61,7 +64,7 @@ def add(
 @command(app, panel=_PANEL)
 def search(
     name: Name,
-    path: Annotated[Path, typer.Argument(help="Each vector in it is a query; - is standard input.")],
+    path: Annotated[Path, typer.Argument(help="Each vector or photo in it is a query; - is standard input.")],
     k: Annotated[int, typer.Option("-k", help="Hits for each query, up to 1000.")] = 10,
     exact: Annotated[bool, typer.Option("--exact", help="Look at every record.")] = False,
     radius: Annotated[float | None, typer.Option(help="Of the k nearest, only those this near.")] = None,
@@ -69,21 +72,70 @@ def search(
     probes: Annotated[int | None, typer.Option(help="Cells to read. More find more; `info` has the default.")] = None,
     window: Annotated[int | None, typer.Option(help="For dvc: entries to read on each side (2000).")] = None,
     vector_column: VectorColumn = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page of photos and hits.")] = None,
 ) -> None:
-    """Find the nearest records for each query in a file."""
+    """Find the nearest records for each vector or photo in a file or a folder."""
     from mediastorm.methods.options import SearchOptions
 
-    options, query = SearchOptions(k, exact, radius, where, probes, window), 0
+    options, number, failed, shown = SearchOptions(k, exact, radius, where, probes, window), 0, 0, []
     with session.home() as home:
-        for results in home.collection(name).search_file(path, options, vector_column=vector_column):
-            for hits in results.as_json():
-                emit({"query": query, "hits": hits}, None if session.json else _hits_text(query, hits))
-                query += 1
+        collection = home.collection(name)
+        for answer in collection.search_path(path, options, vector_column):
+            if answer.error and not path.is_dir():
+                raise InputError(f"{path}: {answer.error}")
+            for hits in answer.results.as_json():
+                query, number = answer.photo or number, number + 1
+                if answer.error:
+                    failed += 1
+                    emit({"query": query, "error": answer.error}, printable(f"query {query}: {answer.error}"))
+                else:
+                    emit({"query": query, "hits": hits}, None if session.json else _hits_text(query, hits))
+            shown += [answer] if html and not answer.error else []
+        if html:
+            _write_sheet(html, collection, shown)
+    if failed:
+        raise typer.Exit(SOME_REFUSED)
 
 
-def _hits_text(query: int, hits: list[dict[str, Any]]) -> str:
+def _write_sheet(path: Path, collection: "Collection", answers: list["Answer"]) -> None:
+    from mediastorm.adapters.images import Shown, write_contact_sheet
+
+    queries = [(answer, hits) for answer in answers for hits in answer.results]
+    ids = list({hit.id for _, hits in queries for hit in hits})
+    small = dict(zip(ids, collection.thumbnails(ids), strict=True))
+    rows = [
+        (
+            Shown(answer.photo or f"vector {number}", answer.thumbnail),
+            [Shown(hit.id, small[hit.id], hit.distance, hit.tags) for hit in hits],
+        )
+        for number, (answer, hits) in enumerate(queries)
+    ]
+    write_contact_sheet(path, f"Search of {collection.name}", rows)
+    note(f"Wrote {path}")
+
+
+def _hits_text(query: int | str, hits: list[dict[str, Any]]) -> str:
     rows = [("", f"{hit['distance']:.6g}", hit["id"], _tags_text(hit["tags"])) for hit in hits]
-    return f"query {query}\n{table(rows) or '  no hits'}"
+    return f"query {printable(query)}\n{table(rows) or '  no hits'}"
+
+
+@command(app, panel=_PANEL)
+def describe(paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Photos or folders.")]) -> None:
+    """Print the MPEG-7 descriptors of photos, decoded in full."""
+    from mediastorm.api.photos import describe_photos
+
+    outcomes = set()
+    for id, found in describe_photos(paths):
+        outcomes.add(isinstance(found, str))
+        if isinstance(found, str):
+            note(printable(f"refused {id}: {found}"))
+            continue
+        lists = {name: found[name] for name in ("edge_histogram", "scalable_color")}
+        lists |= {f"color_layout {channel}": codes for channel, codes in found["color_layout"].items()}
+        rows = [("", label, " ".join(map(str, values))) for label, values in lists.items()]
+        emit({"id": id, **found}, f"{printable(id)}\n{table(rows)}")
+    if True in outcomes:
+        raise typer.Exit(SOME_REFUSED if False in outcomes else 1)
 
 
 def _tags_text(tags: object) -> str:
@@ -111,7 +163,7 @@ def _record_json(record: "Record") -> dict[str, Any]:
 
 
 def _record_text(record: "Record") -> str:
-    rows = [("", "version", record.version)] if record.version is not None else []
+    rows = [("", "version", str(record.version))] if record.version is not None else []
     rows += [("", "tags", _tags_text(record.tags))] if record.tags else []
     vectors = [("", "vector", " ".join(map(str, vector))) for vector in record.vectors]
     return f"{printable(record.id)}\n{table([*rows, *vectors])}"
@@ -144,8 +196,12 @@ def refused(name: Name) -> None:
     """List what was refused or lost, with its source and the reason."""
     with session.home() as home:
         for refusal in home.collection(name).refused():
-            id = f" (id {refusal.id})" if refusal.id else ""
-            emit(refusal, printable(f"{refusal.source}{id}: {refusal.reason}"))
+            emit(refusal, printable(_refusal_text(refusal)))
+
+
+def _refusal_text(refusal: "Refusal") -> str:
+    id = f" (id {refusal.id})" if refusal.id and refusal.id != refusal.source else ""
+    return f"{refusal.source}{id}: {refusal.reason}"
 
 
 def _counts(report: "AddReport") -> dict[str, Any]:
@@ -154,7 +210,7 @@ def _counts(report: "AddReport") -> dict[str, Any]:
 
 def _finish(name: str, report: "AddReport", error: Exception | None = None) -> None:
     for refusal in report.refusals[:_REFUSALS_SHOWN]:
-        note(printable(f"refused {refusal.source}: {refusal.reason}"))
+        note(printable(f"refused {_refusal_text(refusal)}"))
     if report.refused > _REFUSALS_SHOWN:
         note(f"`mediastorm refused {name}` lists the other {report.refused - _REFUSALS_SHOWN:,}")
     if error:

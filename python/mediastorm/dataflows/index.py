@@ -10,18 +10,19 @@ from typing import Any
 
 import orjson
 from pyflink.common import Types
-from pyflink.datastream import DataStream, KeyedProcessFunction, OutputTag, ProcessFunction, RuntimeContext
-from pyflink.datastream.state import ListStateDescriptor
+from pyflink.datastream import DataStream, OutputTag, ProcessFunction, RuntimeContext
 
 from mediastorm.adapters.kafka import Topics, topic_name
 from mediastorm.adapters.stores import open_store
 from mediastorm.dataflows.environment import Submission, even_keys, run_job
+from mediastorm.dataflows.gathering import Gathering
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
 from mediastorm.dataflows.workers import Background, Target
 from mediastorm.index import phases, slices
 from mediastorm.index.catalog import Catalog
 from mediastorm.index.feed import Gaps, bind_topics, resume_offsets
 from mediastorm.index.merger import Merger
+from mediastorm.index.refusals import input_partition
 from mediastorm.index.slices import Message
 from mediastorm.index.sweep import sweep
 from mediastorm.methods.ledger import lane_name
@@ -31,7 +32,6 @@ GATHER_BYTES = 8 * 2**20
 GRACE_SECONDS = 10
 
 _CODEBOOK_SECONDS = 0.25
-_END_OF_INPUT = 2**63 - 1
 
 Unpack = Callable[[Any], tuple[bytes | None, int, int, int]]  # a source's element -> payload, partition, offset, time
 
@@ -58,7 +58,8 @@ class Map1(_Phase, ProcessFunction):
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
-        self._gaps = Gaps(self._target.settings, self._stored, self._epoch)
+        if not self._target.settings.embedded:
+            self._gaps = Gaps(self._target.settings, self._stored, self._epoch)
 
     def close(self) -> None:
         super().close()
@@ -70,52 +71,28 @@ class Map1(_Phase, ProcessFunction):
         if time.monotonic() - self._checked >= _CODEBOOK_SECONDS:
             self._codebook, self._checked = self._stored.codebook(self._stored.manifest().codebook), time.monotonic()
         first, lost = offset, range(0)
-        if self._gaps and not self._target.settings.embedded:
+        if self._gaps:
             first, lost = self._gaps.before(partition, offset)
         if lost:
-            yield (
-                self._keys[0],
-                slices.encode(phases.lost_slice(self._topic, self._epoch, partition, lost[0], lost[-1])),
-            )
+            yield self._keys[0], slices.encode(phases.lost_slice(self._target.name, self._epoch, partition, lost))
         message = Message(self._epoch, appended, partition, offset, first, payload)
         for shard, item in phases.map1(self._codebook, self._topic, message, len(self._keys)):
             yield self._keys[shard], slices.encode(item)
 
 
-class Combine(_Phase, KeyedProcessFunction):
+class Combine(_Phase, Gathering):
+    def __init__(self, target: Target, epoch: int) -> None:
+        _Phase.__init__(self, target, epoch)
+        Gathering.__init__(self, GATHER_BYTES, GATHER_MS, target.settings.embedded)
+
     def open(self, context: RuntimeContext) -> None:
-        super().open(context)
-        self._slices = context.get_list_state(ListStateDescriptor("slices", bytes_type()))
-        # Only hints: after a restore the timers are still set, and these start again from nothing.
-        self._sizes: dict[str, int] = {}
-        self._due: dict[str, int] = {}
+        _Phase.open(self, context)
+        Gathering.open(self, context)
 
-    def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[phases.Gathered]:
-        key, item = value
-        self._slices.add(item)
-        self._sizes[key] = self._sizes.get(key, 0) + len(item)
-        if self._sizes[key] >= GATHER_BYTES:
-            yield from self._flush(key)
-        elif key not in self._due:
-            timers = ctx.timer_service()
-            self._due[key] = timers.current_processing_time() + GATHER_MS
-            timers.register_processing_time_timer(self._due[key])
-            if self._target.settings.embedded:
-                timers.register_event_time_timer(_END_OF_INPUT)  # the other kind does not fire once files end
-
-    def on_timer(self, timestamp: int, ctx: KeyedProcessFunction.OnTimerContext) -> Iterator[phases.Gathered]:
-        key = ctx.get_current_key()
-        if timestamp >= self._due.get(key, 0):
-            yield from self._flush(key)
-
-    def _flush(self, key: str) -> Iterator[phases.Gathered]:
-        items = [slices.decode(item, self._target.spec) for item in self._slices.get()]
-        if items:
-            codebook = self._stored.codebook(self._stored.manifest().codebook)
-            yield phases.combine(codebook, self._topic, key.split("#")[0], items)
-            self._slices.clear()
-        self._sizes.pop(key, None)
-        self._due.pop(key, None)
+    def batch(self, key: str, items: list[bytes]) -> phases.Gathered:
+        codebook = self._stored.codebook(self._stored.manifest().codebook)
+        decoded = [slices.decode(item, self._target.spec) for item in items]
+        return phases.combine(codebook, self._topic, key.split("#")[0], decoded)
 
 
 class Map2(_Phase, ProcessFunction):
@@ -152,7 +129,8 @@ class Reduce(_Phase, ProcessFunction):
         for partition, through in manifest.through(self._epoch).items():
             if through > self._receipted.get(partition, -1):
                 self._receipted[partition] = through
-                yield orjson.dumps({"topic": self._topic, "partition": partition, "through_offset": through})
+                topic, number = input_partition(self._target.name, partition)
+                yield orjson.dumps({"topic": topic, "partition": number, "through_offset": through})
 
 
 def _refused_tag() -> OutputTag:
@@ -194,7 +172,7 @@ def build(submission: Submission) -> None:
     stored = Catalog(open_store(settings)).open(name)
     with Topics(settings) as topics:
         epoch = bind_topics(settings, stored, topics)
-        start = resume_offsets(stored, topics, epoch)
+        start = resume_offsets(stored, topics, epoch, "records")
     env = submission.environment()
     source = read_topic(env, settings, topic_name(name, "records"), f"mediastorm.{stored.uid}.index", start)
     receipts, refused = wire_indexing(source, _from_kafka, Target.of(settings, stored), epoch, submission.parallelism)

@@ -1,4 +1,4 @@
-"""The embedded `add`: the index graph on a local Flink, from a folder of messages into the embedded store."""
+"""The embedded `add`: the cluster's graphs on a local Flink, from a folder of messages into the embedded store."""
 
 import sys
 from pathlib import Path
@@ -14,16 +14,27 @@ from mediastorm.settings import Settings
 
 
 def main() -> None:
-    home, name, folder, epoch, stamp_time = sys.argv[1:]
-    settings = Settings.load(home)
+    """A file of the folder is named by its offset. For `records` it is a message; for `images`, a message a line."""
+    home, name, kind, folder, epoch, stamp_time = sys.argv[1:]
+    settings, time = Settings.load(home), int(stamp_time)
     target = Target.of(settings, Catalog(open_store(settings)).open(name))
 
-    def read(offset: int) -> tuple[bytes, int, int, int]:
-        return Path(folder, str(offset)).read_bytes(), 0, offset, int(stamp_time)
+    def read_block(offset: int) -> tuple[bytes, int, int, int]:
+        return Path(folder, str(offset)).read_bytes(), 0, offset, time
 
-    # A bundle counts elements, and each of these is a file of megabytes.
-    config = {"python.fn-execution.bundle.size": "4", "restart-strategy.type": "none"}
+    def read_images(first: int) -> list[tuple[bytes, None, int, int, int]]:
+        lines = Path(folder, str(first)).read_bytes().splitlines()
+        return [(line, None, 0, offset, time) for offset, line in enumerate(lines, first)]
+
+    # A bundle counts elements, and each of these is megabytes of work.
+    config = {"python.fn-execution.bundle.size": "4" if kind == "records" else "64", "restart-strategy.type": "none"}
     env = environment(settings, settings.parallelism, 50, config)
     offsets = env.from_collection(sorted(int(path.name) for path in Path(folder).iterdir()), Types.LONG())
-    wire_indexing(offsets, read, target, int(epoch), settings.parallelism)
+    if kind == "records":
+        wire_indexing(offsets, read_block, target, int(epoch), settings.parallelism)
+    else:
+        from mediastorm.dataflows.extract import wire_extraction
+
+        blocks = wire_extraction(offsets, read_images, target, int(epoch), settings.parallelism)
+        wire_indexing(blocks, lambda block: (block, 0, -1, time), target, int(epoch), settings.parallelism)
     env.execute(f"mediastorm.{name}.index")

@@ -24,7 +24,7 @@ def run_dataflow(
     module: str,
     arguments: Sequence[str],
     config: Mapping[str, object],
-    meanwhile: Callable[[], None] = lambda: None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> str:
     """Wait for it to end and return what it printed. `config` is Flink's; without a target, Flink runs locally."""
     settings.logs.mkdir(parents=True, exist_ok=True)

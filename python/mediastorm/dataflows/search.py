@@ -1,5 +1,6 @@
 """The `search` job: every shard answers each query from its mirror, and GATHER joins their answers."""
 
+import dataclasses
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -14,16 +15,19 @@ from mediastorm.adapters.stores import open_store
 from mediastorm.dataflows.environment import Submission, run_job
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
 from mediastorm.dataflows.workers import Background, Target
-from mediastorm.errors import MediastormError
+from mediastorm.errors import InputError, MediastormError
 from mediastorm.index import rows
 from mediastorm.index.catalog import Catalog
 from mediastorm.index.feed import bind_topics
 from mediastorm.index.memory import Memory
 from mediastorm.index.mirror import Mirror
+from mediastorm.index.photo_search import options_for_vectors, photo_results
 from mediastorm.index.results import Results
 from mediastorm.index.searcher import Searcher
 from mediastorm.methods.hashing import shard_slots
-from mediastorm.methods.parsing import QueryError, parse_queries
+from mediastorm.methods.options import SearchOptions
+from mediastorm.methods.parsing.queries import ImageQuery, QueryError, parse_queries
+from mediastorm.methods.spec import Spec
 
 _HITS_A_PART = 20_000
 _BUNDLE_MS = 10
@@ -35,6 +39,7 @@ class SearchShard(ProcessFunction):
 
     def __init__(self, target: Target, shards: int) -> None:
         self._target, self._shards = target, shards
+        self._guard: Any = None
 
     def open(self, context: RuntimeContext) -> None:
         self._stored = self._target.open(_STORE_TIMEOUT_SECONDS)
@@ -47,6 +52,8 @@ class SearchShard(ProcessFunction):
         if hasattr(self, "_follower"):
             self._follower.stop()
             self._stored.store.close()
+        if self._guard:
+            self._guard.close()
 
     def _catch_up(self) -> None:
         with self._lock:
@@ -58,38 +65,52 @@ class SearchShard(ProcessFunction):
             yield f"{partition}:{offset}:{number}", answer
 
     def _answers(self, payload: bytes | None) -> Iterator[bytes]:
-        for batch in parse_queries(payload, self._target.spec):
-            if isinstance(batch, QueryError):
-                yield rows.frame({"query_ids": [batch.query_id], "error": batch.reason}, [])
-                continue
-            size = _HITS_A_PART // batch.options.k
-            for some in (slice(start, start + size) for start in range(0, len(batch.vectors), size)):
-                header: dict[str, Any] = {"query_ids": batch.query_ids[some]}
-                try:
-                    with self._lock:
-                        found = self._searcher.search(batch.vectors[some], batch.options)
-                except MediastormError as error:
-                    yield rows.frame(header | {"error": str(error)}, [])
-                    continue
-                header |= {"ids": found.ids.ravel().tolist(), "tags": found.tags_json.ravel().tolist()}
-                yield rows.frame(header, [found.distances])
+        for query in parse_queries(payload, self._target.spec):
+            if isinstance(query, QueryError):
+                yield rows.frame({"query_ids": [query.query_id], "error": query.reason}, [])
+            elif isinstance(query, ImageQuery):
+                yield self._answer({"query_ids": [query.query_id], "photo": query.options}, query.image, query.options)
+            else:
+                size = _HITS_A_PART // query.options.k
+                for some in (slice(start, start + size) for start in range(0, len(query.vectors), size)):
+                    yield self._answer({"query_ids": query.query_ids[some]}, query.vectors[some], query.options)
+
+    def _answer(self, header: dict[str, Any], queries: np.ndarray | bytes, options: SearchOptions) -> bytes:
+        try:
+            if isinstance(queries, bytes):
+                queries, options = self._vectors_of(queries), options_for_vectors(self._target.spec, options)
+            with self._lock:
+                found = self._searcher.search(queries, options)
+        except MediastormError as error:
+            return rows.frame(header | {"error": str(error)}, [])
+        columns = {"k": options.k, "ids": found.ids.ravel().tolist(), "tags": found.tags_json.ravel().tolist()}
+        return rows.frame(header | columns, [found.distances])
+
+    def _vectors_of(self, image: bytes) -> np.ndarray:
+        from mediastorm.index.extraction import open_guard
+
+        self._guard = self._guard or open_guard(dataclasses.replace(self._target.spec, thumbnails=False))
+        (features,) = self._guard.extract([image])
+        if isinstance(features, InputError):
+            raise InputError(f"its image is refused: {features}")
+        return features.vectors.astype(np.float32)
 
 
 class Gather(KeyedProcessFunction):
     """Needs no state: a message's parts all come before the checkpoint that follows it, so none waits across one."""
 
-    def __init__(self, shards: int) -> None:
-        self._shards = shards
+    def __init__(self, spec: Spec, shards: int) -> None:
+        self._spec, self._shards = spec, shards
         self._waiting: dict[str, list[bytes]] = {}
 
     def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[bytes]:
         part, answer = value
         self._waiting.setdefault(part, []).append(answer)
         if len(self._waiting[part]) == self._shards:
-            yield from _results([rows.unframe(answer) for answer in self._waiting.pop(part)])
+            yield from _results(self._spec, [rows.unframe(answer) for answer in self._waiting.pop(part)])
 
 
-def _results(answers: list[tuple[dict, list[memoryview]]]) -> Iterator[bytes]:
+def _results(spec: Spec, answers: list[tuple[dict, list[memoryview]]]) -> Iterator[bytes]:
     query_ids = answers[0][0]["query_ids"]
     # One shard's failure fails the query: the others' hits would pass for a whole answer.
     if error := next((header["error"] for header, _ in answers if "error" in header), None):
@@ -98,8 +119,10 @@ def _results(answers: list[tuple[dict, list[memoryview]]]) -> Iterator[bytes]:
     parts = []
     for header, (distances,) in answers:
         columns = np.array(header["ids"], object), np.frombuffer(distances), np.array(header["tags"], object)
-        parts.append(Results(*(column.reshape(len(query_ids), -1) for column in columns)))
+        parts.append(Results(*(column.reshape(-1, header["k"]) for column in columns)))
     found = Results.joined(parts, axis=1).nearest(parts[0].ids.shape[1])
+    if photo := answers[0][0].get("photo"):
+        found = photo_results(spec, found, SearchOptions(**photo))
     for query_id, hits in zip(query_ids, found.as_json(), strict=True):
         yield orjson.dumps({"query_id": query_id, "hits": hits})
 
@@ -113,7 +136,7 @@ def wire_search(queries: DataStream, target: Target, parallelism: int) -> DataSt
         .name("SEARCH")
         .uid("search")
         .key_by(lambda answer: answer[0], Types.STRING())
-        .process(Gather(shards), bytes_type())
+        .process(Gather(target.spec, shards), bytes_type())
         .name("GATHER")
         .uid("gather")
     )

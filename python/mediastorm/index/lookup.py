@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from mediastorm.index.mirror import Mirror
+from mediastorm.index.mirror import Mirror, MirroredRun
 from mediastorm.index.runs import RunReader
 from mediastorm.methods.arrays import from_utf8
 from mediastorm.methods.hashing import hash_ids
@@ -30,13 +30,8 @@ class Record(NamedTuple):
 
 def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
     """The live records among `ids`, as of the mirror's last refresh."""
-    wanted, found = set(ids), {}
-    hashes = np.unique(hash_ids(from_utf8([id.encode() for id in ids])))
-    for run in mirror.runs.values():
-        chosen = matching(column(run.table, "hash"), hashes)
-        chosen = chosen[run.live[chosen]]
-        if not len(chosen):
-            continue
+    found = {}
+    for run, chosen, _ in _located(mirror, ids):
         reader = RunReader(mirror.stored, run.info)
         rows = reader.stored_rows()[vector_rows(column(run.table, "count"), chosen)]
         all_points = reader.points()
@@ -47,16 +42,39 @@ def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
         start = 0
         for record in take(run.table, chosen).to_pylist():
             own = slice(start, start := start + record["count"])
-            if record["id"] in wanted:
-                points = None if all_points is None or np.isnan(all_points[rows[own]]).all() else all_points[rows[own]]
-                version = record["version"] if mirror.stored.spec.versioned else None
-                tags = orjson.loads(record["tags"] or "{}")
-                found[record["id"]] = Record(record["id"], vectors[own], tags, version, points)
+            points = None if all_points is None or np.isnan(all_points[rows[own]]).all() else all_points[rows[own]]
+            version = record["version"] if mirror.stored.spec.versioned else None
+            tags = orjson.loads(record["tags"] or "{}")
+            found[record["id"]] = Record(record["id"], vectors[own], tags, version, points)
     return found
+
+
+def get_attachments(mirror: Mirror, ids: Sequence[str]) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for run, chosen, names in _located(mirror, ids):
+        found.update(zip(names, RunReader(mirror.stored, run.info).attachments(chosen.tolist()), strict=True))
+    return found
+
+
+def get_fingerprints(mirror: Mirror, ids: Sequence[str]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for run, chosen, names in _located(mirror, ids):
+        found.update(zip(names, column(run.table, "fingerprint")[chosen].tolist(), strict=True))
+    return found
+
+
+def _located(mirror: Mirror, ids: Sequence[str]) -> Iterator[tuple[MirroredRun, np.ndarray, list[str]]]:
+    """Each run that holds some of these ids live, their places in it, and those ids."""
+    wanted, hashes = set(ids), np.unique(hash_ids(from_utf8([id.encode() for id in ids])))
+    for run in mirror.runs.values():
+        places = matching(column(run.table, "hash"), hashes).tolist()
+        found = {place: id for place in places if run.live[place] and (id := run.table["id"][place].as_py()) in wanted}
+        if found:
+            yield run, np.array(list(found)), list(found.values())
 
 
 def live_records(mirror: Mirror) -> Iterator[Records]:
     """A run at a time, as of the mirror's last refresh."""
     for run in mirror.runs.values():
         if run.live.any():
-            yield RunReader(mirror.stored, run.info).records().take(np.flatnonzero(run.live))
+            yield RunReader(mirror.stored, run.info).records(with_attachments=False).take(np.flatnonzero(run.live))

@@ -6,7 +6,7 @@ from typing import Any
 
 from mediastorm.methods.ledger import Progress
 
-SECTIONS = ("sketch", "records", "positions", "directory", "points", "vectors")
+SECTIONS = ("sketch", "records", "positions", "directory", "points", "vectors", "attachment ends", "attachments")
 
 _SINGLE_ROW_BYTES = 128 * 1024
 _CHUNK_BYTES = 512 * 1024
@@ -63,9 +63,11 @@ class Manifest:
     trained_rows: int = 0
     rows_since_training: int = 0
     epoch: int = 0
-    topic_id: str = ""  # the `records` topic whose messages carry `topic_epoch`
+    topic_ids: dict[str, str] = field(default_factory=dict)  # the input topics, whose messages carry `topic_epoch`
     topic_epoch: int = 0
-    progress: dict[str, Progress] = field(default_factory=dict)  # by "EPOCH:PARTITION"
+    progress: dict[str, Progress] = field(
+        default_factory=dict
+    )  # by "EPOCH:PARTITION"; partition p of `images` is -1 - p
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Manifest":

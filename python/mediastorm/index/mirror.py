@@ -4,18 +4,29 @@ import itertools
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from mediastorm.index.liveness import Liveness
 from mediastorm.index.manifest import Manifest, RunInfo
 from mediastorm.index.memory import Memory
 from mediastorm.index.runs import RunReader, table_bytes, table_from
 from mediastorm.index.stored import StoredCollection
+from mediastorm.methods.arrays import from_numpy
 from mediastorm.methods.hashing import SLOTS, slots_of, text_buffers
 from mediastorm.methods.records import column
 from mediastorm.methods.where import Filter, TagColumns
 
 ALL_SLOTS = range(SLOTS)
 ROW_BITS = 32  # a row's name is its run's number, then its place in that run
+
+
+def _texts(texts: pa.StringArray, chosen: pa.Array) -> np.ndarray:
+    text, ends = text_buffers(texts.take(chosen))
+    whole, edges = text[: ends[-1]].tobytes(), ends.tolist()
+    if whole.isascii():  # then bytes and characters count alike, and one decoding does for all
+        decoded = whole.decode()
+        return np.array([decoded[start:stop] for start, stop in itertools.pairwise(edges)], object)
+    return np.array([whole[start:stop].decode() for start, stop in itertools.pairwise(edges)], object)
 
 
 class MirroredRun:
@@ -28,8 +39,8 @@ class MirroredRun:
         plain = table_bytes(RunReader(stored, info).table())
         self.table = table_from(memory.keep(np.frombuffer(plain, np.uint8)))
         self.has_many_vectors = bool((column(self.table, "count") > 1).any())
-        self._ids = tuple(map(memoryview, text_buffers(self.table.column("id"))))
-        self._tags = tuple(map(memoryview, text_buffers(self.table.column("tags"))))
+        self._ids = [part.data for part in text_buffers(self.table.column("id"))]
+        self._tags = [part.data for part in text_buffers(self.table.column("tags"))]
         self.live = np.zeros(0, bool)  # by record
         self.oldest_live = 0
         self.has_vectors = False
@@ -47,11 +58,16 @@ class MirroredRun:
             filled += len(piece)
             memory.used(len(piece))
         self.vectors = content.view(spec.dtype).reshape(-1, spec.dim)
-        self._owners = memoryview(self.owners)
+        self._owners = self.owners.data
         self.has_vectors = True
 
-    def describe(self, row: int) -> tuple[str, str]:
-        """The id and the tags, as JSON or empty, of a vector's record."""
+    def describe(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The ids, and the tags as JSON, of these vectors' records."""
+        records = from_numpy(self.owners[rows])
+        ids, tags = self.table.column("id"), self.table.column("tags")
+        return _texts(ids, records), _texts(tags, records) if self._tags[0] else None
+
+    def describe_one(self, row: int) -> tuple[str, str]:
         record, (text, ends), (tags, tag_ends) = self._owners[row], self._ids, self._tags
         id = str(text[ends[record] : ends[record + 1]], "utf-8")
         return id, str(tags[tag_ends[record] : tag_ends[record + 1]], "utf-8") if tags else ""

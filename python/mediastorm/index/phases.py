@@ -11,8 +11,9 @@ import numpy as np
 import orjson
 
 from mediastorm.errors import DamagedError, ServiceError
+from mediastorm.index.derived import parse_derived
 from mediastorm.index.manifest import Manifest, RunInfo
-from mediastorm.index.refusals import LOST, Refused, message_place, put_refusals
+from mediastorm.index.refusals import Refused, lost_offsets, message_place, put_refusals
 from mediastorm.index.runs import RunReader, write_run
 from mediastorm.index.slices import Message, Slice
 from mediastorm.index.stored import StoredCollection
@@ -66,23 +67,23 @@ class Sublist:
 
 def map1(codebook: Codebook, topic: str, message: Message, shards: int) -> Iterator[tuple[int, Slice | Message]]:
     """Parse a message, refuse what is bad, compute the keys, and cut it by shard."""
-    payload = message.payload
+    payload, spec = message.payload, codebook.spec
     if payload and len(payload) < _LONE_BYTES and (id := lone_record_id(payload)) is not None:
         # Arrays of one cost as much as arrays of a thousand, so a lone record is parsed with its neighbours in COMBINE.
         yield shard_of_id(id, shards), message
         return
-    records, refusals = parse_message(payload, codebook.spec, _source(topic, message))
-    records = stamped(records, Stamp(*message[:4]))
+    spans = {_stream(message): [[message.first, message.offset]]} if message.offset >= 0 else {}
+    if spec.features and (derived := parse_derived(payload, spec, _source(topic, message))):
+        records, refusals, refused = derived.records, derived.refusals, derived.refused
+        spans |= derived.spans
+    else:
+        records, refusals = parse_message(payload, spec, _source(topic, message))
+        records, refused = stamped(records, Stamp(*message[:4])), []
+    refused += [Refused(_place(message), refusals)] if refusals else []
     keys = cdvc.sort_keys(codebook, records.vectors)
     homes = cdvc.shards(codebook, records, keys, shards)
-    refused = [Refused(_place(message), refusals)] if refusals else []
     for shard in range(shards):
-        cover = (
-            _stream(message),
-            lane_name(shard, shards),
-            [message.first, message.offset],
-            refused if not shard else [],
-        )
+        cover = lane_name(shard, shards), spans, [] if shard else refused
         chosen = np.flatnonzero(homes == shard)
         if not len(chosen):
             yield shard, Slice(*cover)
@@ -93,12 +94,8 @@ def map1(codebook: Codebook, topic: str, message: Message, shards: int) -> Itera
             yield shard, Slice(*cover, records.take(chosen), chosen_keys, codebook.id)
 
 
-def lost_slice(topic: str, epoch: int, partition: int, first: int, last: int) -> Slice:
-    """Accounts for offsets that Kafka expired before they were indexed."""
-    reason = f"{LOST} Kafka expired these messages before they were indexed; send them again, and raise retention.ms"
-    refusal = Refusal(f"{topic} partition {partition} offsets {first} to {last}", reason)
-    refused = Refused(message_place(epoch, partition, last) + "/lost", [refusal])
-    return Slice(f"{epoch}:{partition}", WHOLE, [first, last], [refused])
+def lost_slice(name: str, epoch: int, partition: int, lost: range) -> Slice:
+    return Slice(WHOLE, {f"{epoch}:{partition}": [[lost[0], lost[-1]]]}, [lost_offsets(name, epoch, partition, lost)])
 
 
 def combine(codebook: Codebook, topic: str, lane: str, items: Iterable[Slice | Message]) -> Gathered:
@@ -110,7 +107,8 @@ def combine(codebook: Codebook, topic: str, lane: str, items: Iterable[Slice | M
             lone.append(item)
             spans[_stream(item)][WHOLE].append([item.first, item.offset])
             continue
-        spans[item.stream][item.lane].append(item.span)
+        for stream, held in item.spans.items():
+            spans[stream][item.lane] += held
         refused += item.refused
         if item.records is not None:
             parts.append(item.records)

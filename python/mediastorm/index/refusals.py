@@ -8,8 +8,6 @@ from mediastorm.index import rows
 from mediastorm.index.stored import StoredCollection
 from mediastorm.methods.records import Refusal
 
-LOST = "lost:"  # starts the reason for input that Kafka expired before it was indexed
-
 _REFUSALS_A_ROW = 500
 
 
@@ -27,6 +25,18 @@ class Refused:
 
 def message_place(epoch: int, partition: int, offset: int) -> str:
     return f"{epoch:08x}/topic/{partition:05}/{offset:019}"
+
+
+def input_partition(name: str, partition: int) -> tuple[str, int]:
+    """The topic and partition behind a stamp's partition. Those of `images` count down from -1."""
+    return f"mediastorm.{name}.{'images' if partition < 0 else 'records'}", max(partition, -1 - partition)
+
+
+def lost_offsets(name: str, epoch: int, partition: int, lost: range) -> Refused:
+    topic, number = input_partition(name, partition)
+    reason = "lost: Kafka expired these messages before they were indexed; send them again, and raise retention.ms"
+    refusal = Refusal(f"{topic} partition {number} offsets {lost[0]} to {lost[-1]}", reason)
+    return Refused(_loss_place(epoch, partition, lost[-1]), [refusal])
 
 
 def file_place(epoch: int, write: str, block: int) -> str:
@@ -48,3 +58,18 @@ def read_refusals(stored: StoredCollection, first: str = "", last: str = "") -> 
     prefix = rows.refusals_prefix(stored.uid)
     for key, value in stored.store.scan(prefix + first, prefixed(prefix + last)[1]):
         yield from (Refusal(**refusal) for refusal in rows.unseal_json(key, value))
+
+
+def refusals_between(stored: StoredCollection, epoch: int, partition: int, first: int, last: int) -> Iterator[Refusal]:
+    return read_refusals(stored, message_place(epoch, partition, first), message_place(epoch, partition, last))
+
+
+def losses_between(stored: StoredCollection, epoch: int, partition: int, first: int, last: int) -> Iterator[Refusal]:
+    """The stretches of lost offsets that reach into these."""
+    for refusal in read_refusals(stored, _loss_place(epoch, partition, first), _loss_place(epoch, partition, 2**63)):
+        if int(refusal.source.split()[-3]) <= last:
+            yield refusal
+
+
+def _loss_place(epoch: int, partition: int, last: int) -> str:
+    return message_place(epoch, partition, last).replace("/topic/", "/lost/")

@@ -47,6 +47,10 @@ class Results(Sequence[list[Hit]]):
             ]
 
     @classmethod
+    def empty(cls, queries: int, k: int) -> "Results":
+        return cls(np.empty((queries, k), object), np.full((queries, k), np.inf), np.empty((queries, k), object))
+
+    @classmethod
     def joined(cls, parts: Sequence["Results"], axis: int = 0) -> "Results":
         if len(parts) == 1:
             return parts[0]

@@ -7,6 +7,7 @@ even sample of the whole run, and training need not read the rest.
 import bisect
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +15,9 @@ import pyarrow as pa
 from mediastorm.index import rows
 from mediastorm.index.manifest import RunInfo, new_run_id
 from mediastorm.index.stored import StoredCollection
+from mediastorm.methods.arrays import from_numpy
 from mediastorm.methods.cdvc import Run
-from mediastorm.methods.hashing import slots_of
+from mediastorm.methods.hashing import slots_of, text_buffers
 from mediastorm.methods.records import Records, column, take
 
 SKETCH_ONE_IN = 64
@@ -54,13 +56,14 @@ def write_run(stored: StoredCollection, run: Run, lane: str, codebook: str, sequ
     hashes = column(table, "hash")
     sketched = np.flatnonzero(hashes % SKETCH_ONE_IN == 0)
     order = run.order[stripe_order(len(run.order))]
-    sections = [
+    sections: list[Any] = [
         table_bytes(take(table, sketched), _PACKED) if len(sketched) else b"",
         table_bytes(table, _PACKED),
         run.positions,
         run.directory,
         b"" if run.records.points is None else run.records.points.take(order, axis=0),
         run.records.vectors.take(order, axis=0),
+        *_attachment_sections(run),
     ]
     views = [memoryview(section).cast("B") if len(section) else b"" for section in sections]
     slots = slots_of(hashes[[0, -1]]).tolist()
@@ -71,6 +74,13 @@ def write_run(stored: StoredCollection, run: Run, lane: str, codebook: str, sequ
         keys = {rows.chunk_key(stored.uid, info.id, chunk): content[cuts[chunk] : cuts[chunk + 1]] for chunk in group}
         stored.store.put([(key, rows.seal(key, chunk)) for key, chunk in keys.items()])
     return info
+
+
+def _attachment_sections(run: Run) -> tuple[Any, Any]:
+    if run.records.attachments is None:
+        return b"", b""
+    content, ends = text_buffers(run.records.attachments.take(from_numpy(run.chosen)))
+    return (ends, content[: ends[-1]]) if ends[-1] else (b"", b"")
 
 
 def _groups(chunks: range) -> Iterator[range]:
@@ -129,6 +139,14 @@ class RunReader:
         data = b"".join(self.pieces(start + first * width, start + stop * width))
         return np.frombuffer(data, spec.dtype).reshape(-1, spec.dim)
 
-    def records(self) -> Records:
-        table, order, points = self.table(), self.stored_rows(), self.points()
-        return Records(table, self.vectors().take(order, axis=0), None if points is None else points[order])
+    def attachments(self, records: list[int]) -> list[bytes]:
+        ends, start = np.frombuffer(self.section("attachment ends"), "<i4").tolist(), self.info.span("attachments")[0]
+        return [b"".join(self.pieces(start + ends[at], start + ends[at + 1])) if ends else b"" for at in records]
+
+    def records(self, with_attachments: bool = True) -> Records:
+        table, order, points, attachments = self.table(), self.stored_rows(), self.points(), None
+        vectors = self.vectors().take(order, axis=0)
+        if with_attachments and (ends := self.section("attachment ends")):
+            buffers = [None, pa.py_buffer(ends), pa.py_buffer(self.section("attachments"))]
+            attachments = pa.Array.from_buffers(pa.binary(), len(table), buffers)
+        return Records(table, vectors, None if points is None else points[order], attachments)

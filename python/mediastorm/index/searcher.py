@@ -1,5 +1,6 @@
 """Answer queries from a mirror. The command line, the Python verbs and the search job all come here."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
@@ -11,7 +12,7 @@ from mediastorm.index.packs import Pack, repack
 from mediastorm.index.results import Results
 from mediastorm.index.window import DEFAULT_WINDOW, GlobalList
 from mediastorm.methods.codebook import is_lossless
-from mediastorm.methods.distances import paired, ranking
+from mediastorm.methods.distances import ranking, to_candidates
 from mediastorm.methods.options import SearchOptions
 from mediastorm.methods.tiling import Best, squared_distances
 from mediastorm.methods.where import Filter, parse_where
@@ -19,7 +20,9 @@ from mediastorm.methods.where import Filter, parse_where
 _BATCH_HITS = 32_768  # queries are answered in batches of about this many hits
 _STEP_VALUES = 2**18  # float64 values in one temporary array
 _FEW_ROWS = 1024  # cheaper to scan than to probe
+_FEW_HITS = 500  # cheaper to look up one by one than run by run
 _MOST_CANDIDATES = 2048
+_FAULT_BYTES = 2**18  # touching a row can map this much: its neighbours come with it
 _ROW_MASK = 2**ROW_BITS - 1
 
 _parsed = lru_cache(64)(parse_where)
@@ -61,9 +64,8 @@ class Searcher:
             self.refresh()
         where = None if options.where is None else _parsed(options.where)
         batch = max(1, _BATCH_HITS // options.k)
-        parts = (self._find(queries[start : start + batch], options, where) for start in range(0, len(queries), batch))
-        nothing = np.empty((0, options.k), np.int64), np.empty((0, options.k))
-        return Results.joined([self._describe(*part, options) for part in parts] or [self._describe(*nothing, options)])
+        found = (self._find(queries[start : start + batch], options, where) for start in range(0, len(queries), batch))
+        return Results.joined([self._describe(*part, options) for part in found] or [Results.empty(0, options.k)])
 
     def global_list(self, where: Filter | None = None) -> GlobalList:
         if not self._list or self._list[0] != where:
@@ -79,7 +81,7 @@ class Searcher:
                 best = self._probe(scan_queries, k, probes, where)
                 return best.names, np.sqrt(np.maximum(squared_distances(best.scores, scan_queries), 0))
             if not options.exact and codebook.id and self._cell_sizes(where).sum() > _FEW_ROWS:
-                return self._probe_and_rank(queries, k, k + 6 + k // 2, probes, where)
+                return self._probe_and_rank(queries, k, codebook.candidates(k), probes, where)
         elif self._spec.key == "dvc" and codebook.id and not options.exact and self._runs:
             return self._window(queries, k, options.window or DEFAULT_WINDOW, where)
         return self._scan(queries, k, where)
@@ -114,7 +116,7 @@ class Searcher:
 
     def _probe_and_rank(self, queries: np.ndarray, k: int, size: int, probes: int, where: Filter | None) -> Found:
         """Rank `size` candidates by true distance. Ask again for more where the codes were too coarse to be sure."""
-        if size > max(_MOST_CANDIDATES, 2 * k):
+        if size > max(_MOST_CANDIDATES, self._codebook.candidates(k)):
             return self._scan(queries, k, where)
         scan_queries = self._codebook.scan_queries(queries)
         best = self._probe(scan_queries, size, probes, where)
@@ -151,27 +153,37 @@ class Searcher:
         return best.names, self._distances(queries, best.names)
 
     def _distances(self, queries: np.ndarray, names: np.ndarray) -> np.ndarray:
-        flat, distances = names.ravel(), np.full(names.size, np.inf)
-        order = np.argsort(flat)[np.count_nonzero(flat < 0) :]
-        step = max(1, _STEP_VALUES // self._spec.dim)
-        for some in (order[start : start + step] for start in range(0, len(order), step)):
-            numbers, rows = flat[some] >> ROW_BITS, flat[some] & _ROW_MASK
-            edges = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(some)]
-            parts = []
-            for start, stop in pairwise(edges):
-                run = self._runs[int(numbers[start])]
-                parts.append(run.vectors[rows[start:stop]])
-                self.mirror.memory.used(run.vectors.nbytes)
-            distances[some] = paired(self._spec.metric, queries[some // names.shape[1]], np.concatenate(parts))
-        return distances.reshape(names.shape)
+        distances = np.empty(names.shape)
+        step = max(1, _STEP_VALUES // (self._spec.dim * names.shape[1]))
+        for some in (slice(start, start + step) for start in range(0, len(names), step)):
+            vectors = np.ones((names[some].size, self._spec.dim), self._spec.dtype)
+            for run, places, rows in self._by_run(names[some].ravel()):
+                vectors[places] = run.vectors[rows]
+            candidates = vectors.reshape(*names[some].shape, -1)
+            distances[some] = to_candidates(self._spec.metric, queries[some], candidates)
+        return np.where(names < 0, np.inf, distances)
+
+    def _by_run(self, names: np.ndarray) -> Iterator[tuple[MirroredRun, np.ndarray, np.ndarray]]:
+        """Each run that has some of these rows, where they stand in `names`, and their places in the run."""
+        order = np.argsort(names)[np.count_nonzero(names < 0) :]
+        numbers, rows = names[order] >> ROW_BITS, names[order] & _ROW_MASK
+        edges = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(order)] if len(order) else []
+        for start, stop in pairwise(edges):
+            run = self._runs[int(numbers[start])]
+            yield run, order[start:stop], rows[start:stop]
+            self.mirror.memory.used(min(run.info.size, (stop - start) * _FAULT_BYTES))
 
     def _describe(self, names: np.ndarray, distances: np.ndarray, options: SearchOptions) -> Results:
         if options.radius is not None:
             names = np.where(distances <= options.radius, names, -1)
-        runs, flat = self._runs, names.ravel().tolist()
-        described = [runs[name >> ROW_BITS].describe(name & _ROW_MASK) if name >= 0 else (None, "") for name in flat]
-        self.mirror.memory.used(len(flat) * 2**17)  # a page fault maps its neighbours too
-        ids, tags = np.empty(len(flat), object), np.empty(len(flat), object)
-        ids[:], tags[:] = zip(*described, strict=True) if flat else ((), ())
+        ids, tags = np.empty(names.size, object), np.empty(names.size, object)
+        if names.size < _FEW_HITS:
+            for place, name in enumerate(names.ravel().tolist()):
+                if name >= 0:
+                    ids[place], tags[place] = self._runs[name >> ROW_BITS].describe_one(name & _ROW_MASK)
+            self.mirror.memory.used(names.size * _FAULT_BYTES)
+        else:
+            for run, places, rows in self._by_run(names.ravel()):
+                ids[places], tags[places] = run.describe(rows)
         distances = np.where(names >= 0, distances, np.inf)
         return Results(ids.reshape(names.shape), distances, tags.reshape(names.shape)).nearest(options.k)

@@ -10,6 +10,8 @@ import pyarrow as pa
 from mediastorm.index import rows
 from mediastorm.index.refusals import Refused
 from mediastorm.index.runs import table_bytes, table_from
+from mediastorm.methods.hashing import text_buffers
+from mediastorm.methods.ledger import Spans
 from mediastorm.methods.records import Records
 from mediastorm.methods.spec import Spec
 
@@ -30,23 +32,24 @@ class Message(NamedTuple):
 class Slice:
     """One shard's part of a message. Every shard gets one, even if empty, so that each can vouch for the offset."""
 
-    stream: str  # "EPOCH:PARTITION"
     lane: str
-    span: list[int]
+    spans: dict[str, Spans]  # the offsets that it stands for, by "EPOCH:PARTITION"
     refused: list[Refused] = field(default_factory=list)
     records: Records | None = None
-    keys: np.ndarray | None = None
+    keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     codebook: str = ""
 
 
 def encode(item: Slice | Message) -> bytes:
     if isinstance(item, Message):
         return _LONE.pack(b"L", rows.FORMAT, *item[:5]) + (item.payload or b"")
-    header = {name: getattr(item, name) for name in ("stream", "lane", "span", "refused", "codebook")}
+    header = {name: getattr(item, name) for name in ("lane", "spans", "refused", "codebook")}
     if item.records is None:
         return rows.frame(header, [])
     points = b"" if item.records.points is None else item.records.points
-    return rows.frame(header, [table_bytes(item.records.table, _QUICK), item.records.vectors, item.keys, points])
+    attached = (b"", b"") if item.records.attachments is None else text_buffers(item.records.attachments)
+    table = table_bytes(item.records.table, _QUICK)
+    return rows.frame(header, [table, item.records.vectors, item.keys, points, *attached])
 
 
 def decode(value: bytes, spec: Spec) -> Slice | Message:
@@ -56,10 +59,12 @@ def decode(value: bytes, spec: Spec) -> Slice | Message:
     header["refused"] = [Refused.from_json(refused) for refused in header["refused"]]
     if not parts:
         return Slice(**header)
-    table, vectors, keys, points = parts
+    packed, vectors, keys, points, attached, ends = parts
+    table, buffers = table_from(packed), [None, pa.py_buffer(ends), pa.py_buffer(attached)]
     records = Records(
-        table_from(table),
+        table,
         np.frombuffer(vectors, spec.dtype).reshape(-1, spec.dim),
         np.frombuffer(points, "<f4").reshape(-1, 4) if len(points) else None,
+        pa.Array.from_buffers(pa.binary(), len(table), buffers) if len(ends) else None,
     )
     return Slice(**header, records=records, keys=np.frombuffer(keys, "<u8"))

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mediastorm.methods import kernels
+from mediastorm.methods.distances import euclidean_form
 from mediastorm.methods.spec import Spec
 from mediastorm.methods.tiling import Tiling, signed, squared_distances
 
@@ -37,6 +38,7 @@ class Codebook:
         if vectors.dtype == np.uint8 and is_lossless(self.spec):
             return vectors
         codes = np.empty(vectors.shape, np.uint8)
+        vectors = euclidean_form("mpeg7", vectors) if self.spec.metric == "mpeg7" else vectors
         floats = np.ascontiguousarray(vectors, np.float32)
         kernels.quantise(floats, self.spec.metric == "cosine", self.centre, self.step, codes)
         return codes
@@ -53,12 +55,18 @@ class Codebook:
             return signed((np.rint(queries / _query_steps(queries)[:, None]) + 128).astype(np.uint8))
         return signed(self.encode(queries))
 
+    def candidates(self, k: int) -> int:
+        """How many of the best codes to rank by their true distance, for k hits."""
+        return 50 + 5 * k if self.spec.metric == "mpeg7" else k + 6 + k // 2
+
     def least_distances(self, queries: np.ndarray, scan_queries: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """How near a row can truly be whose code scored this or worse, allowing for rounding noise.
 
         Clipping needs no allowance: it only makes a Euclidean distance seem shorter.
         """
         dim = self.spec.dim
+        if self.spec.metric == "mpeg7":
+            return np.full(len(queries), np.inf)  # its codes bound nothing, so it gets more candidates instead
         if self.spec.metric == "ip":
             wide = scan_queries.astype(np.float64)
             noise = 4 * np.sqrt(((wide * wide).sum(axis=1) + dim * 64**2) / 12)

@@ -1,6 +1,7 @@
 """Compiled loops over 8-bit codes. Signatures are fixed, so each compiles once and is then cached."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -49,8 +50,8 @@ def quantise(vectors: Any, normalise: bool, centre: Any, step: float, codes: Any
         if normalise:
             squares = 0.0
             for dimension in range(len(vector)):
-                squares += np.float64(vector[dimension]) ** 2
-            scale = 1.0 / np.sqrt(squares)
+                squares += float(np.float64(vector[dimension]) ** 2)
+            scale = 1.0 / math.sqrt(squares)
         inverse = 1.0 / step
         for dimension in range(len(vector)):
             value = (vector[dimension] * scale - centre[dimension]) * inverse + 128.5

@@ -34,19 +34,23 @@ class Records:
     table: pa.RecordBatch
     vectors: np.ndarray  # (sum of counts, dim), in the collection's type
     points: np.ndarray | None = None  # (sum of counts, 4) float32: x, y, size, angle; NaN where a record gave none
+    attachments: pa.BinaryArray | None = None  # bytes for each record that no search reads, such as a thumbnail
 
     def __len__(self) -> int:
         return self.table.num_rows
 
     @property
     def nbytes(self) -> int:
-        return self.table.nbytes + self.vectors.nbytes + (0 if self.points is None else self.points.nbytes)
+        return sum(
+            part.nbytes for part in (self.table, self.vectors, self.points, self.attachments) if part is not None
+        )
 
     def take(self, chosen: np.ndarray) -> "Records":
         """The records at these indexes, in that order."""
         rows = vector_rows(column(self.table, "count"), chosen)
         points = None if self.points is None else self.points[rows]
-        return Records(take(self.table, chosen), self.vectors.take(rows, axis=0), points)
+        attachments = None if self.attachments is None else self.attachments.take(from_numpy(chosen))
+        return Records(take(self.table, chosen), self.vectors.take(rows, axis=0), points, attachments)
 
 
 def column(table: pa.RecordBatch, name: str) -> np.ndarray:
@@ -77,11 +81,14 @@ def concat_tables(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 def concat(parts: Sequence[Records]) -> Records:
     if len(parts) == 1:
         return parts[0]
-    points = None
+    points = attachments = None
+    if any(part.attachments is not None for part in parts):
+        blank = [pa.nulls(len(part), pa.binary()) if part.attachments is None else part.attachments for part in parts]
+        attachments = pa.concat_arrays(blank)
     if any(part.points is not None for part in parts):
         points = np.concatenate([points_or_blank(part.points, len(part.vectors)) for part in parts])
     vectors = np.concatenate([part.vectors for part in parts])
-    return Records(concat_tables([part.table for part in parts]), vectors, points)
+    return Records(concat_tables([part.table for part in parts]), vectors, points, attachments)
 
 
 def points_or_blank(points: np.ndarray | None, rows: int) -> np.ndarray:

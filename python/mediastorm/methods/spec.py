@@ -1,7 +1,8 @@
 """What a collection holds and how it ranks: fixed when it is created."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from mediastorm.errors import UsageError
 from mediastorm.limits import MAX_DIMENSIONS
@@ -19,11 +20,19 @@ class Spec:
     key: str = "cells"
     versioned: bool = False
     ttl: float | None = None  # seconds
+    features: dict[str, Any] | None = field(default=None, hash=False)  # for photos: the extractor's description
+    thumbnails: bool = False
+
+    def __str__(self) -> str:
+        photos = f"photos by {self.features['model'] or self.features['name']}, " if self.features else ""
+        versions = ", versioned" if self.versioned else ""
+        return f"{photos}{self.dim} x {self.dtype}, {self.metric}, key {self.key}{versions}"
 
     def __post_init__(self) -> None:
         if type(self.dim) is not int or not 1 <= self.dim <= MAX_DIMENSIONS:
             raise UsageError(f"dim is {self.dim!r}; a vector has 1 to {MAX_DIMENSIONS} dimensions")
-        for name, choices in (("dtype", DTYPES), ("metric", METRICS), ("key", KEYS)):
+        metrics = (*METRICS, "mpeg7") if self.features else METRICS
+        for name, choices in (("dtype", DTYPES), ("metric", metrics), ("key", KEYS)):
             if getattr(self, name) not in choices:
                 raise UsageError(f"{name} is {getattr(self, name)!r}; choose one of {', '.join(choices)}")
         if self.ttl is not None and not 0 < self.ttl < math.inf:

@@ -1,5 +1,6 @@
 """Which write of an id wins. Any order of delivery, with any repeats, gives the same winner."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ STAMPED = pa.schema(
         ("time", pa.int64()),
         ("partition", pa.int32()),
         ("offset", pa.int64()),
+        ("fingerprint", pa.int64()),  # of the image that the record was made from, or 0
     ]
 )
 
@@ -36,10 +38,11 @@ class Stamp(NamedTuple):
 
 def stamped(records: Records, stamp: Stamp) -> Records:
     table = records.table
+    fingerprint = column(table, "fingerprint") if "fingerprint" in table.schema.names else 0
     columns = [*(table.column(name) for name in COLUMNS.names), from_numpy(hash_ids(table.column("id")))]
-    for name, value in stamp._asdict().items():
+    for name, value in (*stamp._asdict().items(), ("fingerprint", fingerprint)):
         columns.append(from_numpy(np.full(len(table), value, str(STAMPED.field(name).type))))
-    return Records(pa.RecordBatch.from_arrays(columns, schema=STAMPED), records.vectors, records.points)
+    return replace(records, table=pa.RecordBatch.from_arrays(columns, schema=STAMPED))
 
 
 def with_columns(table: pa.RecordBatch, **changes: pa.Array) -> pa.RecordBatch:
@@ -95,4 +98,6 @@ def expire(records: Records, cutoff: int) -> Records:
         count=from_numpy(np.where(expired, 0, counts).astype(np.uint32)),
         tags=pc.if_else(from_numpy(expired), text_scalar(None), table.column("tags")),
     )
-    return Records(table, records.vectors[kept], None if records.points is None else records.points[kept])
+    points = None if records.points is None else records.points[kept]
+    attachments = records.attachments and records.attachments.take(from_numpy(np.arange(len(table)), ~expired))
+    return Records(table, records.vectors[kept], points, attachments)

@@ -51,8 +51,7 @@ def _multiply_add(builder: ir.IRBuilder, features: set[str], total: Any, codes: 
     return total
 
 
-@intrinsic
-def score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, limits: Any, scores: Any) -> Any:
+def _score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, limits: Any, scores: Any) -> Any:
     """Write bias - 2 * (row . query) as 16 int32 a query, and return a bit for each score below its query's limit.
 
     `tile`, `bias`, `scores` and the tuple `queries` are addresses; `width` is the padded number of dimensions.
@@ -91,3 +90,6 @@ def score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, lim
     address = types.int64
     tuples = types.UniTuple(address, count), types.UniTuple(types.int32, count)
     return types.int64(address, types.int64, address, *tuples, address), generate
+
+
+score_tile: Any = intrinsic(_score_tile)

@@ -33,7 +33,7 @@ class Best:
     """For each query, the lowest scores so far in rising order, and the names of their rows (-1 for none)."""
 
     def __init__(self, queries: int, size: int, distinct: bool = False, kind: type = np.int32) -> None:
-        self.scores = np.full((queries, size), kernels.NO_SCORE if kind is np.int32 else np.inf, kind)
+        self.scores: np.ndarray = np.full((queries, size), kernels.NO_SCORE if kind is np.int32 else np.inf, kind)
         self.names = np.full((queries, size), -1, np.int64)
         self.owners = np.full((queries if distinct else 0, size), -1, np.int64)
 

@@ -1,0 +1,86 @@
+"""The message in which `extract` hands records to `index`: Arrow, with the stamps of the images that they came from.
+
+Were they stamped anew, a replay of `extract` would bring back a photo that had been deleted since.
+"""
+
+import re
+from dataclasses import dataclass, replace
+
+import orjson
+import pyarrow as pa
+
+from mediastorm.index.refusals import Refused
+from mediastorm.index.runs import table_bytes
+from mediastorm.methods.arrays import from_numpy, to_numpy
+from mediastorm.methods.ledger import Spans
+from mediastorm.methods.parsing.encoding import public_table
+from mediastorm.methods.parsing.ipc import STREAM_MAGIC, read_stream
+from mediastorm.methods.parsing.tables import check_columns
+from mediastorm.methods.records import Records, Refusal, column
+from mediastorm.methods.spec import Spec
+from mediastorm.methods.stamps import STAMPED, Stamp, stamped, with_columns
+
+_METADATA = b"mediastorm.derived.1"
+_CARRIED = (*Stamp._fields, "fingerprint")
+_PREFIX = "mediastorm."
+
+
+@dataclass(frozen=True)
+class Derived:
+    records: Records  # stamped
+    spans: dict[str, Spans]  # the offsets of `images` that it accounts for
+    refused: list[Refused]  # the images among those that gave no record
+    refusals: list[Refusal]  # rows of this message that are bad themselves
+
+
+def encode_derived(records: Records, spans: dict[str, Spans], refused: list[Refused], spec: Spec) -> bytes:
+    public = public_table(records, spec)
+    columns = dict(zip(public.schema.names, public.columns, strict=True))
+    columns |= {_PREFIX + name: records.table.column(name) for name in _CARRIED}
+    if records.attachments is not None:
+        columns[_PREFIX + "attachment"] = records.attachments
+    metadata = {_METADATA: orjson.dumps({"spans": spans, "refused": refused})}
+    return table_bytes(
+        pa.RecordBatch.from_arrays(list(columns.values()), list(columns), metadata=metadata)
+    ).to_pybytes()
+
+
+def parse_derived(payload: bytes | None, spec: Spec, source: str) -> Derived | None:
+    """None for any other message, and for one that only pretends: the usual parser then judges it."""
+    try:
+        if not payload or not payload.startswith(STREAM_MAGIC):
+            return None
+        header = orjson.loads(pa.ipc.open_stream(payload).schema.metadata[_METADATA])
+        columns, size = read_stream(payload)
+        carried = {name: to_numpy(columns.pop(_PREFIX + name).cast(STAMPED.field(name).type)) for name in _CARRIED}
+        attachments = columns.pop(_PREFIX + "attachment", None)
+        records, refusals = check_columns(columns, size, spec, lambda row: f"{source} row {row}")
+        rows = column(records.table, "row")
+        records = stamped(records, Stamp(*(carried[name][rows] for name in Stamp._fields)))
+        # An image is row 0 of its own message, whatever it was packed with.
+        table = with_columns(
+            records.table, row=from_numpy(0 * rows), fingerprint=from_numpy(carried["fingerprint"][rows])
+        )
+        attachments = attachments and attachments.cast(pa.binary()).take(from_numpy(rows))
+        spans = {_checked(r"\d{1,9}:-\d{1,9}", name): _checked_spans(held) for name, held in header["spans"].items()}
+        refused = [_checked_refused(Refused.from_json(one)) for one in header["refused"]]
+        return Derived(replace(records, table=table, attachments=attachments or None), spans, refused, refusals)
+    except Exception:  # as in parse_message: no message may stop the job
+        return None
+
+
+def _checked(pattern: str, text: str) -> str:
+    if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
+        raise ValueError(text)
+    return text
+
+
+def _checked_spans(spans: Spans) -> Spans:
+    return [[int(_checked(r"\d{1,18}", str(end))) for end in (first, last)] for first, last in spans]
+
+
+def _checked_refused(refused: Refused) -> Refused:
+    _checked(r"[\w/-]{1,100}", refused.place)
+    for refusal in refused.refusals:
+        _checked(".{1,8000}", refusal.source + refusal.reason + (refusal.id or ""))
+    return refused
