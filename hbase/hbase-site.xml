@@ -43,8 +43,7 @@
   <property><name>hbase.master.logcleaner.ttl</name><value>60000</value></property>
   <property><name>hbase.master.hfilecleaner.ttl</name><value>60000</value></property>
 
-  <!-- The Thrift server has a thread for each connection, and closes one that has been idle for an hour. -->
-  <property><name>hbase.thrift.server.socket.read.timeout</name><value>3600000</value></property>
+  <!-- The Thrift server has a thread for each connection. -->
   <property><name>hbase.thrift.minWorkerThreads</name><value>512</value></property>
   <property><name>hbase.thrift.maxWorkerThreads</name><value>1000</value></property>
 </configuration>

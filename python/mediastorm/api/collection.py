@@ -189,7 +189,7 @@ class Collection:
         if isinstance(queries, bytes):
             return self._search_photo(queries, options).results
         if not (paths := paths_in(queries)):
-            return self._read(lambda c: c.searcher.search(check_queries(queries, c.stored.spec), options, refresh))
+            return self._search(queries, options, refresh)
         answers = []
         for answer in (answer for path in paths for answer in self.search_path(path, options)):
             if answer.error:
@@ -217,8 +217,13 @@ class Collection:
             except InputError as error:
                 yield Answer(Results.empty(1, options.k), photo.id, error=str(error))
 
-    def _search(self, queries: np.ndarray, options: SearchOptions) -> Results:
-        return self._read(lambda opened: opened.searcher.search(queries, options))
+    def _search(self, queries: Any, options: SearchOptions, refresh: bool = True) -> Results:
+        def search(opened: _Opened) -> Results:
+            if refresh:
+                opened.searcher.refresh()  # first, since the name may now belong to a collection of another shape
+            return opened.searcher.search(check_queries(queries, opened.stored.spec), options, refresh=False)
+
+        return self._read(search)
 
     def _search_photo(self, image: bytes | Path, options: SearchOptions) -> Answer:
         opened = self._current()

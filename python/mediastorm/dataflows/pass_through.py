@@ -21,7 +21,7 @@ from mediastorm.index.catalog import Catalog
 _BUFFER_BYTES = 2 * 2**20
 _BUFFER_MS = 300
 _CELL_BYTES = 512 * 1024
-_PLACE = struct.Struct("<iq")
+_PLACE = "<iq"  # partition and offset
 
 
 class Write(Gathering):
@@ -37,7 +37,10 @@ class Write(Gathering):
         content, run = b"".join(items), secrets.token_hex(8)
         cells = enumerate(content[start : start + _CELL_BYTES] for start in range(0, len(content), _CELL_BYTES))
         self._store.put([(rows.chunk_key(self._target.uid, run, number), cell) for number, cell in cells])
-        topic, through = topic_name(self._target.name, "records"), dict(map(_PLACE.unpack_from, items))
+        topic, through = (
+            topic_name(self._target.name, "records"),
+            dict(struct.unpack_from(_PLACE, item) for item in items),
+        )
         return [orjson.dumps({"topic": topic, "partition": p, "through_offset": o}) for p, o in through.items()]
 
 
@@ -48,7 +51,7 @@ def build(submission: Submission) -> None:
     keys = even_keys(["buffer"] * submission.parallelism)
 
     def keyed(row: Any) -> tuple[str, bytes]:
-        return keys[row[1] % len(keys)], _PLACE.pack(row[1], row[2]) + row[0]
+        return keys[row[1] % len(keys)], struct.pack(_PLACE, row[1], row[2]) + row[0]
 
     def each(receipts: list[bytes]) -> Iterator[bytes]:
         yield from receipts

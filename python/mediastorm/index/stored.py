@@ -23,7 +23,9 @@ _READ_ATTEMPTS = 100
 
 
 class StoredCollection:
-    def __init__(self, store: Store, name: str, uid: str, spec: Spec, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, store: Store, name: str, uid: str, spec: Spec, clock: Callable[[], float] = lambda: time.time()
+    ) -> None:
         self.store, self.name, self.uid, self.spec, self.clock = store, name, uid, spec, clock
         self._key = rows.manifest_key(uid)
         self._latest: tuple[bytes, Manifest] | None = None
