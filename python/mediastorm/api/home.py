@@ -30,7 +30,7 @@ from mediastorm.settings import Settings
 if TYPE_CHECKING:
     from mediastorm.api.jobs import Jobs
 
-JOBS = ("index", "search", "extract", "shed")
+JOBS = ("index", "search", "extract", "filter", "shed")
 
 _SAMPLE_BYTES = 256 * 2**20
 
@@ -124,10 +124,11 @@ class Home(contextlib.AbstractContextManager):
         self, job: str, name: str, parallelism: int | None = None, progress: Progress = no_progress
     ) -> dict[str, Any]:
         """Start a job on the cluster, from where it was stopped. A job that runs already is left alone."""
-        if job == "shed":
-            from mediastorm.api import shed
+        if job in ("filter", "shed"):
+            from mediastorm.api import filter, shed
 
-            id, started = shed.submit(self.settings, name, lambda message: progress(message, None))
+            submit = filter.submit if job == "filter" else shed.submit
+            id, started = submit(self.settings, name, lambda message: progress(message, None))
             return {"job": job, "name": name, "id": id, "started": started}
         jobs, stored = self._jobs(progress, job), self._catalog.open(name)
         with self._topics() as topics:
@@ -138,7 +139,7 @@ class Home(contextlib.AbstractContextManager):
     def stop(self, job: str, name: str, *, force: bool = False) -> dict[str, Any]:
         """Stop a job with a savepoint, or with `force` cancel it."""
         jobs = self._jobs(job=job)
-        if not jobs.running(check_name(name), job) and job != "shed":
+        if not jobs.running(check_name(name), job) and job not in ("filter", "shed"):
             self._catalog.open(name)
         savepoint = None if force else jobs.stop(job, name)
         stopped = jobs.cancel(name, job) if force else savepoint is not None

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mediastorm.cli import bench, cluster, collections, records, shed
+from mediastorm.cli import bench, cluster, collections, filter, records, shed
 from mediastorm.cli.output import HomeOption, JsonOption, note, session
 from mediastorm.errors import MediastormError, UsageError
 
@@ -19,8 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (records, collections, cluster):
+for commands in (records, collections, filter, cluster):
     app.add_typer(commands.app)
+app.add_typer(filter.app, name="filter")
 app.add_typer(shed.app, name="shed")
 app.add_typer(bench.app, name="bench")
 

@@ -1,0 +1,1 @@
+"""The files, models and messages of `filter`, and its operators' work, free of Flink."""

@@ -1,0 +1,188 @@
+"""Train a chain of classifiers, run or simulate it here, and feed and steer its job."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+from kafka import TopicPartition
+
+from mediastorm.adapters.chains import report
+from mediastorm.adapters.chains.control import checked_pin
+from mediastorm.adapters.chains.files import read_items
+from mediastorm.adapters.chains.fitting import fit_chain
+from mediastorm.adapters.chains.model import Chain, Own
+from mediastorm.adapters.chains.model_file import chain_path, read_chain, write_chain
+from mediastorm.adapters.chains.replay import Replay
+from mediastorm.adapters.chains.scorers import load_scorer
+from mediastorm.adapters.chains.stage_file import PIXELS, read_stage_file
+from mediastorm.adapters.chains.topics import prepare_topics
+from mediastorm.adapters.kafka import Sender, Topics, consumer, explained, topic_name
+from mediastorm.adapters.stack.locking import Report, ignore
+from mediastorm.api.jobs import Jobs
+from mediastorm.api.progress import Progress, no_progress
+from mediastorm.errors import InputError, ServiceError, UsageError
+from mediastorm.methods.chains import simulator
+from mediastorm.methods.chains.learners import LEARNERS
+from mediastorm.methods.records import Refusal
+from mediastorm.settings import Settings
+
+__all__ = ["Run", "pin", "send", "simulate", "status", "submit", "train"]
+
+_Path = str | os.PathLike[str]
+
+
+def train(
+    settings: Settings, name: str, labels: _Path, stages: _Path, progress: Progress = no_progress
+) -> dict[str, Any]:
+    """Fit the chain of a stage file and keep it under `name`, in place of any earlier one, with a report."""
+    path = chain_path(settings, name)
+    options, specs = read_stage_file(Path(stages))
+    if options.into == name:
+        raise UsageError(f"{stages}: into = {name!r} would feed the filter its own output; give it another name")
+    fit = fit_chain(Path(labels), options, specs, progress)
+    figures, page = report.summary(fit), path.with_suffix(".html")
+    write_chain(fit.chain, path)
+    report.write_report(name, fit, figures, page)
+    return {"model": str(path), "report": str(page), **figures, "refused": len(fit.refusals), "refusals": fit.refusals}
+
+
+class Run:
+    """Iterate, once, for the decision on each item of a folder or file; then see `summary` and `refusals`.
+
+    With `rate`, the items come at so many a second on a simulated clock, budgets hold and the stages tune themselves.
+    Without, nothing is shed, and the stages keep their starting points or their `pins`.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        name: str,
+        path: _Path,
+        rate: float | None = None,
+        pins: Mapping[str, float] | None = None,
+    ) -> None:
+        chain = read_chain(chain_path(settings, name))
+        self._path, self._rate, self._pins = Path(path), _checked_rate(rate), dict(pins or {})
+        for stage, point in self._pins.items():
+            checked_pin(chain, stage, point)
+        unlimited = tuple(dataclasses.replace(stage, capacity=(math.inf,)) for stage in chain.stages)
+        self._chain = chain if rate else dataclasses.replace(chain, stages=unlimited)
+        self._items = read_items(self._chain, self._path, rate)
+        self.summary: dict[str, Any] = {}
+        self.refusals: list[Refusal] = []
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        with Replay(self._chain, self._pins, learning=self._rate is not None) as replay:
+            for batches, refusals in self._items:
+                for outcome in replay.feed(batches, refusals):
+                    self.refusals += outcome.refusals
+                    yield from outcome.decisions
+            self.summary = replay.tuner.status()
+
+
+def simulate(
+    settings: Settings,
+    name: str,
+    rate: float,
+    intervals: int = 200,
+    seeds: int = 20,
+    learner: str | None = None,
+    noise: float = 0.0,
+) -> dict[str, Any]:
+    """Tune the chain in the queueing simulator. Utilities are for each interval: medians, or means if played."""
+    chain = read_chain(chain_path(settings, name))
+    learner = learner or chain.options.learner
+    if learner not in LEARNERS:
+        raise UsageError(f"there is no learner {learner!r}; choose one of {', '.join(LEARNERS)}")
+    if intervals < 1 or seeds < 1 or not 0 <= noise <= 1:
+        raise UsageError("give at least one interval and one seed, and a noise from 0 to 1")
+    _checked_rate(rate)
+    world, first = chain.world(rate), chain.stages[0].name
+    if rate >= (most := sum(world.capacities[0])):
+        raise UsageError(f"the first stage, {first}, sees every item and takes {most:,.0f} a second; give a lower rate")
+    history = simulator.simulate([world] * intervals, learner, [s.start for s in chain.stages], range(seeds), noise)
+    plan = chain.trellis.plan(history.actions[np.argsort(history.baseline[:, -1])[seeds // 2]])
+    return {
+        "best": simulator.best_utility(world),
+        "utility": np.median(history.baseline, axis=0).tolist(),
+        "played": history.played.mean(axis=0).tolist(),
+        "baseline": {
+            stage.name: {"points": points.tolist(), "routes": routes.tolist(), "pin": None}
+            for stage, points, routes in zip(chain.stages, plan.points, plan.routes, strict=True)
+        },
+    }
+
+
+def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str, bool]:
+    """Start the job, from its savepoint if it has one. Returns its id, and whether it is new."""
+    jobs, chain = Jobs(settings, report), read_chain(chain_path(settings, name))
+    for stage in chain.stages:
+        if isinstance(stage.scorer, Own):  # now, and not in a job that fails over and over
+            load_scorer(stage.scorer, stage.features == PIXELS)
+    return jobs.submit("filter", name, prepare_topics(settings, name, chain), max(chain.trellis.replicas))
+
+
+def send(settings: Settings, name: str, path: _Path, rate: float | None = None) -> dict[str, Any]:
+    """Put the photos of a folder, or the records of a file, on the job's input, at most `rate` a second."""
+    chain = _on_cluster(settings, name)
+    sent, refused, started = 0, [], time.monotonic()
+    with Sender(settings) as sender:
+        for batches, refusals in read_items(chain, Path(path), _checked_rate(rate)):
+            refused += refusals
+            for batch in batches:
+                time.sleep(max(started + batch.arrived - time.monotonic(), 0))
+                try:
+                    message = batch.message(chain)
+                except InputError as error:
+                    refused.append(Refusal(batch.source, str(error)))
+                else:
+                    sender.send(topic_name(name, chain.input), message, partition=0)
+                    sent += len(batch.ids)
+        sender.flush()
+    return {"topic": topic_name(name, chain.input), "sent": sent, "refused": len(refused), "refusals": refused}
+
+
+def pin(settings: Settings, name: str, stage: str, point: float | str) -> None:
+    """Hold a stage at a false-alarm rate, or with "auto" let it learn again."""
+    checked_pin(read_chain(chain_path(settings, name)), stage, point)
+    _on_cluster(settings, name)
+    with Sender(settings) as sender:
+        sender.send(topic_name(name, "control"), orjson.dumps({"stage": stage, "point": point}))
+        sender.flush()
+
+
+def status(settings: Settings, name: str) -> dict[str, Any] | None:
+    """The last message of the `status` topic, if it has one."""
+    _on_cluster(settings, name)
+    place = TopicPartition(topic_name(name, "status"), 0)
+    with Topics(settings) as topics:
+        first, end = (topics.offsets(place.topic, earliest=earliest)[0] for earliest in (True, False))
+    if first == end:
+        return None
+    with explained(settings), contextlib.closing(consumer(settings)) as reader:
+        reader.assign([place])
+        reader.seek(place, end - 1)
+        if not (messages := reader.poll(8000).get(place)):
+            raise ServiceError(f"Kafka did not give the last message of {place.topic}; try again")
+    return orjson.loads(messages[-1].value)
+
+
+def _on_cluster(settings: Settings, name: str) -> Chain:
+    chain = read_chain(chain_path(settings, name))
+    if settings.embedded:
+        raise UsageError(f"this needs Kafka, and {settings.path} names none; run `mediastorm up`, or use `filter run`")
+    prepare_topics(settings, name, chain)
+    return chain
+
+
+def _checked_rate(rate: float | None) -> float | None:
+    if rate is not None and not 0 < rate < math.inf:
+        raise UsageError(f"the rate is {rate}; give items a second, above 0")
+    return rate

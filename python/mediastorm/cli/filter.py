@@ -1,0 +1,156 @@
+"""`mediastorm filter`."""
+
+import contextlib
+import csv
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mediastorm.cli.output import SOME_REFUSED, command, emit, note, printable, progress_bar, session, table
+from mediastorm.errors import UsageError
+
+app = typer.Typer(help="Keep part of a stream, with classifiers that adapt to the load.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The filter.", show_default=False)]
+Items = Annotated[Path, typer.Argument(metavar="PATH", help="A folder of photos, or a file of vectors.")]
+
+_REFUSALS_SHOWN = 20
+_COLUMNS = ("id", "outcome", "stage", "score", "point", "threshold", "stream", "replica")
+
+
+@command(app)
+def train(
+    name: Name,
+    labels: Annotated[Path, typer.Argument(metavar="LABELS", help="A table of photos or vectors, with labels.")],
+    stages: Annotated[Path, typer.Option(metavar="FILE", help="The TOML file that names the stages.")],
+) -> None:
+    """Fit and calibrate each stage, and write a report with the DET curves."""
+    from mediastorm.adapters.chains.report import summary_rows, summary_sentence
+    from mediastorm.api import filter
+
+    with progress_bar() as progress:
+        result = filter.train(session.settings, name, labels, stages, progress)
+    lines = [f"Trained {name} on {result['trained']:,} rows", table(summary_rows(result)), summary_sentence(result)]
+    emit(result, "\n".join([*lines, f"Report: {result['report']}"]))
+    _list_refusals(result["refusals"])
+
+
+@command(app)
+def run(
+    name: Name,
+    path: Items,
+    rate: Annotated[float | None, typer.Option(help="Replay at so many items a second, and tune to that.")] = None,
+    pin: Annotated[list[str] | None, typer.Option(metavar="STAGE=POINT", help="Hold a stage's false alarms.")] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every decision here, as CSV.")] = None,
+) -> None:
+    """Filter a folder or a file here, and print the ids that are accepted."""
+    from mediastorm.adapters.files.cells import guard_text
+    from mediastorm.api import filter
+
+    if malformed := [text for text in pin or [] if "=" not in text]:
+        raise UsageError(f"--pin is {malformed[0]!r}; write it as STAGE=POINT, such as fruit=0.05")
+    if output and output.exists() and path.exists() and output.samefile(path):
+        raise UsageError(f"--output would overwrite {path}; name another file")
+    pins = {stage: _point(point) for stage, _, point in (text.partition("=") for text in pin or [])}
+    decisions = filter.Run(session.settings, name, path, rate, pins)
+    with output.open("w", newline="", encoding="utf-8") if output else contextlib.nullcontext() as file:
+        writer = csv.writer(file) if file else None
+        if writer:
+            writer.writerow(_COLUMNS)
+        for decision in decisions:
+            emit(decision, printable(decision["id"]) if decision["outcome"] == "accepted" else None)
+            if writer:
+                cells = (decision[column] for column in _COLUMNS)
+                writer.writerow(guard_text(cell) if isinstance(cell, str) else cell for cell in cells)
+    emit(decisions.summary | {"refusals": decisions.refusals})
+    note(_describe(decisions.summary))
+    _list_refusals(decisions.refusals)
+
+
+@command(app)
+def simulate(
+    name: Name,
+    rate: Annotated[float, typer.Option(help="Items a second.")],
+    intervals: Annotated[int, typer.Option(min=1)] = 200,
+    seeds: Annotated[int, typer.Option(min=1)] = 20,
+    learner: Annotated[str | None, typer.Option(help="probit, safe, local or drift. Else the stage file's.")] = None,
+    noise: Annotated[float, typer.Option(help="In the utility that the stages see, such as 0.05.")] = 0.0,
+) -> None:
+    """Tune the filter in a queueing simulator, at any rate."""
+    from mediastorm.api import filter
+
+    result = filter.simulate(session.settings, name, rate, intervals, seeds, learner, noise)
+    shown = sorted({at for at in (1, 10, 25, 50, 100, 200, 500, intervals) if at <= intervals})
+    rows = [(at, f"{result['utility'][at - 1]:.4f}", f"{result['played'][at - 1]:.4f}") for at in shown]
+    progress = table([("interval", "baseline", "played"), *rows])
+    emit(result, f"{progress}\nThe best utility is {result['best']:.4f}\n\n{_points(result['baseline'])}")
+
+
+@command(app)
+def send(
+    name: Name, path: Items, rate: Annotated[float | None, typer.Option(help="Items a second, at most.")] = None
+) -> None:
+    """Put photos or vectors on the job's input topic."""
+    from mediastorm.api import filter
+
+    result = filter.send(session.settings, name, path, rate)
+    emit(result, f"Sent {result['sent']:,} items to {result['topic']}")
+    _list_refusals(result["refusals"])
+
+
+@command(app, "pin")
+def pin_point(
+    name: Name,
+    stage: Annotated[str, typer.Argument(metavar="STAGE")],
+    point: Annotated[str, typer.Argument(metavar="POINT", help="A false-alarm rate, 0 to 1, or auto to learn again.")],
+) -> None:
+    """Hold a stage of the running job at an operating point, or let it go."""
+    from mediastorm.api import filter
+
+    filter.pin(session.settings, name, stage, _point(point))
+    outcome = "tunes itself again" if point == "auto" else f"is pinned at {point}"
+    emit({"name": name, "stage": stage, "point": _point(point)}, f"The stage {stage} of {name} {outcome}")
+
+
+@command(app)
+def status(name: Name) -> None:
+    """Show the job's counts, utility and operating points."""
+    from mediastorm.api import filter
+
+    found = filter.status(session.settings, name)
+    emit(found or {}, _describe(found) if found else f"The filter job of {name} has not read anything yet")
+
+
+def _point(text: str) -> Any:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _describe(status: dict[str, Any]) -> str:
+    lines = ["{read:,} read: {accepted:,} accepted, {rejected:,} rejected, {shed:,} shed, {refused:,} refused"]
+    if status["utility"] is not None:
+        lines.append("After {interval:,} intervals: {rate:,.0f} items a second, utility {utility:.4f}")
+    return "\n".join([*(line.format(**status) for line in lines), _points(status["baseline"], status["nodes"])])
+
+
+def _points(baseline: dict[str, Any], nodes: list[dict[str, Any]] | None = None) -> str:
+    loads = {(node["stage"], node["replica"]): f"{node['load']:.2f}" for node in nodes or []}
+    rows = [("stage", "replica", "point", "routed", "load" if loads else "")]
+    for stage, learned in baseline.items():
+        for replica, points in enumerate(learned["points"]):
+            point = " ".join(f"{each:.4f}" for each in points) if learned["pin"] is None else f"{learned['pin']} pinned"
+            routed = " ".join(f"{shares[replica]:.0%}" for shares in learned["routes"])
+            rows.append((stage, str(replica), point, routed, loads.get((stage, replica), "")))
+    return table(rows)
+
+
+def _list_refusals(refusals: list) -> None:
+    for refusal in refusals[:_REFUSALS_SHOWN]:
+        note(f"{refusal.source}: {refusal.reason}")
+    if len(refusals) > _REFUSALS_SHOWN:
+        note(f"and {len(refusals) - _REFUSALS_SHOWN:,} more; --json lists them all")
+    if refusals:
+        raise typer.Exit(SOME_REFUSED)

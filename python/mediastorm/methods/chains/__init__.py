@@ -1,0 +1,1 @@
+"""Chains of classifiers that tune their own thresholds, and a simulator of them."""

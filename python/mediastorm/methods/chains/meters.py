@@ -1,0 +1,63 @@
+"""What a running stage measures without labels, and the share of items that the measurements put in time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mediastorm.methods.chains.trellis import hand_on
+
+_WINDOW = 1000
+_HELD_OUT_WORTH = 20  # items
+
+
+class Window:
+    """The latest calibrated scores of one stream at one node. Their mean is the prior of what reaches it."""
+
+    def __init__(self, scores: Sequence[float] = ()) -> None:
+        self.scores = np.array(scores, np.float64)
+
+    def add(self, scores: np.ndarray) -> None:
+        self.scores = np.concatenate([self.scores, scores[-_WINDOW:]])[-_WINDOW:]
+
+    def rates(self, threshold: float, point: float, detection: float, prior: float) -> tuple[float, float]:
+        """Throughput and goodput. The held-out `detection` and `prior` only stand in until scores have come.
+
+        The paper multiplies the mean score by the held-out rates. But the stages before have changed which positives
+        and negatives arrive, so here the scores that pass are counted and summed.
+        """
+        passing, items = self.scores[self.scores >= threshold], len(self.scores) + _HELD_OUT_WORTH
+        throughput = len(passing) + _HELD_OUT_WORTH * (prior * detection + (1 - prior) * point)
+        return float(throughput / items), float((passing.sum() + _HELD_OUT_WORTH * prior * detection) / items)
+
+
+class Budget:
+    """Lets so many items a second through, and saves up at most one second's worth."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate, self._most = rate, rate + 1
+        self._saved, self._time = self._most, -np.inf
+
+    def take(self, wanted: int, now: float) -> int:
+        if self._rate == np.inf:
+            return wanted
+        self._saved, self._time = min(self._most, self._saved + max(now - self._time, 0) * self._rate), now
+        granted = min(wanted, int(self._saved))
+        self._saved -= granted
+        return granted
+
+
+def loads(
+    rates: np.ndarray, routes: Sequence[np.ndarray], throughputs: Sequence[np.ndarray], services: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """Each node's arrivals over its capacity, as (replicas, 1). `services` are seconds an item, in that shape."""
+    found, flow = [], rates[None]
+    for route, throughput, service in zip(routes, throughputs, services, strict=True):
+        arriving = hand_on(route, flow)
+        found.append(arriving.sum(axis=1, keepdims=True) * service)
+        flow = arriving * throughput / found[-1].clip(1)
+    return found
+
+
+def timely_share(load: np.ndarray, late: np.ndarray) -> np.ndarray:
+    """An overloaded node serves 1/load of its items. That counts twice, so that shedding blindly never ties."""
+    return np.minimum(load.clip(1) ** -2.0, 1 - late)
