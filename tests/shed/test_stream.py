@@ -8,6 +8,8 @@ import json
 import cv2
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from mediastorm.adapters.shedding import decider
 from mediastorm.adapters.shedding.stream import Message, Stream, lane
@@ -95,6 +97,27 @@ def test_each_kind_of_bad_reading_is_counted_and_costs_the_others_nothing():
     assert feed.counts == {"observed": 4, "missing": 2, **faults}
     assert collections.Counter(each["count"] for each in feed.out["refused"]) == faults
     assert feed.out["refused"][0]["source"] == "readings, partition 0, offset 0"
+
+
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text("0123456789 -+:/.TZapm\xe9", max_size=25),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("abz"), inner),
+    max_leaves=4,
+)
+
+
+@given(st.dictionaries(st.sampled_from(["time", "source", "value", "image", "values", "budget", "from"]), ANY_JSON))
+@example({"time": "2024-01-01 10:00 +99:00", "values": {"a": 1}})
+@example({"time": -1e13, "values": {"a": 10**400}})
+@example(b"[" * 1020 + b"]" * 1020)
+def test_no_message_stops_the_job(document):
+    feed = Feed(three())
+    feed.row(NOW - 2, a=1, b=1, c=1)
+    feed.turn()
+    for kind in ("readings", "control"):
+        feed.send(document, kind=kind)
+    feed.row(NOW - 1, a=1, b=1, c=1)
+    assert feed.turn() == [NOW - 2, NOW - 1]
 
 
 def test_a_silent_partition_delays_a_step_by_the_lateness_and_no_more():

@@ -23,7 +23,8 @@ def plot(panels: dict[str, Curves], path: Path) -> None:
     for axes, (title, curves) in zip(figure.subplots(rows, columns, squeeze=False).flat, panels.items(), strict=False):
         for method, (label, colour, style) in _LINES.items():
             axes.plot(list(curves[method]), list(curves[method].values()), style, color=colour, label=label, ms=4)
-        axes.set(title=title, xlabel="Share of readings shed", ylim=(0, None))
+        highest = max(max(curve.values()) for curve in curves.values())
+        axes.set(title=title, xlabel="Share of readings shed", ylim=(0, 1.1 * highest))
         axes.xaxis.set_major_formatter(PercentFormatter())
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.3)

@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import reprlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,7 +48,7 @@ def parse_control(document: object, dates: str) -> tuple[float | str, float | No
     """A budget, and the time from which it holds if that is not at once."""
     fields = _fields(document)
     if not is_budget(fields.get("budget")):
-        raise InputError(f'"budget" is {fields.get("budget")!r:.80}; it must be a share from 0 to 1, or "auto"')
+        raise InputError(f'"budget" is {reprlib.repr(fields.get("budget"))}; it must be a share from 0 to 1, or "auto"')
     return fields["budget"], _time(fields, "from", dates) if "from" in fields else None
 
 
@@ -64,13 +65,13 @@ def _fields(document: object) -> dict[str, Any]:
     if isinstance(document, InputError):
         raise document
     if not isinstance(document, dict):
-        raise InputError(f"it is {document!r:.80}; send a JSON object")
+        raise InputError(f"it is {reprlib.repr(document)}; send a JSON object")
     return document
 
 
 def _time(fields: dict[str, Any], key: str, dates: str) -> float:
     value = fields.get(key)
     if not (is_number(value) or (isinstance(value, str) and 0 < len(value) < 100)):
-        raise InputError(f'"{key}" is {value!r:.80}; give seconds since 1970, or a date such as "2024-01-31T14:05:00Z"')
+        raise InputError(f'"{key}" is {reprlib.repr(value)}; give seconds since 1970, or 2024-01-31T14:05:00Z')
     number = number_in(value)
     return seconds_of_date(str(value), dates) if number is None else seconds_of_number(number)

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import functools
+import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -134,7 +135,7 @@ class Stream:
         camera = self._is_camera[name]
         readings[name] = (value if isinstance(value, str) else None) if camera else messages.number_in(value)
         if readings[name] is None and value is not None:
-            return "not_numeric", f"{value!r:.80} is not {'a frame in base64' if camera else 'a number'}"
+            return "not_numeric", f"{reprlib.repr(value)} is not {'a frame in base64' if camera else 'a number'}"
         return None
 
     def _refuse(self, message: Message, name: str | None, count: str, reason: str) -> Output:

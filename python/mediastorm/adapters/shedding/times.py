@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
-from dateutil import parser, tz
+from dateutil import parser
 
 from mediastorm.errors import InputError
 
@@ -64,11 +64,11 @@ def _parse(text: str, order: str) -> datetime:
     try:
         day_first = bool(match) and (order or shown) == "day-first"
         return parser.parse(text, default=_NOTHING, dayfirst=day_first, tzinfos=_zone)
-    except (ValueError, OverflowError):
+    except (ValueError, ArithmeticError):
         raise InputError(f"{text!r:.80} is not a time; write it as 2024-01-31 14:05:00, or as seconds") from None
 
 
 def _zone(name: str | None, offset: int | None) -> tzinfo:
     if name and offset is None:
         raise ValueError("the name of a zone does not fix its offset")
-    return tz.tzoffset(None, offset or 0)
+    return timezone(timedelta(seconds=offset or 0))

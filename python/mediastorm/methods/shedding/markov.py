@@ -41,9 +41,17 @@ def draw(belief: np.ndarray, offsets: np.ndarray, samples: int) -> np.ndarray:
 
 
 @njit(cache=True)
-def locate(cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The level of each source's value, given the (sources, levels - 1) rising cuts between its levels."""
-    return np.array([np.searchsorted(cuts[source], values[source], side="right") for source in range(len(values))])
+def locate(edges: np.ndarray, cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The level of each source's value. `edges` lie between its bins, and `cuts` between the levels of each bin."""
+    levels = np.empty(len(values), np.int64)
+    for source, value in enumerate(values):
+        state = level = 0
+        for edge in range(edges.shape[1]):
+            state += value >= edges[source, edge]
+        for cut in range(LEVELS - 1):
+            level += value >= cuts[source, state, cut]
+        levels[source] = state * LEVELS + level
+    return levels
 
 
 @njit(cache=True, error_model="numpy")

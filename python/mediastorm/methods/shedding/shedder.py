@@ -60,7 +60,8 @@ class Shedder:
         self._network = network = network_of(model)
         self._widest = max(len(task.sources) for task in model.tasks)
         count, bins = len(model.sources), max(source.bins for source in model.sources)
-        self._cuts = np.full((count, bins * LEVELS - 1), np.inf)
+        self._edges = np.full((count, bins - 1), np.inf)
+        self._cuts = np.full((count, bins, LEVELS - 1), np.inf)
         self._centres = np.zeros((count, bins))
         self.memory = memory = Memory(
             belief=np.zeros((count, bins)),
@@ -72,10 +73,9 @@ class Shedder:
             doubt=np.zeros(len(model.tasks)),
         )
         for index, source in enumerate(model.sources):
-            size, levels = source.bins, source.levels.ravel()
-            cuts = (levels[:-1] + levels[1:]) / 2
-            cuts[LEVELS - 1 :: LEVELS] = source.edges
-            self._cuts[index, : len(cuts)] = cuts
+            size = source.bins
+            self._edges[index, : size - 1] = source.edges
+            self._cuts[index, :size] = (source.levels[:, :-1] + source.levels[:, 1:]) / 2
             self._centres[index, :size] = source.levels.mean(axis=1)
             memory.belief[index, :size] = source.start
             memory.evidence[index, :size] = source.transitions.sum(axis=1)
@@ -95,7 +95,7 @@ class Shedder:
         Where `costly` is true, the value is `observe(source)`, called only if the source is chosen; it may return NaN.
         With `ahead`, the sources are those of `plan(budget)`, whatever they turn out to hold.
         """
-        states = np.where(np.isfinite(values), markov.locate(self._cuts, values), greedy.UNUSABLE)
+        states = np.where(np.isfinite(values), markov.locate(self._edges, self._cuts, values), greedy.UNUSABLE)
         if costly is not None:
             states[costly] = greedy.UNREAD
         belief, outlook, queue = self._begin(budget, np.ones(len(states), bool) if ahead else states != greedy.UNUSABLE)
@@ -103,8 +103,8 @@ class Shedder:
 
         def fetch(source: int) -> None:
             value = observe(source) if observe else math.nan
-            usable = math.isfinite(value)
-            states[source] = np.searchsorted(self._cuts[source], value, side="right") if usable else greedy.UNUSABLE
+            level = markov.locate(self._edges[source, None], self._cuts[source, None], np.array([value], float))[0]
+            states[source] = level if math.isfinite(value) else greedy.UNUSABLE
 
         visible = np.full(len(states), greedy.ASSUMED) if ahead else states
         while (source := greedy.spend(self._network, outlook, queue, visible, self._method)) != greedy.DONE:
@@ -148,7 +148,7 @@ class Shedder:
         outlook = Outlook(
             draws=markov.draw(belief, random.random(count), options.samples),
             pairing=random.random((self._widest, options.samples)).argsort(axis=1).astype(np.uint16),
-            expected=markov.locate(self._cuts, np.einsum("sb,sb->s", belief, self._centres)),
+            expected=markov.locate(self._edges, self._cuts, np.einsum("sb,sb->s", belief, self._centres)),
             known=np.zeros(count, bool),
             gain=np.zeros(len(network.link_source)),
             decision=np.zeros(tasks, np.int64),
