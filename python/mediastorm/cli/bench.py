@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from mediastorm.bench.figures import Figure
-from mediastorm.cli.output import command, emit, session
+from mediastorm.cli.output import command, emit, note, session
 
 app = typer.Typer(help="Measure, beside the limit and the peers.", no_args_is_help=True)
 
@@ -36,3 +36,16 @@ def shed(
     show(shed.measure(data, plots, seed, steps))
     if job:
         show(shed_job.measure_job(session.settings, seed))
+
+
+@command(app, "filter")
+def filter_(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="Holds photos/, with grocery.csv and objects.csv.")],
+    plots: Plots = Path(),
+    seeds: Annotated[int, typer.Option(min=1, help="Of each simulation.")] = 20,
+    job: Annotated[bool, typer.Option(help="Also run the job, on a stack of its own if the home has none.")] = True,
+) -> None:
+    """Classifier chains: the learners against a grid search, and the job against fixed thresholds."""
+    from mediastorm.bench import filter
+
+    show(filter.measure(session.settings, data, plots, seeds, job, note))

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from mediastorm.adapters.chains.labels import Labelled, read_labels
-from mediastorm.adapters.chains.model import Chain, Stage
+from mediastorm.adapters.chains.model import Chain, Own, Stage
 from mediastorm.adapters.chains.scorers import PhotoFeatures, load_scorer, own_scorer, raw_scores
 from mediastorm.adapters.chains.stage_file import PIXELS, VECTOR, Options, StageSpec
 from mediastorm.adapters.images import Description, choose_extractor
@@ -33,6 +33,7 @@ class Fit:
     trained: int  # rows
     scores: np.ndarray  # (stages, held-out rows)
     positive: np.ndarray  # the same shape
+    judged: np.ndarray  # the same shape: the rows that each stage's curve is made of
     refusals: list[Refusal]
 
 
@@ -56,12 +57,17 @@ def fit_chain(path: Path, options: Options, specs: list[StageSpec], progress: Pr
         raise InputError(f"none of the rows of {path} can be used ({refusals[0].source}: {refusals[0].reason}){advice}")
     held = _held_out(labelled.positive, usable, options.seed) if labelled.held_out is None else labelled.held_out
     train, held = usable & ~held, usable & held
-    stages, scores = [], []
-    for spec, given, positive in zip(specs, inputs, labelled.positive.T, strict=True):
+    stages, scores, judged = [], [], []
+    for at, (spec, given, positive) in enumerate(zip(specs, inputs, labelled.positive.T, strict=True)):
         progress(f"Fitting {spec.name}", None)
-        stage, log_odds = _fit_stage(spec, given, positive, train, held, options.seed)
-        stages.append(stage)
-        scores.append(expit(log_odds))
+        # A product of goodputs is the share of right answers only if each prior is given the stages before.
+        rows = labelled.positive[:, :at].all(axis=1)
+        if min(_rarer(positive[rows & train]), _rarer(positive[rows & held])) < _LEAST_OF_A_CLASS:
+            rows = usable
+        stages.append(stage := _fit_stage(spec, given, positive, rows & train, rows & held, options.seed))
+        raw = given.values[held] if isinstance(stage.scorer, Own) else stage.scorer(given.values[held])
+        scores.append(expit(stage.calibration.log_odds(raw)))
+        judged.append(rows[held])
     truth = labelled.positive[held]
     best = best_points([stage.curve for stage in stages], np.array(scores), truth.all(axis=1), options.false_alarm_cost)
     for at, spec in enumerate(specs):
@@ -69,7 +75,11 @@ def fit_chain(path: Path, options: Options, specs: list[StageSpec], progress: Pr
     kinds, counts = np.unique(truth, axis=0, return_counts=True)
     dim = labelled.items.shape[1] if isinstance(labelled.items, np.ndarray) else 0
     chain = Chain(secrets.token_hex(6), options, tuple(stages), dim, kinds, counts / counts.sum())
-    return Fit(chain, int(train.sum()), np.array(scores), truth.T, refusals)
+    return Fit(chain, int(train.sum()), np.array(scores), truth.T, np.array(judged), refusals)
+
+
+def _rarer(positive: np.ndarray) -> int:
+    return min(int(positive.sum()), int((~positive).sum()))
 
 
 def _held_out(positive: np.ndarray, usable: np.ndarray, seed: int) -> np.ndarray:
@@ -82,11 +92,11 @@ def _held_out(positive: np.ndarray, usable: np.ndarray, seed: int) -> np.ndarray
 
 def _fit_stage(
     spec: StageSpec, inputs: _Inputs, positive: np.ndarray, train: np.ndarray, held: np.ndarray, seed: int
-) -> tuple[Stage, np.ndarray]:
+) -> Stage:
     own = bool(spec.onnx or spec.function)
     for rows, part in [(held, "held-out")] + ([] if own else [(train, "training")]):
-        passing, stopped = int(positive[rows].sum()), int((~positive[rows]).sum())
-        if min(passing, stopped) < _LEAST_OF_A_CLASS:
+        if _rarer(positive[rows]) < _LEAST_OF_A_CLASS:
+            passing, stopped = positive[rows].sum(), (~positive[rows]).sum()
             raise InputError(
                 f"stage {spec.name}: by the column {spec.column!r}, {passing} usable {part} rows should pass and "
                 f"{stopped} should not; it needs at least {_LEAST_OF_A_CLASS} of each, so add labelled rows"
@@ -95,15 +105,14 @@ def _fit_stage(
     if own:
         scorer, raw, seconds = own_scorer(spec.onnx, spec.function), inputs.values[held], inputs.seconds
     else:
-        scorer = fit_classifier(inputs.values[train], positive[train], spec.classifier, seed)
+        scorer = fit_classifier(inputs.values[train], positive[train], spec.classifier, seed, spec.features != VECTOR)
         started = time.perf_counter()
         raw = scorer(inputs.values[held])
         seconds = inputs.seconds + (time.perf_counter() - started) / len(raw)
     calibration = fit_calibration(raw, positive[held])
     log_odds = calibration.log_odds(raw)
     curve, prior = fit_curve(log_odds, positive[held]), float(positive[held].mean())
-    stage = Stage(spec.name, inputs.features, scorer, calibration, curve, prior, 1.0, tuple(spec.capacity), seconds)
-    return stage, log_odds
+    return Stage(spec.name, inputs.features, scorer, calibration, curve, prior, 1.0, tuple(spec.capacity), seconds)
 
 
 class _Reader:

@@ -20,10 +20,10 @@ def summary(fit: Fit) -> dict[str, Any]:
     from sklearn.metrics import roc_auc_score
 
     stages, passed = [], np.ones(fit.scores.shape[1], bool)
-    for stage, scores, positive in zip(fit.chain.stages, fit.scores, fit.positive, strict=True):
+    for stage, scores, positive, rows in zip(fit.chain.stages, fit.scores, fit.positive, fit.judged, strict=True):
         passing = scores >= stage.curve.threshold(stage.start)
         passed &= passing
-        auc, detection = float(roc_auc_score(positive, scores)), float(passing[positive].mean())
+        auc, detection = float(roc_auc_score(positive[rows], scores[rows])), float(passing[rows & positive].mean())
         figures = stage.name, auc, stage.prior, stage.start, detection, 1000 * stage.seconds
         stages.append(dict(zip(_COLUMNS, figures, strict=True)))
     wanted = fit.positive.all(axis=0)
@@ -71,10 +71,10 @@ def plot(fit: Fit) -> bytes:
     errors, calibration = figure.subplots(1, 2)
     calibration.plot([0, 1], [0, 1], ":", color="grey")
     lines = []
-    for stage, scores, positive in zip(fit.chain.stages, fit.scores, fit.positive, strict=True):
+    for stage, scores, positive, rows in zip(fit.chain.stages, fit.scores, fit.positive, fit.judged, strict=True):
         lines += errors.plot(stage.curve.false_alarms, -stage.curve.detections)
         errors.plot(ndtri(stage.start), -ndtri(stage.curve.detection(stage.start)), "o", color=lines[-1].get_color())
-        shares, means = calibration_curve(positive, scores, n_bins=8, strategy="quantile")
+        shares, means = calibration_curve(positive[rows], scores[rows], n_bins=8, strategy="quantile")
         calibration.plot(means, shares, ".-", color=lines[-1].get_color())
     for axis in (errors.xaxis, errors.yaxis):
         axis.set_ticks(ndtri(_TICKS), [f"{100 * tick:g}%" for tick in _TICKS])

@@ -27,6 +27,11 @@ class PhotoFeatures:
         self._pixels = features == PIXELS
         # Pixels are decoded in this process, but only after the guard's child has survived them.
         self._description = features if isinstance(features, Description) else choose_extractor("mpeg7").description
+        self._comparable: Callable[[np.ndarray], np.ndarray] = np.asarray
+        if self._description.metric == "mpeg7" and not self._pixels:
+            from mediastorm.methods.mpeg7 import euclidean_form  # It loads Numba, which is slow.
+
+            self._comparable = euclidean_form
         self._guard = Guard(self._description)
         self._guard.start()
 
@@ -42,7 +47,7 @@ class PhotoFeatures:
             return decode(read_image_file(photo) if isinstance(photo, Path) else photo, REDUCTION).rgb
         vectors = found.vectors.astype(np.float32)
         if not self._description.many:
-            return vectors[0]
+            return self._comparable(vectors)[0]
         roots = np.sqrt(vectors) if len(vectors) else np.zeros((1, self._description.dim), np.float32)
         return np.concatenate([roots.mean(axis=0), roots.std(axis=0)])
 

@@ -9,7 +9,7 @@ import orjson
 from mediastorm.adapters.chains.control import Pin, Points, encode_points, parse_control
 from mediastorm.adapters.chains.model import Chain
 from mediastorm.methods.chains.learners import LEARNERS
-from mediastorm.methods.chains.meters import loads, timely_share
+from mediastorm.methods.chains.meters import loads, timely_shares
 from mediastorm.methods.chains.team import Team
 from mediastorm.methods.chains.trellis import shared_utility, stream_utilities
 
@@ -99,7 +99,7 @@ class Tuner:
         throughputs, goodputs, services, late = map(self._layers, ("throughput", "goodput", "service", "late"))
         load = loads(rates, plan.routes, throughputs, services)
         late[0] *= 0  # No point or route can help an item that is late before the first stage.
-        timely = list(map(timely_share, load, late))
+        timely = timely_shares(load, late)
         of_streams = stream_utilities(plan.routes, throughputs, goodputs, timely, options.false_alarm_cost)
         utilities = shared_utility(of_streams, rates, np.array(list(options.streams.values())), options.objective)
         nodes = [

@@ -7,7 +7,8 @@ from scipy.special import logit
 
 CLASSIFIERS = ("kernel", "linear")
 
-_LANDMARKS = 768
+_LANDMARKS = 1024
+_SHARPNESS = 2  # of the kernel, for features with a mean variance of 1
 _ROWS_AT_ONCE = 4096
 _SUREST = 15.0  # log-odds; no score is ever 0 or 1
 
@@ -31,7 +32,7 @@ class Classifier:
             return rows
         lengths = np.einsum("ij,ij->i", self.landmarks, self.landmarks)
         squares = (rows * rows).sum(axis=1)[:, None] + lengths - 2 * rows @ self.landmarks.T
-        return np.exp(-squares.clip(0) / rows.shape[1])
+        return np.exp(-_SHARPNESS / rows.shape[1] * squares.clip(0))
 
 
 @dataclass(frozen=True)
@@ -46,21 +47,24 @@ class Calibration:
         return (self.slope * _unbounded(raw, self.of_probability) + self.offset).clip(-_SUREST, _SUREST)
 
 
-def fit_classifier(features: np.ndarray, positive: np.ndarray, kind: str, seed: int) -> Classifier:
+def fit_classifier(features: np.ndarray, positive: np.ndarray, kind: str, seed: int, one_unit: bool) -> Classifier:
+    """With `one_unit`, distances between the features already mean something, so all are scaled alike."""
     from sklearn.kernel_approximation import Nystroem
     from sklearn.linear_model import LogisticRegression, RidgeClassifier
     from sklearn.preprocessing import StandardScaler
 
     scaler = StandardScaler().fit(features)
-    rows = scaler.transform(features)
+    scale = np.full_like(scaler.scale_, scaler.var_.mean() ** 0.5 or 1) if one_unit else scaler.scale_
+    rows = (features - scaler.mean_) / scale
     if kind == "linear":
         landmarks = rows[:0]
         weights = LogisticRegression(C=0.1, class_weight="balanced", max_iter=1000).fit(rows, positive).coef_[0]
     else:
-        kernel = Nystroem(gamma=1 / rows.shape[1], n_components=min(_LANDMARKS, len(rows)), random_state=seed)
-        ridge = RidgeClassifier(alpha=0.3, class_weight="balanced").fit(kernel.fit_transform(rows), positive)
+        count = min(_LANDMARKS, len(rows))
+        kernel = Nystroem(gamma=_SHARPNESS / rows.shape[1], n_components=count, random_state=seed)
+        ridge = RidgeClassifier(alpha=0.1, class_weight="balanced").fit(kernel.fit_transform(rows), positive)
         landmarks, weights = kernel.components_, kernel.normalization_.T @ ridge.coef_.ravel()
-    return Classifier(*(np.asarray(part, np.float32) for part in (scaler.mean_, scaler.scale_, landmarks, weights)))
+    return Classifier(*(np.asarray(part, np.float32) for part in (scaler.mean_, scale, landmarks, weights)))
 
 
 def fit_calibration(raw: np.ndarray, positive: np.ndarray) -> Calibration:

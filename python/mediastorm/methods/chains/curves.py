@@ -31,7 +31,8 @@ class Curve:
 def fit_curve(log_odds: np.ndarray, positive: np.ndarray) -> Curve:
     """Each held-out score is spread by a narrow kernel, so that a few dozen give slopes to climb and not stairs."""
     classes = [_thinned(log_odds[~positive]), _thinned(log_odds[positive])]
-    widths = [max(0.5 * scores.std() * len(scores) ** -0.2, 0.02) for scores in classes]
+    # A handful of scores may agree by chance, so the kernel of a small class is never very narrow.
+    widths = [max(0.5 * each.std() * len(each) ** -0.2, log_odds.std() / len(each), 0.02) for each in classes]
     margin = 4 * max(widths)
     knots = np.linspace(log_odds.max() + margin, log_odds.min() - margin, _KNOTS)
     false_alarms, detections = (
@@ -52,7 +53,7 @@ def best_points(curves: list[Curve], scores: np.ndarray, wanted: np.ndarray, fal
         others = np.delete(passes[np.arange(len(curves)), chosen], stage, axis=0).all(axis=0)
         gains = passes[stage] @ (worth * others)
         ties = np.flatnonzero(gains >= gains.max() - 1e-9)
-        chosen[stage] = ties[len(ties) // 2]
+        chosen[stage] = ties[np.argmax(curves[stage].detection(grid[ties]) - grid[ties])]
     return [round(float(point), 4) for point in grid[chosen]]
 
 

@@ -17,6 +17,7 @@ _FIRST_STEP, _LEAST_STEP, _LARGEST_STEP = 0.5, 0.04, 1.0
 _GROW, _SHRINK = 1.4, 0.88
 _SHARE_MOVING = 0.6
 _TRIALS_BETWEEN_MEASURES = 5
+_LONGEST_STREAK = 8
 _ROUNDING = 1e-9  # stages add up the same products in different orders
 
 
@@ -107,7 +108,11 @@ class Probit(Learner):
         elif self._beats_baseline(utility):
             self.baseline, self.value, self.reversed = self.played, utility, True
             self._scale_steps(_GROW)
-            self._try(np.multiply(self.move, _GROW))
+            if self.trials < _LONGEST_STREAK:
+                self._try(np.multiply(self.move, _GROW))
+            else:  # While the utility rises by itself, even a move that does nothing keeps winning.
+                self.trials = 0
+                self._try_anew(random)
         else:
             self._scale_steps(_SHRINK)
             if not self.reversed:

@@ -58,6 +58,11 @@ def loads(
     return found
 
 
-def timely_share(load: np.ndarray, late: np.ndarray) -> np.ndarray:
-    """An overloaded node serves 1/load of its items. That counts twice, so that shedding blindly never ties."""
-    return np.minimum(load.clip(1) ** -2.0, 1 - late)
+def timely_shares(load: Sequence[np.ndarray], late: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """An overloaded node serves 1/load of its items, and every path also pays for the worst overload.
+
+    The paper makes any overload a flat zero, which gives no direction. But with no price on it at all, shedding blindly
+    can tie with choosing, and learners settle for drowning one replica.
+    """
+    shares = [np.minimum(1 / one.clip(1), 1 - missed) for one, missed in zip(load, late, strict=True)]
+    return [shares[0] / max(1.0, *(one.max() for one in load)), *shares[1:]]

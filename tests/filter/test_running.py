@@ -1,0 +1,146 @@
+"""The nodes and the tuner, without Flink, and the commands."""
+
+import collections
+import csv
+import json
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from mediastorm.adapters.chains.control import parse_control
+from mediastorm.adapters.chains.items import read_message
+from mediastorm.adapters.chains.nodes import Judge
+from mediastorm.adapters.chains.replay import Replay
+from mediastorm.adapters.chains.tuner import Tuner
+from mediastorm.cli.main import main
+from mediastorm.cli.output import session
+from mediastorm.errors import InputError
+from mediastorm.methods.parsing import parse_message
+
+PEAR, LEEK = [2.5, -0.5, 0], [-1, 0, 0]
+
+
+def read(chain, *records, arrived=0.0):
+    return read_message(chain, json.dumps(records).encode(), None, "here", arrived, None)
+
+
+def test_under_overload_tuning_beats_fixed_points_and_every_item_is_counted(shop):
+    chain = shop.train("interval = 0.1", 'capacity = [30, 10]\nclassifier = "linear"')
+    path, wanted = shop.table("stream.csv", 6000, seed=1)
+    worth, shed = [], []
+    for pins in ({stage.name: stage.start for stage in chain.stages}, {}):
+        decisions, run = shop.run(path, rate=200, pins=pins)
+        counts = collections.Counter(each["outcome"] for each in decisions)
+        assert counts == +collections.Counter({key: run.summary[key] for key in ("accepted", "rejected", "shed")})
+        assert len({each["source"] for each in decisions}) == len(decisions) == run.summary["read"] == 6000
+        late = decisions[-2000:]
+        worth.append(sum(1 if each["id"] in wanted else -1 for each in late if each["outcome"] == "accepted"))
+        shed.append(sum(each["outcome"] == "shed" for each in late))
+    assert worth[1] > worth[0] > 0
+    assert shed[1] < shed[0] / 5
+    assert run.summary["baseline"]["not-apple"]["routes"][0][0] == pytest.approx(0.75, abs=0.1)
+
+
+def test_streams_have_their_own_points_and_deletes_pass_unjudged(shop):
+    chain = shop.train("streams = { shop = 2, web = 1 }\nversioned = true")
+    records = [
+        {"id": "a", "vector": PEAR, "version": 1, "stream": "web"},
+        {"id": "a", "delete": True, "version": 2},
+        {"id": "b", "vectors": [PEAR, PEAR], "version": 1},
+        {"id": "c", "vector": PEAR, "version": 1, "stream": "tv"},
+        {"id": "d", "vector": [1], "version": 1},
+    ]
+    with Replay(chain, {}) as replay:
+        outcomes = list(replay.feed(*read(chain, *records)))
+    passed = [parse_message(batch.message(chain), chain.spec, "")[0] for each in outcomes for batch in each.accepted]
+    rows = [(row["id"], row["version"], row["count"]) for each in passed for row in each.table.to_pylist()]
+    assert rows == [("a", 1, 1), ("a", 2, 0), ("b", 1, 2)]
+    assert [each["stream"] for outcome in outcomes for each in outcome.decisions] == ["web", "shop", "shop"]
+    assert {each.id for outcome in outcomes for each in outcome.refusals} == {"c", "d"}
+    assert replay.tuner.counts == {"read": 5, "accepted": 3, "rejected": 0, "shed": 0, "refused": 2}
+    assert np.shape(replay.tuner.status()["baseline"]["fruit"]["points"]) == (1, 2)
+
+
+def test_an_item_too_old_for_the_deadline_is_shed_but_not_for_the_jobs_downtime(shop):
+    chain, now = shop.train("deadline = 2"), [1000.0]
+    judge = Judge(chain, 0, 0, lambda: now[0])
+    (batch,), _ = read(chain, {"id": "a", "vector": LEEK}, {"id": "b", "delete": True}, arrived=0)
+    (first,) = judge.judge(batch).decisions
+    assert (first["outcome"], first["point"], first["delay"]) == ("rejected", chain.stages[0].start, 1000)
+    now[0] += 2
+    outcome = judge.judge(batch)
+    assert [(each["outcome"], each["score"]) for each in outcome.decisions] == [("shed", None)]
+    assert outcome.onward[0][1].ids == ["b"]
+    assert outcome.note["report"]["late"] == 0.5
+
+
+def test_a_restored_tuner_and_node_go_on_as_they_would_have(shop):
+    chain = shop.train("interval = 0.1")
+    (batch,), _ = read(chain, *({"id": str(at), "vector": [at / 9, 0, 0]} for at in range(30)))
+
+    def interval(tuner, judges, now):
+        for judge in judges:
+            tuner.note(judge.control(sent[-1]).note, now)
+            judge.judge(batch)
+        return dict(tuner.note({"arrivals": [30]}, now + 0.2))["control"]
+
+    tuner, judges = Tuner(chain), [Judge(chain, stage, 0, live=False) for stage in (0, 1)]
+    sent = [dict(tuner.control(b'{"stage": "not-apple", "point": 0.3}', 0))["control"]]
+    judges[1].control(b'{"stage": "not-apple", "point": 0.3}')
+    for now in range(12):
+        sent.append(interval(tuner, judges, now))
+    twin, twins = Tuner(chain, tuner.saved()), [Judge(chain, stage, 0, live=False) for stage in (0, 1)]
+    for judge, restored in zip(judges, twins, strict=True):
+        restored.restore(judge.saved())
+    assert dict(twin.note({}, 12)) == {"control": sent[-1]}
+    for now in range(12, 24):
+        following = interval(tuner, judges, now)
+        assert interval(twin, twins, now) == following
+        sent.append(following)
+    assert len({json.loads(each)["stages"]["fruit"]["points"][0][0] for each in sent[12:]}) > 3
+
+
+def test_bad_control_messages_are_refused_and_change_nothing(shop):
+    chain = shop.train()
+    judge, points = Judge(chain, 0, 0), json.loads(dict(Tuner(chain).note({}, 0))["control"])
+    wrong = [{"stage": "fruit", "point": value} for value in (2, -1, True, "0.1", None, [0.1])]
+    wrong += [{"stage": ["fruit"], "point": 0.1}, {"stage": "fruit"}, [], points | {"interval": None}]
+    wrong += [points | {"stages": points["stages"] | {"fruit": {"points": [[None]], "routes": [[1]]}}}]
+    before = judge.saved()
+    for payload in [None, b"\xff", b" " * 2**19, *(json.dumps(each).encode() for each in wrong)]:
+        with pytest.raises(InputError):
+            parse_control(chain, payload)
+        judge.control(payload)
+    judge.control(json.dumps(points | {"model": "an earlier one"}).encode())
+    assert judge.saved() == before
+
+
+def test_the_commands(shop, monkeypatch, capsys):
+    monkeypatch.chdir(shop.folder)
+    monkeypatch.setattr(session, "folder", None)
+
+    def mediastorm(*arguments):
+        monkeypatch.setattr(sys, "argv", ["mediastorm", "--home", "home", "filter", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        stdout, stderr = capsys.readouterr()
+        return SimpleNamespace(returncode=ended.value.code, stdout=stdout, stderr=stderr)
+
+    shop.train(last="capacity = 20")
+    shop.write("labels.csv", shop.labels.read_text() + "blank,,pear,1,1,1\n")
+    trained = mediastorm("train", "shop", "labels.csv", "--stages", "stages.toml")
+    assert (trained.returncode, "not-apple" in trained.stdout, "id blank" in trained.stderr) == (3, True, True)
+
+    shop.write("new.csv", "id,v0,v1,v2\n=pear,2.5,-0.5,0\nleek,-1,0,0\nbad,1,x,0\n")
+    ran = mediastorm("run", "shop", "new.csv", "--output", "out.csv")
+    assert (ran.returncode, ran.stdout) == (3, "=pear\n")
+    assert "3 read: 1 accepted, 1 rejected, 0 shed, 1 refused" in ran.stderr
+    with (shop.folder / "out.csv").open() as file:
+        assert {row["id"]: row["outcome"] for row in csv.DictReader(file)} == {"'=pear": "accepted", "leek": "rejected"}
+
+    simulated = json.loads(mediastorm("simulate", "shop", "--rate", "100", "--seeds", "3", "--json").stdout)
+    assert simulated["utility"][-1] == pytest.approx(simulated["best"], rel=0.1)
+    pinned = mediastorm("pin", "shop", "fruti", "0.1")
+    assert (pinned.returncode, "did you mean 'fruit'" in pinned.stderr) == (2, True)
