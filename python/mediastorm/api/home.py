@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import os
 import secrets
 import socket
@@ -30,8 +31,9 @@ from mediastorm.settings import Settings
 if TYPE_CHECKING:
     from mediastorm.api.jobs import Jobs
 
-JOBS = ("index", "search", "extract", "filter", "shed")
+JOBS = ("index", "search", "extract", "pivots", "filter", "shed", "recognize")
 
+_STANDALONE_JOBS = ("filter", "shed", "recognize")  # their NAME is not a collection's
 _SAMPLE_BYTES = 256 * 2**20
 
 
@@ -121,25 +123,31 @@ class Home(contextlib.AbstractContextManager):
         return self.collection(name)
 
     def submit(
-        self, job: str, name: str, parallelism: int | None = None, progress: Progress = no_progress
+        self, job: str, name: str, parallelism: int | None = None, progress: Progress = no_progress, **options: Any
     ) -> dict[str, Any]:
         """Start a job on the cluster, from where it was stopped. A job that runs already is left alone."""
-        if job in ("filter", "shed"):
-            from mediastorm.api import filter, shed
-
-            submit = filter.submit if job == "filter" else shed.submit
+        if job in _STANDALONE_JOBS:
+            submit = importlib.import_module(f"mediastorm.api.{job}").submit
             id, started = submit(self.settings, name, lambda message: progress(message, None))
             return {"job": job, "name": name, "id": id, "started": started}
         jobs, stored = self._jobs(progress, job), self._catalog.open(name)
         with self._topics() as topics:
             epoch = self._bind(stored, topics)
-        id, started = jobs.submit(job, name, f"{stored.uid}.{epoch}" if job != "search" else stored.uid, parallelism)
+        identity = stored.uid if job == "search" else f"{stored.uid}.{epoch}"
+        if job == "pivots":
+            from mediastorm.api import pivots
+
+            id, started = pivots.submit(self.settings, jobs, stored, identity, parallelism, **options)
+        elif options:
+            raise UsageError(f"{', '.join(options)} applies to the pivots job, not to {job}; leave it out")
+        else:
+            id, started = jobs.submit(job, name, identity, parallelism)
         return {"job": job, "name": name, "id": id, "started": started}
 
     def stop(self, job: str, name: str, *, force: bool = False) -> dict[str, Any]:
         """Stop a job with a savepoint, or with `force` cancel it."""
         jobs = self._jobs(job=job)
-        if not jobs.running(check_name(name), job) and job not in ("filter", "shed"):
+        if not jobs.running(check_name(name), job) and job not in _STANDALONE_JOBS:
             self._catalog.open(name)
         savepoint = None if force else jobs.stop(job, name)
         stopped = jobs.cancel(name, job) if force else savepoint is not None

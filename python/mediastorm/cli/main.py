@@ -7,7 +7,20 @@ from typing import Annotated
 
 import typer
 
-from mediastorm.cli import bench, cluster, collections, filter, records, shed
+from mediastorm.cli import (
+    bench,
+    cluster,
+    collections,
+    demo,
+    duplicates,
+    filter,
+    jobs,
+    operations,
+    recognize,
+    records,
+    serve,
+    shed,
+)
 from mediastorm.cli.output import HomeOption, JsonOption, note, session
 from mediastorm.errors import MediastormError, UsageError
 
@@ -19,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (records, collections, filter, cluster):
+for commands in (demo, records, duplicates, collections, recognize, cluster, jobs, serve, operations):
     app.add_typer(commands.app)
 app.add_typer(filter.app, name="filter")
 app.add_typer(shed.app, name="shed")

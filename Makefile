@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+
+.DEFAULT_GOAL := help
+.PHONY: help install demo lint quick test format lock
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-8s %s\n", $$1, $$2}' Makefile
+
+install: .venv/installed ## install mediastorm and its tools into .venv
+
+demo: install ## index real photos through Flink, and find one from a cropped, turned copy
+	$(BIN)/mediastorm demo
+
+lint: install ## ruff, mypy and the import rules; edits nothing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+quick: install ## the tests that need no JVM
+	$(BIN)/pytest -q -m "not stack and not slow"
+
+test: lint ## all that CI runs; starts Kafka, HBase and Flink, and stops them again
+	$(BIN)/pytest -q --durations=15
+
+format: install ## format the code, and mend what ruff can
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+lock: $(UV) ## pin the dependencies of pyproject.toml in requirements.lock
+	$(UV) pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		pyproject.toml -o requirements.lock
+
+$(UV):
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' \
+		|| { echo "mediastorm needs Python 3.11 or 3.12; name one, as in: make demo PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q uv
+
+.venv/installed: requirements.lock pyproject.toml | $(UV)
+	$(UV) pip install -q --python $(BIN)/python --compile-bytecode -r requirements.lock
+	$(UV) pip install -q --python $(BIN)/python --no-deps -e .
+	touch $@

@@ -1,0 +1,5 @@
+"""Commands for pivots and duplicates."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands for those who run it."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands for video."""
+
+import typer
+
+app = typer.Typer()

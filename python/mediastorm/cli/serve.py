@@ -1,0 +1,5 @@
+"""The command that starts the HTTP server."""
+
+import typer
+
+app = typer.Typer()
