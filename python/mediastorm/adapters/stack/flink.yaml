@@ -1,6 +1,8 @@
 # Flink's settings for `mediastorm up` and docker-compose.yml, which add the addresses and folders.
 taskmanager.numberOfTaskSlots: 16
 taskmanager.cpu.cores: 16
+# Each slot goes to the least used TaskManager. By default a job would fill the first one.
+taskmanager.load-balance.mode: SLOTS
 
 # `up` starts the JVMs without Flink's scripts, so every part of their memory is stated.
 jobmanager.memory.heap.size: 768m
