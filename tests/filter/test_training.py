@@ -44,8 +44,8 @@ def test_stages_are_calibrated_and_keep_their_false_alarm_rate_on_new_items(shop
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "give each stage a heading"),
-        ("[[stages]]\nkeep = 1", "give each stage a heading"),
+        ("", "has no stages"),
+        ("[[stages]]\nkeep = 1", "a heading of its own"),
         ("[stages.a", "not valid TOML"),
         ("dedline = 3\n" + FRUIT, "did you mean 'deadline'"),
         (FRUIT + "deadline = 3", "move it above the first heading"),

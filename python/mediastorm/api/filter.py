@@ -1,6 +1,5 @@
 """Train a chain of classifiers, run or simulate it here, and feed and steer its job."""
 
-import contextlib
 import dataclasses
 import math
 import os
@@ -10,30 +9,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
-from kafka import TopicPartition
 
 from mediastorm.adapters.chains import report
 from mediastorm.adapters.chains.control import checked_pin
 from mediastorm.adapters.chains.files import read_items
 from mediastorm.adapters.chains.fitting import fit_chain
-from mediastorm.adapters.chains.model import Chain, Own
-from mediastorm.adapters.chains.model_file import chain_path, read_chain, write_chain
+from mediastorm.adapters.chains.model import Own
+from mediastorm.adapters.chains.model_file import FILES, chain_path, read_chain, write_chain
 from mediastorm.adapters.chains.replay import Replay
 from mediastorm.adapters.chains.scorers import load_scorer
 from mediastorm.adapters.chains.stage_file import PIXELS, read_stage_file
 from mediastorm.adapters.chains.topics import prepare_topics
-from mediastorm.adapters.kafka import Sender, Topics, consumer, explained, topic_name
+from mediastorm.adapters.kafka import Sender, topic_name
 from mediastorm.adapters.stack.locking import Report, ignore
+from mediastorm.adapters.steered_topics import latest, send_control
 from mediastorm.api.jobs import Jobs
 from mediastorm.api.progress import Progress, no_progress
-from mediastorm.errors import InputError, ServiceError, UsageError
+from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.chains import simulator
 from mediastorm.methods.chains.learners import LEARNERS
 from mediastorm.methods.records import Refusal
 from mediastorm.settings import Settings
 
-__all__ = ["Run", "pin", "send", "simulate", "status", "submit", "train"]
+__all__ = ["Run", "pin", "remove", "send", "simulate", "status", "submit", "train"]
 
 _Path = str | os.PathLike[str]
 
@@ -42,7 +40,7 @@ def train(
     settings: Settings, name: str, labels: _Path, stages: _Path, progress: Progress = no_progress
 ) -> dict[str, Any]:
     """Fit the chain of a stage file and keep it under `name`, in place of any earlier one, with a report."""
-    path = chain_path(settings, name)
+    path = FILES.free_path(settings, name)
     options, specs = read_stage_file(Path(stages))
     if options.into == name:
         raise UsageError(f"{stages}: into = {name!r} would feed the filter its own output; give it another name")
@@ -131,7 +129,8 @@ def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str,
 
 def send(settings: Settings, name: str, path: _Path, rate: float | None = None) -> dict[str, Any]:
     """Put the photos of a folder, or the records of a file, on the job's input, at most `rate` a second."""
-    chain = _on_cluster(settings, name)
+    chain = read_chain(chain_path(settings, name))
+    prepare_topics(settings, name, chain)
     sent, refused, started = 0, [], time.monotonic()
     with Sender(settings) as sender:
         for batches, refusals in read_items(chain, Path(path), _checked_rate(rate)):
@@ -151,35 +150,21 @@ def send(settings: Settings, name: str, path: _Path, rate: float | None = None) 
 
 def pin(settings: Settings, name: str, stage: str, point: float | str) -> None:
     """Hold a stage at a false-alarm rate, or with "auto" let it learn again."""
-    checked_pin(read_chain(chain_path(settings, name)), stage, point)
-    _on_cluster(settings, name)
-    with Sender(settings) as sender:
-        sender.send(topic_name(name, "control"), orjson.dumps({"stage": stage, "point": point}))
-        sender.flush()
+    chain = read_chain(chain_path(settings, name))
+    checked_pin(chain, stage, point)
+    prepare_topics(settings, name, chain)
+    send_control(settings, name, {"stage": stage, "point": point})
 
 
 def status(settings: Settings, name: str) -> dict[str, Any] | None:
-    """The last message of the `status` topic, if it has one."""
-    _on_cluster(settings, name)
-    place = TopicPartition(topic_name(name, "status"), 0)
-    with Topics(settings) as topics:
-        first, end = (topics.offsets(place.topic, earliest=earliest)[0] for earliest in (True, False))
-    if first == end:
-        return None
-    with explained(settings), contextlib.closing(consumer(settings)) as reader:
-        reader.assign([place])
-        reader.seek(place, end - 1)
-        if not (messages := reader.poll(8000).get(place)):
-            raise ServiceError(f"Kafka did not give the last message of {place.topic}; try again")
-    return orjson.loads(messages[-1].value)
+    """The job's last `status` message: counts, utility and operating points. None until there is one."""
+    FILES.require(chain_path(settings, name))
+    return latest(settings, name, "status").get("status")
 
 
-def _on_cluster(settings: Settings, name: str) -> Chain:
-    chain = read_chain(chain_path(settings, name))
-    if settings.embedded:
-        raise UsageError(f"this needs Kafka, and {settings.path} names none; run `mediastorm up`, or use `filter run`")
-    prepare_topics(settings, name, chain)
-    return chain
+def remove(settings: Settings, name: str) -> bool:
+    """Delete the model of this name, and return whether there was one. Its job and topics are left alone."""
+    return FILES.remove(settings, name)
 
 
 def _checked_rate(rate: float | None) -> float | None:

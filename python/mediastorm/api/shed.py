@@ -15,25 +15,26 @@ from mediastorm.adapters.kafka import Sender, topic_name
 from mediastorm.adapters.shedding.cameras import load_frame
 from mediastorm.adapters.shedding.decider import Decider, Step
 from mediastorm.adapters.shedding.fitting import fit_model
-from mediastorm.adapters.shedding.model_file import model_path, read_model, write_model
+from mediastorm.adapters.shedding.model_file import FILES, model_path, read_model, write_model
 from mediastorm.adapters.shedding.table import Table, class_numbers
 from mediastorm.adapters.shedding.task_file import checked_options, read_task_file
 from mediastorm.adapters.shedding.topics import ensure_topics
 from mediastorm.adapters.stack.locking import Report, ignore
+from mediastorm.adapters.steered_topics import latest, send_control
 from mediastorm.api.jobs import Jobs
 from mediastorm.errors import InputError, UsageError
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.methods.shedding.model import Model
 from mediastorm.settings import Settings
 
-__all__ = ["Run", "send", "set_budget", "submit", "train"]
+__all__ = ["Run", "remove", "send", "set_budget", "status", "submit", "train"]
 
 _Path = str | os.PathLike[str]
 
 
 def train(settings: Settings, name: str, table: _Path, tasks: _Path) -> dict[str, Any]:
     """Fit the model of a task file and keep it under `name`, in place of any earlier one."""
-    path = model_path(settings, name)
+    path = FILES.free_path(settings, name)
     model, rows = fit_model(read_task_file(Path(tasks)), Path(table))
     write_model(model, path)
     return {
@@ -124,9 +125,8 @@ def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str,
 def send(settings: Settings, name: str, table: _Path, **options: Any) -> dict[str, Any]:
     """Put a table on the `readings` topic, a message a step."""
     model = _model(settings, name, options)
-    _require_cluster(settings)
-    rows, columns = _read(model, Path(table))
     ensure_topics(settings, name)
+    rows, columns = _read(model, Path(table))
     with Sender(settings) as sender:
         for slot, step in enumerate(rows.steps.tolist()):
             # A null tells the job not to wait for that source.
@@ -144,16 +144,20 @@ def send(settings: Settings, name: str, table: _Path, **options: Any) -> dict[st
 def set_budget(settings: Settings, name: str, budget: float | str) -> None:
     """A share from 0 to 1, or "auto"."""
     _model(settings, name, {"budget": budget})
-    _require_cluster(settings)
     ensure_topics(settings, name)
-    with Sender(settings) as sender:
-        sender.send(topic_name(name, "control"), orjson.dumps({"budget": budget}))
-        sender.flush()
+    send_control(settings, name, {"budget": budget})
 
 
-def _require_cluster(settings: Settings) -> None:
-    if settings.embedded:
-        raise UsageError(f"this needs Kafka, and {settings.path} names no cluster; run `mediastorm up` first")
+def status(settings: Settings, name: str) -> dict[str, Any] | None:
+    """The job's last `steps` message, with `plan`, the sources that it wants next. None until a step is decided."""
+    FILES.require(model_path(settings, name))
+    found = latest(settings, name, "steps", "plan")
+    return found["steps"] | {"plan": found.get("plan", {}).get("sources", [])} if "steps" in found else None
+
+
+def remove(settings: Settings, name: str) -> bool:
+    """Delete the model of this name, and return whether there was one. Its job and topics are left alone."""
+    return FILES.remove(settings, name)
 
 
 def _model(settings: Settings, name: str, options: dict[str, Any]) -> Model:

@@ -12,9 +12,9 @@ from mediastorm.adapters.chains.items import mean_vectors
 from mediastorm.adapters.chains.stage_file import VECTOR, Options, StageSpec
 from mediastorm.adapters.files import open_source
 from mediastorm.adapters.files.cells import is_missing
-from mediastorm.adapters.shedding.sheet import name_key, read_sheet
-from mediastorm.adapters.shedding.task_file import advise
-from mediastorm.adapters.shedding.text import read_text
+from mediastorm.adapters.files.named_columns import name_key, read_sheet
+from mediastorm.adapters.files.text import read_text
+from mediastorm.adapters.files.toml_keys import advise
 from mediastorm.errors import InputError
 from mediastorm.methods.records import Refusal
 from mediastorm.methods.spec import Spec

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mediastorm.adapters.chains.stage_file import Options
+from mediastorm.adapters.files.toml_keys import advise
 from mediastorm.adapters.images.extractors import Description
-from mediastorm.adapters.shedding.task_file import advise
 from mediastorm.errors import UsageError
 from mediastorm.methods.chains.classifier import Calibration, Classifier
 from mediastorm.methods.chains.curves import Curve

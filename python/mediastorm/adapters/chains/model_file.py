@@ -9,43 +9,25 @@ import numpy as np
 import orjson
 
 from mediastorm.adapters.chains.model import Chain, Own, Stage
-from mediastorm.adapters.chains.stage_file import NAME, PIXELS, VECTOR, checked_options, is_point
+from mediastorm.adapters.chains.stage_file import PIXELS, VECTOR, checked_options, is_point
 from mediastorm.adapters.images.extractors import Description
-from mediastorm.errors import InputError, UsageError
+from mediastorm.adapters.model_files import ModelFiles
 from mediastorm.methods.chains.classifier import Calibration, Classifier
 from mediastorm.methods.chains.curves import Curve
-from mediastorm.settings import Settings
 
-_HEADER = {"format": "mediastorm filter model", "version": 1}
-
-
-def chain_path(settings: Settings, name: str) -> Path:
-    if not NAME.fullmatch(name):
-        raise UsageError(f"{name!r:.80} cannot name a filter; use 1 to 64 of a-z, 0-9, _ and -")
-    return settings.home / "filter" / f"{name}.json"
+FILES = ModelFiles("filter", version=1)
+chain_path = FILES.path
 
 
 def write_chain(chain: Chain, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(orjson.dumps(_HEADER | vars(chain), default=_packed))  # An infinite capacity becomes null.
-    draft.replace(path)
+    FILES.write(path, orjson.dumps(FILES.header | vars(chain), default=_packed))  # An infinite capacity becomes null.
 
 
 def read_chain(path: Path) -> Chain:
-    if not path.is_file():
-        known = ", ".join(sorted(file.stem for file in path.parent.glob("*.json"))) or "none"
-        raise UsageError(f"there is no filter {path} (this home has {known}); run `mediastorm filter train` first")
-    try:
-        return _chain(orjson.loads(path.read_bytes()))
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is not a filter that this release reads: {reason}; train it again") from None
+    return FILES.decode(FILES.require(path).read_bytes(), str(path), _chain)
 
 
 def _chain(document: dict[str, Any]) -> Chain:
-    if (header := {key: document[key] for key in _HEADER}) != _HEADER:
-        raise ValueError(f"it begins {header}")
     dim, shares = int(document["dim"]), _unpacked(document["shares"], -1)
     stages = tuple(_stage(entry, dim) for entry in document["stages"])
     kinds = _unpacked(document["kinds"], -1, len(stages)).astype(bool)

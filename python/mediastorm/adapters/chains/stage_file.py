@@ -2,24 +2,31 @@
 
 import math
 import re
-import tomllib
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mediastorm import limits
-from mediastorm.adapters.shedding.task_file import advise, is_number
-from mediastorm.adapters.shedding.text import read_text
+from mediastorm.adapters.files.toml_keys import (
+    SWITCH,
+    TEXT,
+    Rule,
+    check_keys,
+    is_number,
+    one_of,
+    pop_tables,
+    read_toml,
+    seconds,
+    whole,
+)
+from mediastorm.adapters.model_files import NAME
 from mediastorm.errors import UsageError
 from mediastorm.methods.chains.classifier import CLASSIFIERS
 from mediastorm.methods.chains.learners import LEARNERS
 
 VECTOR, PIXELS = "vector", "pixels"
-NAME = re.compile(r"[a-z0-9_-]{1,64}")
 
 _STAGE_NAME = re.compile(r"[\w-]{1,64}")
-_Rule = tuple[Callable[[Any], bool], str]
 
 
 @dataclass(frozen=True)
@@ -58,10 +65,6 @@ def is_point(value: object) -> bool:
     return is_number(value) and 0 <= value <= 1
 
 
-def _one_of(*choices: str) -> _Rule:
-    return lambda value: value in choices, "one of " + ", ".join(f'"{choice}"' for choice in choices)
-
-
 def _listed(value: Any) -> list:
     return value if isinstance(value, list) else [value]
 
@@ -81,48 +84,44 @@ def _is_streams(value: object) -> bool:
     )
 
 
-_TEXT: _Rule = (lambda value: isinstance(value, str), "text in quotes")
-_SECONDS: _Rule = (lambda value: is_number(value) and value >= 0.1, "a number of seconds, 0.1 or more")
-_LABELS: _Rule = (
+_LABELS: Rule = (
     lambda value: value != [] and all(isinstance(label, str | int | float) for label in _listed(value)),
     'a label or a list of them, such as ["apple", "pear"]',
 )
-_OPTIONS: dict[str, _Rule] = {
-    "features": _TEXT,
-    "file": _TEXT,
-    "split": _TEXT,
-    "seed": (lambda value: type(value) is int and 0 <= value < 2**32, "a whole number, 0 or more"),
+_OPTIONS: dict[str, Rule] = {
+    "features": TEXT,
+    "file": TEXT,
+    "split": TEXT,
+    "seed": whole(0, 2**32),
     "false_alarm_cost": (lambda value: is_number(value) and value >= 0, "a number, 0 or more"),
-    "deadline": _SECONDS,
-    "interval": _SECONDS,
-    "learner": _one_of(*LEARNERS),
+    "deadline": seconds(0.1),
+    "interval": seconds(0.1),
+    "learner": one_of(*LEARNERS),
     "into": (lambda value: value == "" or (isinstance(value, str) and bool(NAME.fullmatch(value))), "a collection"),
-    "versioned": (lambda value: isinstance(value, bool), "true or false"),
-    "objective": _one_of("sum", "product"),
+    "versioned": SWITCH,
+    "objective": one_of("sum", "product"),
     "streams": (_is_streams, f"1 to {limits.MAX_CHAIN_STREAMS} weights above 0, such as {{ shop = 2, web = 1 }}"),
 }
-_STAGE: dict[str, _Rule] = {
-    "column": _TEXT,
+_STAGE: dict[str, Rule] = {
+    "column": TEXT,
     "keep": _LABELS,
     "drop": _LABELS,
-    "features": _TEXT,
-    "classifier": _one_of(*CLASSIFIERS),
-    "onnx": _TEXT,
+    "features": TEXT,
+    "classifier": one_of(*CLASSIFIERS),
+    "onnx": TEXT,
     "function": (lambda value: isinstance(value, str) and ":" in value, '"FILE.py:NAME" or "MODULE:NAME"'),
     "capacity": (_is_capacity, f"items a second, above 0, or a list of them for up to {limits.MAX_CHAIN_REPLICAS}"),
     "start": (is_point, "a false-alarm rate from 0 to 1"),
 }
+_PLACES = {"": _OPTIONS, "stages": _STAGE}
 
 
 def read_stage_file(path: Path) -> tuple[Options, list[StageSpec]]:
-    try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
-    tables = document.pop("stages", None)
+    document = read_toml(path)
+    tables = pop_tables(path, document, "stages")
     options = checked_options(str(path), document)
-    if not tables or not isinstance(tables, dict) or not all(isinstance(keys, dict) for keys in tables.values()):
-        raise UsageError(f'{path}: give each stage a heading, [stages.NAME], with column = "..." and keep = [...]')
+    if not tables:
+        raise UsageError(f'{path} has no stages; add [stages.NAME] with column = "..." and keep = [...]')
     if len(tables) > limits.MAX_CHAIN_STAGES:
         raise UsageError(f"{path} has {len(tables)} stages; the limit is {limits.MAX_CHAIN_STAGES}")
     stages = [_stage(path, name, keys, options) for name, keys in tables.items()]
@@ -132,7 +131,7 @@ def read_stage_file(path: Path) -> tuple[Options, list[StageSpec]]:
 
 
 def checked_options(where: str, values: dict[str, Any]) -> Options:
-    _check(where, values, _OPTIONS)
+    check_keys(where, values, _OPTIONS, _PLACES)
     return Options(**values)
 
 
@@ -140,7 +139,7 @@ def _stage(path: Path, name: str, keys: dict[str, Any], options: Options) -> Sta
     where = f"{path}, stage {name}"
     if not _STAGE_NAME.fullmatch(name):
         raise UsageError(f"{where:.200}: name it with 1 to 64 letters, digits, _ and -")
-    _check(where, keys, _STAGE)
+    check_keys(where, keys, _STAGE, _PLACES)
     for rivals in (("keep", "drop"), ("classifier", "onnx", "function")):
         if len(given := [key for key in rivals if key in keys]) > 1:
             raise UsageError(f"{where} has both {given[0]} and {given[1]}; take one out")
@@ -164,15 +163,3 @@ def _stage(path: Path, name: str, keys: dict[str, Any], options: Options) -> Sta
         function=beside(module, ".py") + colon + function,
         start=keys.get("start"),
     )
-
-
-def _check(where: str, values: dict[str, Any], rules: dict[str, _Rule]) -> None:
-    for key in values:
-        if key in _OPTIONS and key not in rules:
-            raise UsageError(f"{where}: {key} is for the whole chain; move it above the first heading")
-        if key not in rules:
-            known = [*rules, "stages"] if rules is _OPTIONS else list(rules)
-            advice = "move it under a [stages.NAME] heading" if key in _STAGE else advise(key, known)
-            raise UsageError(f"{where}: there is no key {key!r} here; {advice}")
-        if not rules[key][0](values[key]):
-            raise UsageError(f"{where}: {key} is {values[key]!r:.200}; it must be {rules[key][1]}")

@@ -1,7 +1,8 @@
 """The Kafka topics of one `filter` job."""
 
 from mediastorm.adapters.chains.model import Chain
-from mediastorm.adapters.kafka import Topics, topic_name
+from mediastorm.adapters.kafka import topic_name
+from mediastorm.adapters.steered_topics import prepare
 from mediastorm.settings import Settings
 
 
@@ -14,7 +15,5 @@ def prepare_topics(settings: Settings, name: str, chain: Chain) -> str:
     """Create those that are missing. Returns what saved state belongs to: this training and these inputs."""
     items, outputs = topic_name(name, chain.input), output_topics(name, chain)
     wide = [items, outputs["accepted"]] if chain.options.into else [items]
-    with Topics(settings) as topics:
-        topics.ensure(dict.fromkeys(outputs.values(), 1) | dict.fromkeys(wide, settings.partitions))
-        topics.use_broker_time(items)
-        return " ".join([chain.id, *(topics.describe(topic)[0] for topic in (items, outputs["control"]))])
+    partitions = dict.fromkeys(outputs.values(), 1) | dict.fromkeys(wide, settings.partitions)
+    return " ".join([chain.id, *prepare(settings, partitions, [items, outputs["control"]])])

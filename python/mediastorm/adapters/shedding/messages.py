@@ -8,7 +8,8 @@ from typing import Any
 
 import orjson
 
-from mediastorm.adapters.shedding.task_file import is_budget, is_number
+from mediastorm.adapters.files.toml_keys import is_number
+from mediastorm.adapters.shedding.task_file import is_budget
 from mediastorm.adapters.shedding.times import seconds_of_date, seconds_of_number
 from mediastorm.errors import InputError
 

@@ -1,7 +1,6 @@
 """A model as JSON. Everything read is checked, because the compiled loops trust the shapes of their arrays."""
 
 import hashlib
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +8,17 @@ import numpy as np
 import orjson
 
 from mediastorm import limits
+from mediastorm.adapters.model_files import ModelFiles
 from mediastorm.adapters.shedding.task_file import checked_options
-from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.shedding.frames import FEATURES, THUMBNAIL
 from mediastorm.methods.shedding.model import LEVELS, Camera, Model, Source, Task
-from mediastorm.settings import Settings
 
-_FORMAT = "mediastorm shed model"
-_VERSION = 1
+FILES = ModelFiles("shed", version=1)
+model_path = FILES.path
 
 
 def encode_model(model: Model) -> bytes:
-    document = {"format": _FORMAT, "version": _VERSION, **vars(model)}
-    return orjson.dumps(document, default=np.ndarray.tolist)
+    return orjson.dumps(FILES.header | vars(model), default=np.ndarray.tolist)
 
 
 def fingerprint(model: Model) -> str:
@@ -29,38 +26,23 @@ def fingerprint(model: Model) -> str:
     return hashlib.sha256(orjson.dumps([model.sources, model.tasks], default=np.ndarray.tolist)).hexdigest()
 
 
-def model_path(settings: Settings, name: str) -> Path:
-    if not re.fullmatch(r"[a-z0-9_-]{1,64}", name):
-        raise UsageError(f"{name!r:.80} cannot name a model; use 1 to 64 of a-z, 0-9, _ and -")
-    return settings.home / "shed" / f"{name}.json"
-
-
 def read_model(path: Path) -> Model:
-    if not path.is_file():
-        others = ", ".join(sorted(other.stem for other in path.parent.glob("*.json"))) or "none"
-        raise UsageError(f"there is no model {path} (this home has {others}); run `mediastorm shed train` first")
-    return decode_model(path.read_bytes(), str(path))
+    return decode_model(FILES.require(path).read_bytes(), str(path))
 
 
 def write_model(model: Model, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(path.name + ".draft")
-    draft.write_bytes(encode_model(model))
-    draft.replace(path)
+    FILES.write(path, encode_model(model))
 
 
 def decode_model(data: bytes, where: str) -> Model:
-    try:
-        document = orjson.loads(data)
-        _require(document["format"] == _FORMAT, "it is some other JSON")
-        _require(document["version"] == _VERSION, f"its version is {document['version']}, not {_VERSION}")
-        sources = {entry["name"]: _source(entry) for entry in document["sources"]}
-        tasks = tuple(_task(entry, sources) for entry in document["tasks"])
-        _require(bool(tasks), "it has no tasks")
-        return Model(tuple(sources.values()), tasks, checked_options("options", document["options"]))
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        reason = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(f"{where} is not a shed model that this release reads: {reason}; train it again") from None
+    return FILES.decode(data, where, _model)
+
+
+def _model(document: dict[str, Any]) -> Model:
+    sources = {entry["name"]: _source(entry) for entry in document["sources"]}
+    tasks = tuple(_task(entry, sources) for entry in document["tasks"])
+    _require(bool(tasks), "it has no tasks")
+    return Model(tuple(sources.values()), tasks, checked_options("options", document["options"]))
 
 
 def _source(entry: dict[str, Any]) -> Source:

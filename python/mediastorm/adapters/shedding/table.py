@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from mediastorm.adapters.files import cells
+from mediastorm.adapters.files.named_columns import name_key, read_sheet
 from mediastorm.adapters.shedding import times
-from mediastorm.adapters.shedding.sheet import name_key, read_sheet
 from mediastorm.errors import InputError
 from mediastorm.methods.shedding.model import Options
 

@@ -2,18 +2,16 @@
 
 from mediastorm.adapters.kafka import Topics, topic_name
 from mediastorm.adapters.shedding.stream import INPUTS, OUTPUTS, lane
+from mediastorm.adapters.steered_topics import prepare
 from mediastorm.settings import Settings
 
 
 def ensure_topics(settings: Settings, name: str) -> str:
     """Create those that are missing. Returns the ids of the inputs, to which the job's saved offsets belong."""
-    with Topics(settings) as topics:
-        # One partition keeps budgets, plans and decisions in order.
-        partitions = dict.fromkeys((*INPUTS, *OUTPUTS), 1) | {"readings": settings.partitions}
-        topics.ensure({topic_name(name, kind): count for kind, count in partitions.items()})
-        for kind in INPUTS:
-            topics.use_broker_time(topic_name(name, kind))
-        return " ".join(topics.describe(topic_name(name, kind))[0] for kind in INPUTS)
+    # One partition keeps budgets, plans and decisions in order.
+    partitions = dict.fromkeys((*INPUTS, *OUTPUTS), 1) | {"readings": settings.partitions}
+    topics = {topic_name(name, kind): count for kind, count in partitions.items()}
+    return " ".join(prepare(settings, topics, [topic_name(name, kind) for kind in INPUTS]))
 
 
 def lane_offsets(topics: Topics, name: str, *, earliest: bool) -> dict[str, int]:

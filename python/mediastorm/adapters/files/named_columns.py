@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mediastorm.adapters.files.sheet import is_blank, split_rows
-from mediastorm.adapters.shedding.task_file import advise
-from mediastorm.adapters.shedding.text import read_text
+from mediastorm.adapters.files.text import read_text
+from mediastorm.adapters.files.toml_keys import advise
 from mediastorm.errors import InputError
 
 _DELIMITERS = "\t;,| "
