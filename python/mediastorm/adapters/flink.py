@@ -2,8 +2,10 @@
 
 import re
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 import requests
 
@@ -11,6 +13,7 @@ from mediastorm.errors import ServiceError
 
 _ENDED = ("FINISHED", "CANCELED", "FAILED")
 _ERROR_LINE = re.compile(r"^(?:Caused by: )?((?:\w+\.)*\w*(?:Error|Exception))(?:: (.*))?$", re.MULTILINE)
+_METRICS_ASKED: dict[str, float] = {}  # by address: when this process last had Flink fetch them
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,30 @@ class Flink:
         """When and why a job failed, newest first."""
         entries = self.request("GET", f"/jobs/{id}/exceptions")["exceptionHistory"]["entries"]
         return [(entry["timestamp"] / 1000, innermost_error(entry["stacktrace"])) for entry in entries]
+
+    def refresh_metrics(self) -> None:
+        """The JobManager fetches metrics only when it is asked for some, and answers meanwhile with its old ones."""
+        now, asked = time.monotonic(), _METRICS_ASKED.get(self.address)
+        if asked is None or now - asked > 3:
+            path = "/taskmanagers/metrics?get=Status.JVM.CPU.Time&agg=sum"
+            before = self.request("GET", path)
+            while time.monotonic() < now + 1.5 and self.request("GET", path) == before:
+                time.sleep(0.05)
+        _METRICS_ASKED[self.address] = time.monotonic()
+
+    def counters(self, id: str, names: Collection[str]) -> dict[str, int]:
+        """Those of these counters that the job's operators keep, each summed over operators and subtasks."""
+        counts: dict[str, int] = {}
+        for vertex in self.request("GET", f"/jobs/{id}")["vertices"]:
+            path = f"/jobs/{id}/vertices/{vertex['id']}/subtasks/metrics"
+            wanted = [metric["id"] for metric in self.request("GET", path) if metric["id"].split(".")[-1] in names]
+            for metric in self.request("GET", f"{path}?agg=sum&get={quote(','.join(wanted))}") if wanted else ():
+                name = metric["id"].split(".")[-1]
+                counts[name] = counts.get(name, 0) + int(metric["sum"])
+        return counts
+
+    def restarts(self, id: str) -> int:
+        return sum(int(metric["value"]) for metric in self.request("GET", f"/jobs/{id}/metrics?get=numRestarts"))
 
     def cancel(self, id: str) -> None:
         self.request("PATCH", f"/jobs/{id}?mode=cancel")

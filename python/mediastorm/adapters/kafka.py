@@ -97,11 +97,34 @@ class Topics(contextlib.AbstractContextManager):
     def offsets(self, topic: str, *, earliest: bool) -> dict[int, int]:
         """For each partition, the first offset that Kafka still holds, or the one that it will give next."""
         partitions = [TopicPartition(topic, number) for number in range(self.describe(topic)[1])]
+        found = self.first_offsets(partitions) if earliest else self.next_offsets(partitions)
+        return {place.partition: offset for place, offset in found.items()}
+
+    def partitions(self) -> list[TopicPartition]:
+        """Those of all mediastorm's topics."""
         with explained(self._settings):
-            wanted = dict.fromkeys(partitions, OffsetSpec.EARLIEST if earliest else OffsetSpec.LATEST)
-            return {
-                place.partition: found.offset for place, found in self._admin.list_partition_offsets(wanted).items()
-            }
+            ours = [topic for topic in self._admin.describe_topics() if topic["name"].startswith("mediastorm.")]
+        return [TopicPartition(topic["name"], n) for topic in ours for n in range(len(topic["partitions"]))]
+
+    def first_offsets(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
+        return self._look_up(partitions, OffsetSpec.EARLIEST)
+
+    def next_offsets(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
+        return self._look_up(partitions, OffsetSpec.LATEST)
+
+    def offsets_since(self, partitions: Sequence[TopicPartition], when: float) -> dict[TopicPartition, int]:
+        """The first offset of each that is stamped at this time or later, or -1."""
+        return self._look_up(partitions, int(when * 1000))
+
+    def committed(self, group: str) -> dict[TopicPartition, int]:
+        """The offsets that a job's last checkpoint would go on from."""
+        with explained(self._settings):
+            return {place: found.offset for place, found in self._admin.list_group_offsets(group)[group].items()}
+
+    def _look_up(self, partitions: Sequence[TopicPartition], spec: int) -> dict[TopicPartition, int]:
+        with explained(self._settings):
+            found = self._admin.list_partition_offsets(dict.fromkeys(partitions, spec))
+        return {place: one.offset for place, one in found.items()}
 
 
 def last_offset_in(settings: Settings, topic: str, partition: int, offsets: range) -> int | None:

@@ -15,6 +15,7 @@ from mediastorm.adapters.files import open_source
 from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.adapters.stores import embedded_store, open_store
 from mediastorm.adapters.stores.sqlite import SqliteStore
+from mediastorm.api.aliases import Aliases
 from mediastorm.api.collection import Collection
 from mediastorm.api.inputs import paths_in
 from mediastorm.api.progress import Progress, no_progress
@@ -43,6 +44,11 @@ class Home(contextlib.AbstractContextManager):
     def __init__(self, settings: Settings) -> None:
         self.settings, self._catalog = settings, Catalog(open_store(settings))
         self._collections: dict[str, Collection] = {}
+        self._aliases = Aliases(self._catalog, left=lambda name: self._collections.pop(name, None))
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._catalog
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -52,10 +58,21 @@ class Home(contextlib.AbstractContextManager):
         self._catalog.store.close()
 
     def collection(self, name: str) -> Collection:
-        """It need not exist yet: `add` creates it."""
-        if name not in self._collections:
-            self._collections[name] = Collection(self.settings, self._catalog, name)
-        return self._collections[name]
+        """It need not exist yet: `add` creates it. For an alias, it is the one that the alias points at now."""
+        name = self._aliases.resolve(name)
+        return self._collections.get(name) or self._collections.setdefault(
+            name, Collection(self.settings, self._catalog, name)
+        )
+
+    def alias(self, name: str, collection: str | None) -> str | None:
+        """Point an alias at a collection, or with None remove it. Returns where it pointed before.
+
+        Once this returns, every process that uses the alias has the new collection.
+        """
+        return self._aliases.point(name, collection)
+
+    def aliases(self) -> dict[str, str]:
+        return self._catalog.aliases()
 
     def create(
         self,
@@ -102,10 +119,16 @@ class Home(contextlib.AbstractContextManager):
         return self._catalog.names()
 
     def drop(self, name: str) -> None:
-        """Stop its jobs, and remove its rows, checkpoints and topics."""
-        if not self._catalog.is_taken(name):
-            self._catalog.open(name)
+        """Stop the jobs of a collection, filter, shedder or recogniser, and remove all that it has stored."""
+        for alias, target in self.aliases().items():
+            if name in (alias, target):
+                advice = f"point it at another collection, or remove it with `mediastorm alias {alias} --remove`"
+                raise UsageError(f"{alias} is an alias of {target}, so nothing was dropped; {advice}")
+        known = self._catalog.is_taken(name)
         with self._topics() as topics:
+            known |= bool(topics) and self._jobs().knows(name)
+            if not (self._remove_models(name) or known):
+                self._catalog.open(name)
             if topics:
                 self._jobs().remove(name)
                 topics.delete_all(name)
@@ -130,7 +153,8 @@ class Home(contextlib.AbstractContextManager):
             submit = importlib.import_module(f"mediastorm.api.{job}").submit
             id, started = submit(self.settings, name, lambda message: progress(message, None))
             return {"job": job, "name": name, "id": id, "started": started}
-        jobs, stored = self._jobs(progress, job), self._catalog.open(name)
+        jobs, name = self._jobs(progress, job), self._aliases.resolve(name)
+        stored = self._catalog.open(name)
         with self._topics() as topics:
             epoch = self._bind(stored, topics)
         identity = stored.uid if job == "search" else f"{stored.uid}.{epoch}"
@@ -146,7 +170,7 @@ class Home(contextlib.AbstractContextManager):
 
     def stop(self, job: str, name: str, *, force: bool = False) -> dict[str, Any]:
         """Stop a job with a savepoint, or with `force` cancel it."""
-        jobs = self._jobs(job=job)
+        jobs, name = self._jobs(job=job), name if job in _STANDALONE_JOBS else self._aliases.resolve(name)
         if not jobs.running(check_name(name), job) and job not in _STANDALONE_JOBS:
             self._catalog.open(name)
         savepoint = None if force else jobs.stop(job, name)
@@ -165,7 +189,12 @@ class Home(contextlib.AbstractContextManager):
             collection._move(settings)
         with contextlib.closing(embedded_store(settings)) as store:
             embedded = Catalog(store)
-            return {name: self._carry(embedded, name, progress) for name in embedded.names()}
+            carried = {name: self._carry(embedded, name, progress) for name in embedded.names()}
+            for alias, target in embedded.aliases().items():
+                if not embedded.find(target) and not self._catalog.is_taken(alias):
+                    self._catalog.set_alias(alias, self._catalog.alias_target(alias) or target)
+                    embedded.set_alias(alias, None)
+            return carried
 
     def down(self, progress: Progress = no_progress) -> None:
         """Stop the local stack. Its data stays."""
@@ -195,6 +224,12 @@ class Home(contextlib.AbstractContextManager):
             service.setdefault("up", service["pid"] is not None)
         return {"store": "embedded" if settings.embedded else "hbase", "services": services, "jobs": jobs}
 
+    def _remove_models(self, name: str) -> bool:
+        # Their modules are slow to import, so only those of the jobs that this home has files for.
+        used = [job for job in _STANDALONE_JOBS if (self.settings.home / job).is_dir()]
+        removed = [importlib.import_module(f"mediastorm.api.{job}").remove(self.settings, name) for job in used]
+        return any(removed)
+
     def _store_answers(self) -> bool:
         try:
             self._catalog.names()
@@ -204,7 +239,7 @@ class Home(contextlib.AbstractContextManager):
 
     def _carry(self, embedded: Catalog, name: str, progress: Progress) -> str:
         source = embedded.open(name)
-        if not self._catalog.find(name):
+        if not self._catalog.find(name) and not self._catalog.alias_target(name):
             copy_collection(source, self._catalog, name, lambda done: progress(f"Moving {name} into HBase", done))
         elif self._catalog.origin(name) != source.uid:
             return "left in the embedded store, because HBase has another collection of this name"

@@ -95,6 +95,10 @@ class Jobs:
             self.flink.cancel(found.id)
         return bool(running)
 
+    def knows(self, name: str) -> bool:
+        """Whether a job of this name runs, or was ever submitted from this home."""
+        return self._folder(name).exists() or bool(self.running(name))
+
     def remove(self, name: str) -> None:
         """Cancel this name's jobs and delete their saved state, where that is a folder of this machine."""
         self.cancel(name)

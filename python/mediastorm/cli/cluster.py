@@ -1,13 +1,15 @@
 """Commands for the stack."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
-from mediastorm.cli.output import command, emit, note, progress_bar, session, table
+from mediastorm.cli.output import command, emit, note, printable, progress_bar, session, table
 
 app = typer.Typer()
 _PANEL = "Stack and jobs"
+_COLUMNS = ("job", "name", "state", "lag", "freshness", "read", "indexed", "refused", "shed", "restarts")
 
 
 @command(app, panel=_PANEL)
@@ -32,9 +34,11 @@ def down() -> None:
 
 @command(app, panel=_PANEL)
 def status() -> None:
-    """Show the services and the jobs."""
+    """Show the services, and each job's lag, freshness and counts."""
+    from mediastorm.api.monitoring import snapshot
+
     with session.home() as home:
-        _show(home.status())
+        _show(snapshot(home))
 
 
 def _show(status: dict[str, Any]) -> None:
@@ -45,5 +49,29 @@ def _show(status: dict[str, Any]) -> None:
         (name, "up" if service["up"] else "DOWN", service["address"], f"pid {service['pid']}" if service["pid"] else "")
         for name, service in status["services"].items()
     ]
-    jobs = [(job["job"], job["name"], job["state"], job["error"] or "") for job in status["jobs"]]
-    emit(status, f"{table(services)}\n\n{table(jobs) or 'No jobs are running.'}")
+    columns = [name for name in _COLUMNS if any(name in job for job in status["jobs"])]
+    jobs = table([columns, *([_cell(name, job[name]) for name in columns] for job in status["jobs"])])
+    warnings = [printable(warning) for warning in _warnings(status)]
+    emit(status, "\n\n".join(filter(None, [table(services), jobs or "No jobs are running.", "\n".join(warnings)])))
+
+
+def _cell(column: str, value: Any) -> str:
+    if value is None:
+        return "-"
+    if column == "freshness":
+        return f"{value:.1f} s" if value < 600 else f"{value / 60:,.0f} min"
+    return f"{value:,}" if isinstance(value, int) else value
+
+
+def _warnings(status: dict[str, Any]) -> Iterator[str]:
+    yield from status.get("problems", ())
+    yield from (
+        f"The {job['job']} job of {job['name']} failed: {job['error']}" for job in status["jobs"] if job["error"]
+    )
+    indexing = {job["name"] for job in status["jobs"] if job["job"] == "index"}
+    for collection in status.get("collections", ()):
+        if collection["lag"] and (name := collection["name"]) not in indexing:
+            yield (
+                f"{name} has a lag of {collection['lag']:,} and no index job; "
+                f"`mediastorm submit index {name}` starts one"
+            )

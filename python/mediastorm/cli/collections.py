@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from mediastorm.cli.output import Name, command, emit, progress_bar, session, table
-from mediastorm.errors import UsageError
+from mediastorm.errors import MediastormError, UsageError
 
 app = typer.Typer()
 _PANEL = "Collections"
@@ -54,12 +54,20 @@ def create(
 def list_collections() -> None:
     """List the collections."""
     with session.home() as home:
-        found = [{"name": name, **dataclasses.asdict(home.collection(name).spec)} for name in home.list()]
+        aliases = home.aliases()
+        found = [
+            {"name": stored.name, **dataclasses.asdict(stored.spec)}
+            | {"aliases": [alias for alias, target in aliases.items() if target == stored.name]}
+            for stored in home.catalog.collections()
+        ]
     for collection in found:
         emit(collection)
     if not session.json:
         columns = ("name", "dim", "dtype", "metric", "key")
-        rows = [columns, *([collection[column] for column in columns] for collection in found)]
+        rows = [
+            [*columns, "aliases" if aliases else ""],
+            *([*(one[column] for column in columns), " ".join(one["aliases"])] for one in found),
+        ]
         print(table(rows) if found else "There are no collections yet. `mediastorm add NAME FILE` makes one.")
 
 
@@ -75,7 +83,7 @@ def info(name: Name) -> None:
 
 @command(app, panel=_PANEL)
 def drop(name: Name, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
-    """Stop a collection's jobs, and remove its rows, checkpoints and topics."""
+    """Remove a collection, filter, shedder or recogniser, with its jobs, checkpoints and topics."""
     if not yes:
         if not sys.stdin.isatty():
             raise UsageError(f"dropping {name} removes all its records for good; add --yes to confirm")
@@ -83,6 +91,28 @@ def drop(name: Name, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do n
     with session.home() as home:
         home.drop(name)
     emit({"name": name, "dropped": True}, f"Dropped {name}")
+
+
+@command(app, panel=_PANEL)
+def alias(
+    name: Annotated[str, typer.Argument(metavar="ALIAS", help="The name that clients use.", show_default=False)],
+    collection: Annotated[str | None, typer.Argument(metavar="[COLLECTION]", show_default=False)] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove the alias. Its collection stays.")] = False,
+) -> None:
+    """Point an alias at a collection, even while it is served. With no COLLECTION, show where it points."""
+    if remove and collection is not None:
+        raise UsageError("give either a collection for the alias to point at, or --remove")
+    with session.home() as home:
+        previous = home.catalog.alias_target(name)
+        if collection is None and previous is None:
+            raise MediastormError(f"there is no alias named {name}; `mediastorm alias {name} COLLECTION` makes one")
+        if remove or collection is not None:
+            previous = home.alias(name, collection)
+        else:
+            collection = previous
+    was = f" (it pointed at {previous})" if previous not in (None, collection) else ""
+    said = f"Removed the alias {name}" if remove else f"{name} points at {collection}"
+    emit({"alias": name, "collection": collection, "previous": previous}, said + was)
 
 
 @command(app, panel=_PANEL)

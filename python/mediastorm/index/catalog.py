@@ -1,4 +1,7 @@
-"""Collections by name. A name's row is never deleted, only replaced, and everything else hangs on a random uid."""
+"""Collections by name. A name's row is never deleted, only replaced, and everything else hangs on a random uid.
+
+An alias lives in the same row as a collection of its name would, so one compare-and-set keeps the two apart.
+"""
 
 import difflib
 import itertools
@@ -34,27 +37,46 @@ class Catalog:
         self.store = store
 
     def names(self) -> list[str]:
-        found = self.store.scan(*prefixed(rows.NAMES))
-        return [
-            key.removeprefix(rows.NAMES) for key, value in found if rows.unseal_json(key, value)["state"] == "ready"
-        ]
+        return list(self._entries("ready"))
+
+    def collections(self) -> list[StoredCollection]:
+        return [self._stored(name, entry) for name, entry in self._entries("ready").items()]
 
     def find(self, name: str) -> StoredCollection | None:
         _, entry = self._entry(name)
-        if entry["state"] != "ready":
-            return None
-        return StoredCollection(self.store, name, entry["uid"], Spec(**entry["spec"]))
+        return self._stored(name, entry) if entry["state"] == "ready" else None
 
     def open(self, name: str) -> StoredCollection:
         if stored := self.find(name):
             return stored
+        if target := self.alias_target(name):
+            raise NoSuchCollectionError(f"{name} is an alias of {target}, not a collection; use that name here")
         near = difflib.get_close_matches(name, self.names(), n=1)
         advice = f"did you mean {near[0]}?" if near else "`mediastorm list` shows them, and `add` creates one"
         raise NoSuchCollectionError(f"there is no collection named {name}; {advice}")
 
     def is_taken(self, name: str) -> bool:
         """Whether the name has rows, even if only those of an unfinished restore or drop."""
-        return self._entry(name)[1]["state"] != "free"
+        return self._entry(name)[1]["state"] not in ("free", "alias")
+
+    def aliases(self) -> dict[str, str]:
+        return {name: entry["target"] for name, entry in self._entries("alias").items()}
+
+    def alias_target(self, name: str) -> str | None:
+        return self._entry(name)[1].get("target")
+
+    def set_alias(self, name: str, target: str | None) -> str | None:
+        """Point an alias at a collection, or with None remove it. Returns where it pointed before."""
+        if target is not None:
+            self.open(target)
+        while True:
+            previous, old = self._entry(name)
+            if old["state"] not in ("free", "alias"):
+                raise CollectionExistsError(f"{name} is a collection, not an alias; give an alias a name of its own")
+            if old.get("target") == target:
+                return target
+            if self._replace(name, previous, {"state": "alias", "target": target} if target else {"state": "free"}):
+                return old.get("target")
 
     def origin(self, name: str) -> str | None:
         """The uid of the collection that this one was copied from."""
@@ -72,6 +94,8 @@ class Catalog:
         previous, old = self._entry(name)
         if old["state"] == "ready":
             raise exists
+        if old["state"] == "alias":
+            raise CollectionExistsError(f"{name} is an alias of {old['target']}; choose another name")
         if old["state"] != "free":
             self._purge(old["uid"])
         stored = StoredCollection(self.store, name, secrets.token_hex(8), spec)
@@ -93,7 +117,7 @@ class Catalog:
     def drop(self, name: str) -> bool:
         """Remove a collection, or finish removing one. False if there was nothing."""
         previous, entry = self._entry(name)
-        if entry["state"] == "free":
+        if entry["state"] in ("free", "alias"):
             return False
         dropping = self._replace(name, previous, {"state": "dropping", "uid": entry["uid"]})
         if not dropping:
@@ -101,6 +125,13 @@ class Catalog:
         self._purge(entry["uid"])
         self._replace(name, dropping, {"state": "free"})
         return True
+
+    def _stored(self, name: str, entry: dict[str, Any]) -> StoredCollection:
+        return StoredCollection(self.store, name, entry["uid"], Spec(**entry["spec"]))
+
+    def _entries(self, state: str) -> dict[str, dict[str, Any]]:
+        found = ((key, rows.unseal_json(key, value)) for key, value in self.store.scan(*prefixed(rows.NAMES)))
+        return {key.removeprefix(rows.NAMES): entry for key, entry in found if entry["state"] == state}
 
     def _entry(self, name: str) -> tuple[bytes | None, dict[str, Any]]:
         key = rows.name_key(check_name(name))

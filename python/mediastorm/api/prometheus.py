@@ -1,0 +1,75 @@
+"""A snapshot as Prometheus metrics: `registry.register(Collector(home))`."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from prometheus_client import registry
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from mediastorm.api.monitoring import snapshot
+
+if TYPE_CHECKING:
+    from mediastorm.api.home import Home
+
+# A snapshot's field: the metric's name after `mediastorm_job_` or `mediastorm_collection_`, and its help.
+_BACKLOG = {
+    "arrived": ("arrived_messages_total", "Messages that have reached the input topic."),
+    "done": ("done_messages_total", "Messages of the input topic that are dealt with."),
+    "lag": ("lag_messages", "Messages that wait."),
+    "freshness": ("freshness_seconds", "The age of the oldest message that waits, or 0."),
+}
+_COLLECTION = _BACKLOG | {
+    "stored": ("stored_records", "Stored records, with tombstones and old versions that are not merged away yet."),
+    "refused": ("refused_total", "Refusals on the collection's topic."),
+}
+_JOB = _BACKLOG | {
+    "running": ("running", "1 if the job runs and has no error."),
+    "restarts": ("restarts_total", "Times that Flink has restarted the job."),
+    "read": ("read_total", "Records that the job has read."),
+    "indexed": ("indexed_total", "Records that the job has indexed."),
+    "refused": ("refused_total", "Records that the job has refused as bad."),
+    "shed": ("shed_total", "Items that the job has skipped under load."),
+    "accepted": ("accepted_total", "Items that the filter has accepted."),
+    "rejected": ("rejected_total", "Items that the filter has rejected."),
+    "processed": ("processed_total", "Items that the job has processed."),
+    "answered": ("answered_total", "Queries that the job has answered."),
+}
+
+
+class Collector(registry.Collector):
+    """Takes a snapshot at each scrape, with `take` if that is given. A figure that is not known has no sample."""
+
+    def __init__(self, home: "Home", take: Callable[["Home"], dict[str, Any]] = snapshot) -> None:
+        self._home, self._take = home, take
+
+    def describe(self) -> Iterator[Metric]:
+        """So that registering it asks no service."""
+        return metrics({"store": "embedded", "services": {}, "collections": [], "jobs": [], "problems": []})
+
+    def collect(self) -> Iterator[Metric]:
+        return metrics(self._take(self._home))
+
+
+def metrics(seen: dict[str, Any]) -> Iterator[Metric]:
+    services = GaugeMetricFamily("mediastorm_service_up", "1 if the service is up.", labels=["service"])
+    for name, service in {} if seen["store"] == "embedded" else seen["services"].items():
+        services.add_metric([name], service["up"])
+    yield services
+    yield GaugeMetricFamily("mediastorm_problems", "Problems that `mediastorm status` lists.", len(seen["problems"]))
+    yield from _families("collection", _COLLECTION, {"name": "name"}, seen["collections"])
+    jobs = [job["counts"] | job | {"running": job["state"] == "RUNNING" and not job["error"]} for job in seen["jobs"]]
+    # Prometheus keeps the label `job` for the scrape's own. Of two jobs of one name, the older is being cancelled.
+    newest = {(job["job"], job["name"]): job for job in jobs}
+    yield from _families("job", _JOB, {"kind": "job", "name": "name"}, list(newest.values()))
+
+
+def _families(
+    of: str, fields: dict[str, tuple[str, str]], labels: dict[str, str], rows: list[dict[str, Any]]
+) -> Iterator[Metric]:
+    for field, (name, help) in fields.items():
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"mediastorm_{of}_{name}", help, labels=list(labels))
+        for row in rows:
+            if row.get(field) is not None:
+                family.add_metric([row[key] for key in labels.values()], row[field])
+        yield family
