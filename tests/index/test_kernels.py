@@ -27,6 +27,17 @@ def test_a_scan_gives_exact_integer_distances_even_at_the_extremes(rows, dim, qu
     assert (np.take_along_axis(truth, best.names, axis=1) == np.sort(truth)).all()
 
 
+@pytest.mark.parametrize("queries", [1, 2, 7])
+@pytest.mark.parametrize(("values", "count"), [(2, 1), (2, 20), (256, 9), (256, 70)])
+def test_the_unordered_best_are_the_best_even_among_ties(values, count, queries):
+    random = np.random.default_rng(count)
+    codes, asked = (random.integers(0, values, (rows, 5), dtype=np.uint8) for rows in (70, queries))
+    tiling, truth = Tiling.of(codes), ((codes.astype(int) - asked[:, None]) ** 2).sum(axis=2)
+    found = tiling.nearest_unordered(signed(asked), count, tiling.bias)
+    assert all(len(set(row)) == count for row in found.tolist())
+    assert (np.sort(np.take_along_axis(truth, found, axis=1)) == np.sort(truth)[:, :count]).all()
+
+
 @pytest.mark.slow
 def test_the_scan_for_other_processors_gives_the_same(tmp_path):
     plain = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}

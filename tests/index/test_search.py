@@ -7,6 +7,7 @@ import pytest
 import mediastorm
 from mediastorm import InputError, UsageError
 from mediastorm.adapters.files import open_source
+from mediastorm.index import packing
 from support.model import clustered, scan_distances
 
 KEYS = ["cells", "dvc"]
@@ -116,6 +117,20 @@ def test_a_record_of_many_vectors_is_one_hit(home, key):
     (hits,) = collection.search(groups[7, 5], k=30)
     assert hits[0][:2] == ("7", 0)
     assert len({hit.id for hit in hits}) == 30
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_runs_of_older_codebooks_are_searched_before_and_while_they_are_moved(home, monkeypatch, dtype):
+    monkeypatch.setattr(packing, "_AT_ONCE_PRODUCTS", 0)
+    random = np.random.default_rng(8)
+    vectors, queries = clustered(random, 40_000, 16, dtype), clustered(random, 200, 16, dtype)
+    collection, exact = filled(home, vectors, pieces=16), np.sort(scan_distances("l2", queries[0], vectors))[:10]
+    stale = []
+    for some in np.split(queries, 10):
+        assert collection.search(queries[0], exact=True).distances[0] == pytest.approx(exact)
+        stale.append(collection._opened.searcher.tidy(0))
+        assert recall(collection, vectors, some) >= 0.88
+    assert (stale[0], stale[1], stale[-1]) == (True, True, False)
 
 
 def test_bad_searches_say_what_is_wrong(home):

@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 import functools
 import os
+import random
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -154,9 +156,13 @@ class Collection:
 
     def _start_write(self, spec_if_missing: Callable[[], Spec], progress: Progress) -> Write:
         created = False
-        if not self._catalog.find(self.name):
-            with contextlib.suppress(CollectionExistsError):  # another writer was quicker
+        while not self._catalog.find(self.name):
+            try:
                 created = bool(self._catalog.create(self.name, spec_if_missing()))
+            except CollectionExistsError:
+                if self._catalog.alias_target(self.name):
+                    raise
+                time.sleep(random.uniform(0.05, 0.25))  # another writer is creating it
         opened = self._current()
         write = Write(self._settings, opened.stored, opened.merger, progress)
         write.report.created = created

@@ -17,7 +17,7 @@ from mediastorm.adapters.stores import open_store
 from mediastorm.dataflows.environment import Submission, even_keys, run_job
 from mediastorm.dataflows.gathering import Gathering
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
-from mediastorm.dataflows.workers import Background, Target
+from mediastorm.dataflows.workers import Background, Counters, Target
 from mediastorm.index import phases, slices
 from mediastorm.index.catalog import Catalog
 from mediastorm.index.feed import Gaps, bind_topics, resume_offsets
@@ -96,8 +96,14 @@ class Combine(_Phase, Gathering):
 
 
 class Map2(_Phase, ProcessFunction):
+    def open(self, context: RuntimeContext) -> None:
+        super().open(context)
+        self._count = Counters(context, "read", "indexed", "refused")
+
     def process_element(self, value: phases.Gathered, ctx: ProcessFunction.Context) -> Iterator[bytes]:
-        yield phases.map2(self._stored, value).to_bytes()
+        sublist, indexed = phases.map2(self._stored, value), 0 if value.records is None else len(value.records)
+        self._count(read=indexed + len(sublist.refusals), indexed=indexed, refused=len(sublist.refusals))
+        yield sublist.to_bytes()
 
 
 class Reduce(_Phase, ProcessFunction):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from mediastorm.adapters.kafka import Topics, topic_name
 from mediastorm.adapters.stores import open_store
 from mediastorm.dataflows.environment import Submission, run_job
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
-from mediastorm.dataflows.workers import Background, Target
+from mediastorm.dataflows.workers import Background, Counters, Target
 from mediastorm.errors import InputError, MediastormError
 from mediastorm.index import rows
 from mediastorm.index.catalog import Catalog
@@ -31,6 +32,7 @@ from mediastorm.methods.spec import Spec
 
 _HITS_A_PART = 20_000
 _BUNDLE_MS = 10
+_TIDY_ROWS = 4096
 _STORE_TIMEOUT_SECONDS = 10
 
 
@@ -55,9 +57,11 @@ class SearchShard(ProcessFunction):
         if self._guard:
             self._guard.close()
 
-    def _catch_up(self) -> None:
+    def _catch_up(self) -> bool:
+        time.sleep(0.002)  # or a waiting query might never get the lock
         with self._lock:
             self._searcher.refresh()
+            return self._searcher.tidy(_TIDY_ROWS)
 
     def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
         payload, partition, offset, _ = value
@@ -103,11 +107,17 @@ class Gather(KeyedProcessFunction):
         self._spec, self._shards = spec, shards
         self._waiting: dict[str, list[bytes]] = {}
 
+    def open(self, context: RuntimeContext) -> None:
+        self._count = Counters(context, "read", "answered", "refused")
+
     def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[bytes]:
         part, answer = value
         self._waiting.setdefault(part, []).append(answer)
         if len(self._waiting[part]) == self._shards:
-            yield from _results(self._spec, [rows.unframe(answer) for answer in self._waiting.pop(part)])
+            answers = [rows.unframe(answer) for answer in self._waiting.pop(part)]
+            queries, failed = len(answers[0][0]["query_ids"]), any("error" in header for header, _ in answers)
+            self._count(read=queries, **{"refused" if failed else "answered": queries})
+            yield from _results(self._spec, answers)
 
 
 def _results(spec: Spec, answers: list[tuple[dict, list[memoryview]]]) -> Iterator[bytes]:

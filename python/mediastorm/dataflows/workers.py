@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pyflink.datastream import RuntimeContext
 from threadpoolctl import threadpool_limits
 
 from mediastorm.adapters.stores import open_store
@@ -32,6 +33,17 @@ class Target:
     def open(self, timeout: float = _STORE_TIMEOUT_SECONDS) -> StoredCollection:
         threadpool_limits(1)  # a subtask has one core's worth of the machine
         return StoredCollection(open_store(self.settings, timeout), self.name, self.uid, self.spec)
+
+
+class Counters:
+    """Flink counters, which `status` and Prometheus show. They count a replayed record again."""
+
+    def __init__(self, context: RuntimeContext, *names: str) -> None:
+        self._counters = {name: context.get_metrics_group().counter(name) for name in names}
+
+    def __call__(self, **counts: int) -> None:
+        for name, count in counts.items():
+            self._counters[name].inc(count)
 
 
 class Background:

@@ -1,6 +1,6 @@
-"""A searcher's own layout of its runs: many runs' codes in one tiling, cell by cell, under the current codebook.
+"""A searcher's own layout of its runs: many runs' codes in one tiling, cell by cell.
 
-A scan then pays for each cell once, not once a run, and the store need not rewrite a run when the codebook changes.
+A scan then pays for each cell once, not once a run.
 """
 
 from dataclasses import dataclass
@@ -32,7 +32,6 @@ class Pack:
         self._cells = max(1, len(codebook.centroids))
         sizes = np.zeros(self._cells, np.int64)
         for run in runs:
-            self._move_to_codebook(run)
             sizes += np.bincount(run.cells[run.live[run.owners]], minlength=self._cells)
         self.rows = int(sizes.sum())
         self.tiling = Tiling(sizes, codebook.spec.dim, memory.allocate, any(run.has_many_vectors for run in runs))
@@ -72,14 +71,6 @@ class Pack:
         rows = max(1, _STEP_BYTES // self.codebook.spec.dim)
         return [slice(start, start + rows) for start in range(0, run.info.rows, rows)]
 
-    def _move_to_codebook(self, run: MirroredRun) -> None:
-        if run.cells_codebook != self.codebook.id:
-            run.cells_codebook = "moving"
-            for step in self._steps(run):
-                run.cells[step] = self.codebook.cells(self.codebook.encode(run.vectors[step]))
-                self._memory.used(run.vectors[step].nbytes)
-            run.cells_codebook = self.codebook.id
-
     def _fill(self, run: MirroredRun) -> np.ndarray:
         tiling, spec = self.tiling, self.codebook.spec
         all_places = self._memory.allocate(run.info.rows, np.int32)
@@ -95,23 +86,3 @@ class Pack:
                 tiling.bias[places] = np.where(clipped, kernels.FAVOURED_BIAS, ranking_bias(spec, tiling.bias[places]))
             self._memory.used(run.vectors[step].nbytes)
         return all_places
-
-
-def repack(packs: list[Pack], codebook: Codebook, runs: list[MirroredRun], memory: Memory) -> None:
-    """Bring `packs` up to date. Like a binary counter, a pack joins the new runs unless it is much bigger."""
-    listed = {run.number for run in runs}
-    packs[:] = [pack for pack in packs if pack.codebook.id == codebook.id and pack.follow(listed)]
-    packed = {run.number for pack in packs for run in pack.runs}
-    loose = [run for run in runs if run.number not in packed]
-    most = memory.budget // 8 // (codebook.spec.dim + 20)
-    packs.sort(key=lambda pack: -pack.rows)
-    while loose and packs and packs[-1].rows <= 2 * _rows(loose) and packs[-1].rows + _rows(loose) <= most:
-        loose += packs.pop().runs
-    while loose:
-        count = max(1, int((np.cumsum([run.info.rows for run in loose]) <= most).sum()))
-        packs.append(Pack(codebook, loose[:count], memory))
-        loose = loose[count:]
-
-
-def _rows(runs: list[MirroredRun]) -> int:
-    return sum(run.info.rows for run in runs)

@@ -20,6 +20,7 @@ T = TypeVar("T")
 _REMEMBERED_COMMITS = 64
 _COMMIT_ATTEMPTS = 3
 _READ_ATTEMPTS = 100
+_CACHED_CODEBOOKS = 3
 
 
 class StoredCollection:
@@ -93,7 +94,8 @@ class StoredCollection:
                 np.frombuffer(centroids, np.uint8).reshape(-1, self.spec.dim).copy(),
                 header["probes"],
             )
-            self._codebooks = {IDENTITY: self._codebooks[IDENTITY], id: codebook}
+            recent = list(self._codebooks.items())[1:][-_CACHED_CODEBOOKS:]
+            self._codebooks = {IDENTITY: self._codebooks[IDENTITY], **dict(recent), id: codebook}
             return codebook
         return self._codebooks[id]
 

@@ -78,7 +78,11 @@ class Codebook:
         return least**2 / 2 if self.spec.metric == "cosine" else least
 
     def nearest_cells(self, scan_queries: np.ndarray, count: int) -> np.ndarray:
-        return self._centroids.nearest(scan_queries, count, self._probe_bias)
+        """In any order."""
+        return self._centroids.nearest_unordered(scan_queries, min(count, len(self.centroids)), self._probe_bias)
+
+    def ranked_cells(self, scan_queries: np.ndarray) -> np.ndarray:
+        return self._centroids.nearest(scan_queries, len(self.centroids), self._probe_bias)
 
     @cached_property
     def _centroids(self) -> Tiling:

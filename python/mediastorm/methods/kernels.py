@@ -9,7 +9,7 @@ import numpy as np
 from numba import njit, types
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from mediastorm.methods.tiles import TILE_ROWS, score_tile
+from mediastorm.methods.tiles import TILE_ROWS, score_tile, takes_bytes
 
 # With 4,096 dimensions a real score stays within +-2**29, so these never meet one.
 NO_SCORE = 2**29
@@ -74,6 +74,24 @@ def fill_tiles(codes: Any, rows: Any, places: Any, tiles: Any, norms: Any) -> No
 
 
 @njit(inline="always")
+def _addresses(rows: Any, a: int, b: int, c: int, d: int) -> Any:
+    first, size = np.int64(rows.ctypes.data), rows.shape[1]
+    return first + a * size, first + b * size, first + c * size, first + d * size
+
+
+@njit(inline="always")
+def _for_tiles(queries: Any) -> Any:
+    """The bytes of each query, as `score_tile` takes them."""
+    if takes_bytes():
+        return queries.copy()
+    narrow, wide = queries.reshape(-1), np.empty(queries.size, np.int16)
+    for start in range(0, len(wide), 4):
+        wide[start], wide[start + 1] = narrow[start], narrow[start + 2]
+        wide[start + 2], wide[start + 3] = narrow[start + 1], narrow[start + 3]
+    return wide.view(np.int8).reshape(len(queries), 2 * queries.shape[1])
+
+
+@njit(inline="always")
 def _keep(scores: Any, found: Any, owned: Any, query: int, score: int, name: int, owner: int) -> None:
     """Insert into the query's sorted best. A record with many vectors keeps only its nearest."""
     last = scores.shape[1] - 1
@@ -132,7 +150,7 @@ def scan(
     block = max(1, _BLOCK_BYTES // tile_bytes)
     latest = np.empty(4 * TILE_ROWS, np.int32)
     tiles_at, bias_at = np.int64(tiles.ctypes.data), np.int64(bias.ctypes.data)
-    queries_at, latest_at = np.int64(queries.ctypes.data), np.int64(latest.ctypes.data)
+    asked, latest_at = _for_tiles(queries), np.int64(latest.ctypes.data)
     for cell in range(len(starts) - 1):
         begin, end = ends[cell - 1] if cell else 0, ends[cell]
         if begin == end:
@@ -143,7 +161,7 @@ def scan(
                 four = visitor + 4 <= end
                 a = visitors[visitor]
                 b, c, d = (visitors[visitor + 1], visitors[visitor + 2], visitors[visitor + 3]) if four else (a, a, a)
-                at = (queries_at + a * width, queries_at + b * width, queries_at + c * width, queries_at + d * width)
+                at = _addresses(asked, a, b, c, d)
                 for tile in range(first_tile, min(first_tile + block, starts[cell + 1])):
                     tile_at, tile_bias_at = tiles_at + tile * tile_bytes, bias_at + tile * TILE_ROWS * 4
                     if four:
@@ -158,6 +176,52 @@ def scan(
                         query, owner = visitors[visitor + bit // TILE_ROWS], owners[place] if len(owners) else -1
                         _keep(scores, found, owned, query, latest[bit], names[place], owner)
                 visitor += 4 if four else 1
+
+
+@njit(inline="always")
+def _lowest(scores: Any, chosen: Any) -> None:
+    """Fill `chosen` with the places of the lowest scores. Halving a threshold has no branch for each score."""
+    low, high, wanted = np.int64(scores.min()), np.int64(NO_SCORE), len(chosen)
+    below = 0  # how many are under `low`
+    while high - low > 1:
+        middle, count = np.int32((low + high) // 2), np.int32(0)
+        for place in range(len(scores)):
+            count = np.int32(count + np.int32(scores[place] < middle))
+        if count <= wanted:
+            low, below = np.int64(middle), np.int64(count)
+            if count == wanted:
+                break
+        else:
+            high = np.int64(middle)
+    taken, ties = 0, wanted - below
+    for place in range(len(scores)):
+        if scores[place] < low or (ties and scores[place] == low):
+            ties -= scores[place] == low
+            chosen[taken] = place
+            taken += 1
+
+
+@kernel(reads(_u32, 3), reads(_i32), reads(_i8, 2), writes(_i64, 2))
+def nearest_unordered(tiles: Any, bias: Any, queries: Any, found: Any) -> None:
+    """Each query's best places, in any order. For few rows and many places, where a sorted best costs too much."""
+    width, last, asked = queries.shape[1], len(queries) - 1, _for_tiles(queries)
+    latest, scores = np.empty((4, TILE_ROWS), np.int32), np.empty((4, len(bias)), np.int32)
+    tiles_at, bias_at, latest_at = np.int64(tiles.ctypes.data), np.int64(bias.ctypes.data), np.int64(latest.ctypes.data)
+    unused = np.int32(0)
+    for first in range(0, len(queries), 4):
+        count = min(4, len(queries) - first)
+        at = _addresses(asked, first, min(first + 1, last), min(first + 2, last), min(first + 3, last))
+        for place in range(0, len(bias), TILE_ROWS):
+            tile_at, tile_bias_at = tiles_at + place * width, bias_at + place * 4
+            if count > 1:
+                score_tile(tile_at, width, tile_bias_at, at, (unused, unused, unused, unused), latest_at)
+            else:
+                score_tile(tile_at, width, tile_bias_at, (at[0],), (unused,), latest_at)
+            for query in range(count):
+                for row in range(TILE_ROWS):
+                    scores[query, np.uint64(place + row)] = latest[query, row]
+        for query in range(count):
+            _lowest(scores[query], found[first + query])
 
 
 @kernel(reads(types.float64, 2), reads(_i64), reads(_i64), writes(types.float64, 2), writes(_i64, 2), writes(_i64, 2))

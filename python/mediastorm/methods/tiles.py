@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 TILE_ROWS = 16
-DIMENSION_MULTIPLE = 16  # one turn of the loop takes four loads of four dimensions
+DIMENSION_MULTIPLE = 16  # a turn of the loop takes up to four loads of four dimensions
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _LANES = ir.VectorType(_I32, TILE_ROWS)
@@ -32,23 +32,33 @@ def _spread(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return _pick(builder, single, single, [0] * TILE_ROWS)
 
 
-def _multiply_add(builder: ir.IRBuilder, features: set[str], total: Any, codes: Any, query: Any) -> ir.Value:
-    """For each lane: total + the dot product of its four unsigned codes and four signed query bytes."""
-    if "+avx512vnni" in features:
-        signature = ir.FunctionType(_LANES, [_LANES] * 3)
-        step = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.vpdpbusd.512")
-        return builder.call(step, [total, codes, query])
-    # Even and odd bytes as 16-bit pairs: the shape that LLVM turns into pmaddwd, or smlal on Arm.
+def _multiplies_bytes(context: Any) -> bool:
+    return "+avx512vnni" in context.codegen().magic_tuple()[2].split(",")
+
+
+def _add_byte_products(builder: ir.IRBuilder, total: Any, codes: Any, query: Any, dimension: Any) -> ir.Value:
+    """For each lane: total + the dot product of its four unsigned codes and the query's four signed bytes."""
+    signature = ir.FunctionType(_LANES, [_LANES] * 3)
+    step = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.vpdpbusd.512")
+    return builder.call(step, [total, codes, _spread(builder, _load(builder, builder.add(query, dimension), _I32))])
+
+
+def _add_word_products(builder: ir.IRBuilder, total: Any, codes: Any, query: Any, dimension: Any) -> ir.Value:
+    """The same with even and odd bytes as 16-bit pairs: the shape that LLVM turns into pmaddwd, or smlal on Arm."""
     words, wide = ir.VectorType(_I16, 32), ir.VectorType(_I32, 32)
-    eight, low_byte = ir.Constant(words, [8] * 32), ir.Constant(words, [255] * 32)
-    codes, query = builder.bitcast(codes, words), builder.bitcast(query, words)
-    even = builder.and_(codes, low_byte), builder.ashr(builder.shl(query, eight), eight)
-    odd = builder.lshr(codes, eight), builder.ashr(query, eight)
-    for left, right in (even, odd):
+    codes, pairs = builder.bitcast(codes, words), builder.add(query, builder.add(dimension, dimension))
+    even, odd = builder.and_(codes, ir.Constant(words, [255] * 32)), builder.lshr(codes, ir.Constant(words, [8] * 32))
+    for left, offset in ((even, 0), (odd, 4)):
+        right = builder.bitcast(_spread(builder, _load(builder, builder.add(pairs, _I64(offset)), _I32)), words)
         products = builder.mul(builder.sext(left, wide), builder.sext(right, wide))
         halves = [_pick(builder, products, products, range(start, 32, 2)) for start in (0, 1)]
         total = builder.add(total, builder.add(*halves))
     return total
+
+
+def _takes_bytes(_typing: Any) -> Any:
+    """Whether `score_tile` takes a query as int8. Else it takes int16, each four dimensions in the order 0, 2, 1, 3."""
+    return types.boolean(), lambda context, *_: context.get_constant(types.boolean, _multiplies_bytes(context))
 
 
 def _score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, limits: Any, scores: Any) -> Any:
@@ -60,19 +70,19 @@ def _score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, li
 
     def generate(context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> ir.Value:
         tile, width, bias, queries, limits, scores = arguments
-        features = set(context.codegen().magic_tuple()[2].split(","))
-        chains = 4 if count == 1 else 2  # independent sums hide the multiply's latency
+        # Independent sums hide the fused multiply's latency. With 16 narrow registers, longer turns only spill.
+        add_products, chains, steps = _add_word_products, 1, 4 if count == 1 else 1
+        if _multiplies_bytes(context):
+            add_products, chains, steps = _add_byte_products, 4 if count == 1 else 2, 4
         zero = ir.Constant(_LANES, None)
         totals = [[cgutils.alloca_once_value(builder, zero) for _ in range(chains)] for _ in range(count)]
-        with cgutils.for_range_slice(builder, _I64(0), width, _I64(DIMENSION_MULTIPLE)) as (start, _):
-            for step in range(4):
+        with cgutils.for_range_slice(builder, _I64(0), width, _I64(4 * steps)) as (start, _):
+            for step in range(steps):
                 dimension = builder.add(start, _I64(4 * step))
                 codes = _load(builder, builder.add(tile, builder.mul(dimension, _I64(TILE_ROWS))), _LANES)
                 for number, sums in enumerate(totals):
-                    four = _load(builder, builder.add(builder.extract_value(queries, number), dimension), _I32)
-                    total = sums[step % chains]
-                    added = _multiply_add(builder, features, builder.load(total), codes, _spread(builder, four))
-                    builder.store(added, total)
+                    total, query = sums[step % chains], builder.extract_value(queries, number)
+                    builder.store(add_products(builder, builder.load(total), codes, query, dimension), total)
         found = _I64(0)
         for number, sums in enumerate(totals):
             score = _load(builder, bias, _LANES)
@@ -93,3 +103,4 @@ def _score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, li
 
 
 score_tile: Any = intrinsic(_score_tile)
+takes_bytes: Any = intrinsic(_takes_bytes)

@@ -89,3 +89,9 @@ class Tiling:
         best = Best(len(queries), count)
         self.scan(queries, None, best, bias)
         return best.names
+
+    def nearest_unordered(self, queries: np.ndarray, count: int, bias: np.ndarray) -> np.ndarray:
+        """For a tiling made by `of`, with at least `count` rows."""
+        found = np.empty((len(queries), count), np.int64)
+        kernels.nearest_unordered(self.tiles, bias, queries, found)
+        return found

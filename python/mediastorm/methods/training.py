@@ -94,5 +94,5 @@ def _probes_needed(codebook: Codebook, queries: np.ndarray, codes: np.ndarray) -
     tiling = Tiling.of(codes)
     neighbours = tiling.nearest(scan_queries, 10, ranking_bias(codebook.spec, tiling.bias))
     homes = codebook.cells(codes[neighbours.ravel()]).reshape(neighbours.shape)
-    ranks = np.argsort(codebook.nearest_cells(scan_queries, cells), axis=1)
+    ranks = np.argsort(codebook.ranked_cells(scan_queries), axis=1)
     return max(_MIN_PROBES, int(np.quantile(np.take_along_axis(ranks, homes, axis=1), _TRIAL_RECALL)) + 1)

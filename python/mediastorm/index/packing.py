@@ -1,0 +1,93 @@
+"""Keep a searcher's packs in step with its runs, and move runs to a new codebook a little at a time.
+
+Finding a row's cell costs as much as a query does. So a big collection's older runs are searched under the codebook
+that sorted them until they have been moved, and neither a cold start nor a new codebook holds up an answer.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from mediastorm.index.memory import Memory
+from mediastorm.index.mirror import MirroredRun
+from mediastorm.index.packs import Pack
+from mediastorm.methods.codebook import Codebook, is_lossless
+
+_AT_ONCE_PRODUCTS = 4 * 10**9  # about 0.1 s of moving
+_STEP_ROWS = 1024
+
+
+class Packing:
+    def __init__(self, load_codebook: Callable[[str], Codebook], memory: Memory) -> None:
+        self.packs: list[Pack] = []
+        self._load, self._memory = load_codebook, memory
+        self._moving: Iterator[int] | None = None
+        self._codebook: Codebook | None = None
+
+    def follow(self, codebook: Codebook, runs: list[MirroredRun]) -> None:
+        """Make every run searchable."""
+        if self._codebook is None or codebook.id != self._codebook.id:
+            self._codebook, self._moving = codebook, None
+        stale = [run for run in runs if run.cells_codebook != codebook.id]
+        if sum(run.info.rows for run in stale) * codebook.centroids.size > _AT_ONCE_PRODUCTS:
+            # The identity's quantiser may fit nothing, so its runs cannot wait.
+            stale = [run for run in stale if not run.cells_codebook and not is_lossless(codebook.spec)]
+        for run in stale:
+            self._moving = None
+            for _ in self._move(codebook, [run]):
+                pass
+        self._runs = runs
+        self._repack()
+
+    def advance(self, rows: int) -> bool:
+        """Move about this many rows. True if the packs have changed."""
+        changed = False
+        while rows > 0 and (stale := self.stale()) and self._codebook:
+            self._moving = self._moving or self._move(self._codebook, list(stale[0].runs))
+            if (moved := next(self._moving, None)) is None:
+                self._moving, changed = None, True
+                self._repack()
+            rows -= moved or 0
+        return changed
+
+    def stale(self) -> list[Pack]:
+        return [pack for pack in self.packs if self._codebook and pack.codebook.id != self._codebook.id]
+
+    def _move(self, codebook: Codebook, runs: list[MirroredRun]) -> Iterator[int]:
+        """Yields after each step, with its rows. The runs change together, at the end."""
+        moved = [self._memory.allocate(run.info.rows, np.uint16) for run in runs]
+        for run, cells in zip(runs, moved, strict=True):
+            for step in (slice(start, start + _STEP_ROWS) for start in range(0, run.info.rows, _STEP_ROWS)):
+                cells[step] = codebook.cells(codebook.encode(run.vectors[step]))
+                self._memory.used(run.vectors[step].nbytes)
+                yield len(cells[step])
+        for run, cells in zip(runs, moved, strict=True):
+            run.cells, run.cells_codebook = cells, codebook.id
+
+    def _repack(self) -> None:
+        self.packs = [
+            pack
+            for pack in self.packs
+            if pack.follow({run.number for run in self._runs if run.cells_codebook == pack.codebook.id})
+        ]
+        packed = {run.number for pack in self.packs for run in pack.runs}
+        loose = [run for run in self._runs if run.number not in packed]
+        for id in {run.cells_codebook for run in loose}:
+            self._pack(self._load(id), [run for run in loose if run.cells_codebook == id])
+
+    def _pack(self, codebook: Codebook, loose: list[MirroredRun]) -> None:
+        """Like a binary counter, a pack joins the new runs unless it is much bigger."""
+        most = self._memory.budget // 8 // (codebook.spec.dim + 20)
+        for rows in sorted(pack.rows for pack in self.packs if pack.codebook.id == codebook.id):
+            if rows > 2 * _rows(loose) or rows + _rows(loose) > most:
+                break
+            place = [(pack.codebook.id, pack.rows) for pack in self.packs].index((codebook.id, rows))
+            loose += self.packs.pop(place).runs
+        while loose:
+            count = max(1, int((np.cumsum([run.info.rows for run in loose]) <= most).sum()))
+            self.packs.append(Pack(codebook, loose[:count], self._memory))
+            loose = loose[count:]
+
+
+def _rows(runs: list[MirroredRun]) -> int:
+    return sum(run.info.rows for run in runs)
