@@ -76,12 +76,12 @@ def photo_folder(data: Path) -> Path:
 class Truth:
     """The true tenth neighbour of the first queries, by a NumPy scan. Hits as near as that count, whatever ties."""
 
-    def __init__(self, data: Dataset, queries: int = 1000, live: np.ndarray | None = None) -> None:
+    def __init__(self, data: Dataset, queries: int = 1000, rows: np.ndarray | None = None) -> None:
         self._data, self.queries = data, np.asarray(data.queries[:queries])
-        rows = np.arange(len(data.base)) if live is None else np.flatnonzero(live)
+        rows = np.arange(len(data.base)) if rows is None else rows
         left = -2 * euclidean_form(data.metric, self.queries).astype(np.float32)
         scores, nearest = np.full((len(left), 10), np.inf, np.float32), np.zeros((len(left), 10), np.int64)
-        for some in np.array_split(rows, max(1, len(rows) // 8192)):
+        for some in (rows[start : start + 4096] for start in range(0, len(rows), 4096)):
             right = euclidean_form(data.metric, data.base[some]).astype(np.float32)
             latest = left @ right.T
             latest += (right * right).sum(axis=1)
@@ -90,7 +90,7 @@ class Truth:
                 joined = np.concatenate([scores[query], latest[query, better]])
                 best = np.argpartition(joined, 9)[:10]
                 scores[query], nearest[query] = joined[best], np.concatenate([nearest[query], some[better]])[best]
-        self._tenth = self._distances(nearest).max(axis=1, keepdims=True)
+        self.nearest_distances = np.sort(np.where(scores < np.inf, self._distances(nearest), np.inf), axis=1)
 
     def recall(self, found: Results | np.ndarray) -> float:
         """Of results, or of row numbers with -1 for none. Distances are computed anew, not taken on trust."""
@@ -98,7 +98,11 @@ class Truth:
             found = np.array([[-1 if id is None else int(id) for id in ids] for ids in found.ids[: len(self.queries)]])
         rows = np.sort(found[: len(self.queries), :10], axis=1)
         distinct = (rows >= 0) & (np.diff(rows, axis=1, prepend=-1) != 0)
-        return float((distinct & (self._distances(rows) <= self._tenth * (1 + 1e-9))).mean())
+        return float(
+            (distinct & (self._distances(rows) <= self.nearest_distances[: len(rows), 9:] * (1 + 1e-9))).mean()
+        )
 
     def _distances(self, rows: np.ndarray) -> np.ndarray:
-        return to_candidates(self._data.metric, self.queries, self._data.base.take(rows, axis=0, mode="wrap"))
+        return to_candidates(
+            self._data.metric, self.queries[: len(rows)], self._data.base.take(rows, axis=0, mode="wrap")
+        )

@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-import statistics
 import tempfile
 import threading
 import time
@@ -29,7 +28,7 @@ from mediastorm.index.merger import Merger
 from mediastorm.index.sweep import sweep
 from mediastorm.settings import Settings
 
-_PATIENCE_SECONDS = 180
+PATIENCE_SECONDS = 180
 
 
 @contextlib.contextmanager
@@ -111,11 +110,16 @@ class Pipe(contextlib.AbstractContextManager):
         self.settle()
         return time.monotonic() - start
 
-    def median_seconds(self, messages: Sequence[bytes], warm_seconds: float, trials: int = 3) -> float:
-        warm_until = time.monotonic() + warm_seconds
-        while time.monotonic() < warm_until:
+    def warm(self, messages: Sequence[bytes], seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
             self.time(messages)
-        return statistics.median(self.time(messages) for _ in range(trials))
+
+    def stored_bytes(self) -> int:
+        """Of every key and value that the collection has in the store, once retired runs are swept."""
+        sweep(self.stored, grace=0)
+        found = (self.stored.store.scan(*prefixed(prefix)) for prefix in rows.prefixes(self.stored.uid))
+        return sum(len(key) + len(value) for some in found for key, value in some)
 
     def empty(self) -> None:
         """Forget every run and all training, and leave the job warm."""
@@ -176,9 +180,13 @@ class Receipts(Watcher):
             return max(self._arrivals.get(partition, [(-1, 0.0)]))[0] >= offset
 
         with self._changed:
-            if not self._changed.wait_for(covered, _PATIENCE_SECONDS):
-                raise MediastormError(f"no receipt came for {_PATIENCE_SECONDS} s; `mediastorm status` shows the job")
+            if not self._changed.wait_for(covered, PATIENCE_SECONDS):
+                raise MediastormError(f"no receipt came for {PATIENCE_SECONDS} s; `mediastorm status` shows the job")
             return next((moment for through, moment in self._arrivals.get(partition, []) if through >= offset), 0)
+
+    def delays(self, sent: Sequence[tuple[float, int, int]]) -> list[float]:
+        """For what `Pipe.send_at` returned."""
+        return [self.when(partition, offset) - due for due, partition, offset in sent]
 
     def _poll(self) -> None:
         for message in (one for batch in self._reader.poll(200).values() for one in batch):

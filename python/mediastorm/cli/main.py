@@ -9,6 +9,7 @@ import typer
 
 from mediastorm.cli import (
     bench,
+    bench_index,  # noqa: F401 (it adds its commands to `bench`)
     cluster,
     collections,
     demo,

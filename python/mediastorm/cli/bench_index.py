@@ -1,0 +1,147 @@
+"""The benchmarks of indexing and search."""
+
+import contextlib
+import enum
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import mediastorm
+from mediastorm.cli.bench import Data, Plots, app, show
+from mediastorm.cli.output import command, note, session
+
+if TYPE_CHECKING:
+    from mediastorm.api.home import Home
+    from mediastorm.bench.datasets import Dataset
+
+Count = Annotated[int, typer.Option(min=10_000, help="Vectors to index.")]
+Warm = Annotated[float, typer.Option(min=0, help="Seconds to run each job before it is timed.")]
+Floats = Annotated[bool, typer.Option("--floats", help="384 floats under cosine, instead of SIFT under l2.")]
+Seconds = Annotated[float, typer.Option(min=1, help="How long vectors arrive.")]
+
+
+class IngestPart(enum.StrEnum):
+    blocks = "blocks"
+    json = "json"
+    floats = "floats"
+
+
+class StormPart(enum.StrEnum):
+    shapes = "shapes"
+    even = "even"
+
+
+def _load(data: Path, count: int, floats: bool = False) -> "Dataset":
+    from mediastorm.bench.datasets import load
+
+    return load(data, count, note, floats)
+
+
+def _cluster() -> contextlib.AbstractContextManager["Home"]:
+    from mediastorm.bench.rig import cluster
+
+    return cluster(session.settings, note)
+
+
+@contextlib.contextmanager
+def _scratch_home() -> Iterator["Home"]:
+    with tempfile.TemporaryDirectory(prefix="mediastorm-") as folder, mediastorm.open(folder) as home:
+        yield home
+
+
+@command(app)
+def ingest(
+    data: Data,
+    count: Count = 1_000_000,
+    warm: Warm = 20,
+    part: Annotated[list[IngestPart] | None, typer.Option(help="Only these.", show_default=False)] = None,
+) -> None:
+    """From Kafka to searchable in HBase, beside the pass-through and LanceDB."""
+    from mediastorm.bench import ingest
+
+    parts, vectors = part or [*IngestPart][: 2 if data.is_file() else None], _load(data, count)
+    with _cluster() as home:
+        if IngestPart.blocks in parts:
+            show(ingest.blocks(home, vectors, warm, note))
+        if IngestPart.json in parts:
+            show(ingest.json_records(home, vectors.first(count // 20), warm, note))
+        if IngestPart.floats in parts:
+            show(ingest.blocks(home, _load(data, count // 5, floats=True), warm, note))
+
+
+@command(app)
+def search(
+    data: Data,
+    count: Count = 1_000_000,
+    floats: Floats = False,
+    graphs: Annotated[bool, typer.Option("--graphs", help="Add the HNSW peers, which are slow to build.")] = False,
+    plots: Plots = Path(),
+) -> None:
+    """Queries a second against recall, beside Faiss and LanceDB, through the job, and in little memory."""
+    from mediastorm.bench import search
+
+    vectors = _load(data, count, floats)
+    with _cluster() as home:
+        show(search.measure(home, vectors, graphs, plots, note))
+
+
+@command(app)
+def fresh(data: Data, count: Count = 3_000_000, seconds: Seconds = 20, warm: Warm = 20) -> None:
+    """From a send until a search finds it, at half the top rate, with a third of the vectors preloaded."""
+    from mediastorm.bench import fresh
+
+    vectors = _load(data, count)
+    with _cluster() as home:
+        show(fresh.measure(home, vectors, seconds, warm, note))
+
+
+@command(app)
+def churn(data: Data, count: Count = 1_000_000, floats: Floats = False, plots: Plots = Path()) -> None:
+    """Recall while the data is inserted and deleted cluster by cluster, on the embedded store."""
+    from mediastorm.bench import churn
+
+    with _scratch_home() as home:
+        show(churn.measure(home, _load(data, count, floats), plots, note))
+
+
+@command(app)
+def growth(data: Data, count: Count = 3_000_000, warm: Warm = 20) -> None:
+    """Time, memory and stored bytes for a tenth of the vectors and for all."""
+    from mediastorm.bench import ingest
+
+    vectors = _load(data, count)
+    with _cluster() as home:
+        show(ingest.growth(home, vectors, warm, note))
+
+
+@command(app)
+def storm(
+    data: Data,
+    count: Count = 3_000_000,
+    seconds: Annotated[float, typer.Option(min=1, help="Of each shaped storm.")] = 10,
+    even_seconds: Annotated[float, typer.Option(min=1, help="Of the even storm.")] = 60,
+    part: Annotated[list[StormPart] | None, typer.Option(help="Only these.", show_default=False)] = None,
+    plots: Plots = Path(),
+) -> None:
+    """Storms of five shapes and a burst, for both keys, beside a one-at-a-time indexer."""
+    from mediastorm.bench import storm
+
+    parts, vectors = part or [*StormPart], _load(data, count)
+    with _cluster() as home:
+        if StormPart.shapes in parts:
+            show(storm.shapes(home, vectors, seconds, plots, note))
+        if StormPart.even in parts:
+            show(storm.even(home, vectors, even_seconds, note))
+
+
+@command(app)
+def spread(data: Data, count: Count = 1_000_000, warm: Warm = 20) -> None:
+    """One TaskManager against two, and the processor time of each service."""
+    from mediastorm.bench import spread
+
+    vectors = _load(data, count)
+    with _cluster() as home:
+        show(spread.measure(home, vectors, warm, note))
