@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -52,10 +52,17 @@ class Flink:
     def job(self, id: str) -> FlinkJob | None:
         return next((job for job in self.jobs() if job.id == id), None)
 
+    def version(self) -> str:
+        return self.request("GET", "/overview")["flink-version"]
+
     def slots(self) -> tuple[int, int]:
         """(free, all)"""
         overview = self.request("GET", "/overview")
         return overview["slots-available"], overview["slots-total"]
+
+    def taskmanagers(self) -> list[str]:
+        """Their ids, which change at each start."""
+        return sorted(one["id"] for one in self.request("GET", "/taskmanagers")["taskmanagers"])
 
     def failures(self, id: str) -> list[tuple[float, str]]:
         """When and why a job failed, newest first."""
@@ -102,11 +109,18 @@ class Flink:
         return answer["operation"]["location"]
 
     def request(self, method: str, path: str, body: dict | None = None) -> Any:
+        return self._call(method, path, body, requests.Response.json)
+
+    def log(self, of: str) -> bytes:
+        """The whole log of "/jobmanager" or "/taskmanagers/ID"."""
+        return self._call("GET", f"{of}/log", None, lambda response: response.content)
+
+    def _call(self, method: str, path: str, body: dict | None, read: Callable[[requests.Response], Any]) -> Any:
         try:
             with requests.Session() as session:
                 session.trust_env = False  # a proxy for the internet does not reach the cluster
                 response = session.request(method, f"http://{self.address}{path}", json=body, timeout=10)
-            answer = response.json()
+            answer = read(response) if response.ok else response.json()
         except requests.RequestException as error:
             advice = "`mediastorm status` shows what is down, and `mediastorm up` starts a local stack again"
             raise ServiceError(f"Flink's JobManager at {self.address} does not answer; {advice}") from error

@@ -9,8 +9,16 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetSpec, TopicPartition
 from kafka.admin import ConfigResource
-from kafka.errors import KafkaError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
+from kafka.errors import (
+    AuthorizationError,
+    KafkaError,
+    SaslAuthenticationFailedError,
+    TopicAlreadyExistsError,
+    UnknownTopicOrPartitionError,
+    UnsupportedSaslMechanismError,
+)
 
+from mediastorm.adapters.kafka_security import python_options
 from mediastorm.errors import ServiceError
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.settings import Settings
@@ -33,8 +41,17 @@ def explained(settings: Settings) -> Iterator[None]:
     try:
         yield
     except KafkaError as error:
-        advice = "`mediastorm status` shows what is down, and `mediastorm up` starts a local stack again"
-        raise ServiceError(f"Kafka at {settings.kafka} failed ({error}); {advice}") from error
+        raise ServiceError(f"Kafka at {settings.kafka} failed ({error}); {_advice(settings, error)}") from error
+
+
+def _advice(settings: Settings, error: KafkaError) -> str:
+    if isinstance(error, SaslAuthenticationFailedError | UnsupportedSaslMechanismError):
+        return f"check kafka_mechanism and kafka_username in {settings.path}, and the password"
+    if isinstance(error, AuthorizationError):
+        return "this user needs all rights on the topics and groups that begin with `mediastorm.`"
+    if settings.kafka_protocol != "PLAINTEXT":
+        return f"check that it is up, and that it takes the kafka_protocol and the credentials of {settings.path}"
+    return "`mediastorm status` shows what is down, and `mediastorm up` starts a local stack again"
 
 
 def _client_config(settings: Settings) -> dict[str, Any]:
@@ -43,6 +60,7 @@ def _client_config(settings: Settings) -> dict[str, Any]:
         "bootstrap_timeout_ms": _TIMEOUT_MS // 2,
         "request_timeout_ms": _TIMEOUT_MS,
         "reconnect_backoff_max_ms": 1000,
+        **python_options(settings),
     }
 
 
@@ -99,6 +117,10 @@ class Topics(contextlib.AbstractContextManager):
         partitions = [TopicPartition(topic, number) for number in range(self.describe(topic)[1])]
         found = self.first_offsets(partitions) if earliest else self.next_offsets(partitions)
         return {place.partition: offset for place, offset in found.items()}
+
+    def brokers(self) -> int:
+        with explained(self._settings):
+            return len(self._admin.describe_cluster()["brokers"])
 
     def partitions(self) -> list[TopicPartition]:
         """Those of all mediastorm's topics."""

@@ -1,20 +1,24 @@
 """Submit, watch and stop jobs on the cluster."""
 
 import contextlib
+import hashlib
 import json
 import shutil
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from mediastorm.adapters.flink import Flink, FlinkJob
-from mediastorm.adapters.stack.flink import flink_home
+from mediastorm.adapters.requirements import requirements
+from mediastorm.adapters.stack.flink import python_runtime_jars
 from mediastorm.adapters.stack.jars import connector_jar
 from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.adapters.stack.locking import Report, ignore, locked
-from mediastorm.dataflows.launcher import run_dataflow
-from mediastorm.dataflows.naming import JOB_ID_LINE, parse_job_name, state_folder
+from mediastorm.dataflows.cargo import cargo_of, is_shipped
+from mediastorm.dataflows.launcher import FAILED, run_dataflow
+from mediastorm.dataflows.naming import JOB_ID_LINE, local_path, parse_job_name, state_folder
 from mediastorm.errors import ServiceError, UsageError
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.settings import Settings
@@ -55,6 +59,8 @@ class Jobs:
                 if found_identity == identity and found.state != "CANCELLING":
                     return found.id, False
                 self.flink.cancel(found.id)  # it served an earlier collection or topic of this name
+            if is_shipped(self._settings):
+                self._check_python_once(cargo_of(self._settings, job, name).extras)
             self._await_slots(job, subtasks)
             self._report(f"Submitting the {job} job of {name}")
             arguments = [f"--home={self._settings.home}", f"--subtasks={subtasks}", "--", name]
@@ -104,11 +110,36 @@ class Jobs:
         self.cancel(name)
         shutil.rmtree(self._folder(name), ignore_errors=True)
         if (state := state_folder(self._settings, name)).startswith("file:"):
-            shutil.rmtree(_local_path(state), ignore_errors=True)
+            shutil.rmtree(local_path(state), ignore_errors=True)
 
     def require_taskmanager(self) -> None:
         if not self.flink.slots()[1]:
             raise ServiceError(f"Flink at {self.flink.address} has no TaskManager; `mediastorm up` starts a local one")
+
+    def check_python(self, extras: Sequence[str] = ()) -> None:
+        """Run a short job on the TaskManagers, and raise if their Python could not run ours."""
+        self._await_slots("check", 1)
+        self._report("Checking the TaskManagers' Python")
+        subtasks = min(len(self.flink.taskmanagers()), self.flink.slots()[0], MAX_PARALLELISM)
+        arguments = [str(self._settings.home), str(max(subtasks, 1)), *extras]
+        try:
+            run_dataflow(self._settings, "mediastorm.dataflows.check", arguments, self._remote_config())
+        except ServiceError as error:
+            python, why = self._settings.python or sys.executable, str(error).removeprefix(FAILED)
+            raise ServiceError(
+                f"the TaskManagers cannot run jobs with {python}: {why}. The setting `python` in "
+                f"{self._settings.path} names their interpreter, which needs apache-flink=={self.flink.version()}"
+            ) from None
+
+    def _check_python_once(self, extras: Sequence[str]) -> None:
+        settings = self._settings
+        facts = settings.python or sys.executable, settings.checkpoints, sys.version, requirements(), extras
+        digest = hashlib.sha256(repr((facts, self.flink.taskmanagers())).encode()).hexdigest()
+        passed = settings.home / "jobs" / "python.checked"
+        known = passed.read_text().split() if passed.exists() else []
+        if digest not in known:
+            self.check_python(extras)
+            passed.write_text("\n".join([*known[-15:], digest]))
 
     def _folder(self, name: str) -> Path:
         return self._settings.home / "jobs" / name
@@ -127,12 +158,16 @@ class Jobs:
                 )
             time.sleep(0.1)
 
-    def _starter(self, module: str, arguments: list[str]) -> Callable[[str | None], str]:
+    def _remote_config(self) -> dict[str, object]:
         host, port = self._settings.flink.rsplit(":", 1)
         config: dict[str, object] = {"execution.target": "remote", "rest.address": host, "rest.port": int(port)}
         if not LocalStack(self._settings).exists:  # ours has these on its class path
-            jars = connector_jar(), next(flink_home().glob("opt/flink-python*.jar"))
+            jars = [connector_jar(self._report), *python_runtime_jars()]
             config["pipeline.jars"] = [jar.as_uri() for jar in jars]
+        return config
+
+    def _starter(self, module: str, arguments: list[str]) -> Callable[[str | None], str]:
+        config = self._remote_config()
 
         def start(savepoint: str | None) -> str:
             # A claimed savepoint is deleted by Flink once a checkpoint has replaced it.
@@ -152,14 +187,10 @@ class Jobs:
                 with contextlib.suppress(ServiceError):
                     self.flink.cancel(id)
                 why = failures[0][1] if failures else f"it is {job.state if job else 'gone'}"
-                raise ServiceError(f"the job did not start: {why}; the logs are in {self._settings.logs}")
+                raise ServiceError(f"the job did not start: {why}; `mediastorm logs taskmanager` shows more")
             time.sleep(0.1)
-
-
-def _local_path(uri: str) -> Path:
-    return Path("/" + uri.removeprefix("file:").lstrip("/"))
 
 
 def _is_there(savepoint: str) -> bool:
     """Only a folder of this machine can be known to be gone."""
-    return not savepoint.startswith("file:") or (_local_path(savepoint) / "_metadata").exists()
+    return not savepoint.startswith("file:") or (local_path(savepoint) / "_metadata").exists()

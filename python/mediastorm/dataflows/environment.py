@@ -1,17 +1,25 @@
 """What all jobs share: their arguments, their Flink settings, and how they are started."""
 
 import argparse
+import atexit
 import itertools
 import os
+import shutil
 import sys
-from collections.abc import Callable, Mapping
+import tempfile
+import traceback
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from pyflink.common import Configuration
 from pyflink.datastream import StreamExecutionEnvironment
 from pyflink.java_gateway import get_gateway
 from pyflink.util.java_utils import to_jarray
 
+from mediastorm.adapters.kafka_security import without_secrets
+from mediastorm.adapters.shipping import write_archive
+from mediastorm.dataflows.cargo import cargo_of, is_shipped
 from mediastorm.dataflows.naming import JOB_ID_LINE, SUBMITTING, flink_job_name, state_folder
 from mediastorm.errors import MediastormError, UsageError
 from mediastorm.limits import MAX_PARALLELISM
@@ -35,7 +43,11 @@ class Submission:
             "restart-strategy.exponential-delay.initial-backoff": "500 ms",
             "restart-strategy.exponential-delay.max-backoff": "5 s",
         }
-        return environment(self.settings, self.parallelism, bundle_ms, durable | dict(config or {}))
+        if is_shipped(self.settings):
+            durable |= shipping_config(cargo_of(self.settings, self.job, self.name).models)
+        env = environment(self.settings, self.parallelism, bundle_ms, durable | dict(config or {}))
+        _provide_connector(env)
+        return env
 
     def start(self, env: StreamExecutionEnvironment, identity: str) -> None:
         """`identity` tells this job from one that served an earlier collection or topic of the same name."""
@@ -76,6 +88,23 @@ def environment(
     return env
 
 
+def shipping_config(models: Iterable[str]) -> dict[str, str]:
+    """Flink's setting that sends this package and these files with a job."""
+    folder = tempfile.mkdtemp(prefix="mediastorm-cargo-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    write_archive(archive := Path(folder, "mediastorm.zip"), models)
+    return {"python.files": archive.as_uri()}
+
+
+def _provide_connector(env: StreamExecutionEnvironment) -> None:
+    """For `flink run` from a Flink that has no Kafka connector of its own."""
+    loader = get_gateway().jvm.Thread.currentThread().getContextClassLoader()
+    if loader.getResource("org/apache/flink/connector/kafka/sink/KafkaSink.class") is None:
+        from mediastorm.adapters.stack.jars import connector_jar
+
+        env.add_jars(connector_jar().as_uri())
+
+
 def even_keys(labels: list[str]) -> list[str]:
     """A key "LABEL#N" for each label, such that Flink sends the i-th to subtask i of len(labels)."""
     jvm = get_gateway().jvm
@@ -98,6 +127,7 @@ def run_job(job: str, build: Callable[[Submission], None]) -> None:
     parser.add_argument("--home", help="the folder of mediastorm.toml (default: $MEDIASTORM_HOME, or .mediastorm)")
     parser.add_argument("--subtasks", type=int, help="the job's parallelism (default: the setting)")
     arguments = parser.parse_args()
+    settings = None
     try:
         settings = Settings.load(arguments.home)
         if settings.embedded:
@@ -105,3 +135,6 @@ def run_job(job: str, build: Callable[[Submission], None]) -> None:
         build(Submission(job, arguments.name, settings, arguments.subtasks or settings.parallelism))
     except MediastormError as error:
         sys.exit(f"{type(error).__module__}.{type(error).__name__}: {error}")
+    except Exception:
+        # Flink's errors quote a table's options, and `flink run` logs all that this prints.
+        sys.exit(without_secrets(settings, traceback.format_exc()) if settings else traceback.format_exc())

@@ -10,6 +10,7 @@ from pyflink.datastream.connectors.base import DeliveryGuarantee
 from pyflink.datastream.connectors.kafka import KafkaRecordSerializationSchema, KafkaSink
 from pyflink.table import DataTypes, Schema, StreamTableEnvironment, TableDescriptor
 
+from mediastorm.adapters.kafka_security import java_properties
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.settings import Settings
 
@@ -50,6 +51,7 @@ def read_topic(
         "properties.receive.buffer.bytes": "-1",
         "scan.topic-partition-discovery.interval": "30 s",
         "scan.startup.mode": "specific-offsets" if start else "group-offsets",
+        **{f"properties.{key}": value for key, value in java_properties(settings).items()},
     }
     if with_key:
         schema = schema.column("key", DataTypes.BYTES())
@@ -78,7 +80,8 @@ def write_topic(stream: DataStream, settings: Settings, topic: str) -> None:
         .set_property("max.request.size", str(MAX_MESSAGE_BYTES))
         .set_property("buffer.memory", str(2 * MAX_MESSAGE_BYTES))
         .set_property("batch.size", str(256 * 1024))
-        .build()
     )
+    for key, value in java_properties(settings).items():
+        sink = sink.set_property(key, value)
     name = topic.rsplit(".", 1)[-1]
-    stream.sink_to(sink).name(name).uid(f"sink-{name}").set_parallelism(stream._j_data_stream.getParallelism())
+    stream.sink_to(sink.build()).name(name).uid(f"sink-{name}").set_parallelism(stream._j_data_stream.getParallelism())

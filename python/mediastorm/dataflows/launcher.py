@@ -12,11 +12,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from mediastorm.adapters.flink import innermost_error
+from mediastorm.adapters.kafka_security import without_secrets
 from mediastorm.adapters.stack.flink import flink_environment, write_config
 from mediastorm.adapters.stack.java import java_environment
 from mediastorm.dataflows.naming import SUBMITTING
 from mediastorm.errors import ServiceError
 from mediastorm.settings import Settings
+
+FAILED = "Flink could not run the job: "
 
 
 def run_dataflow(
@@ -57,11 +60,11 @@ def run_dataflow(
             finally:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(child.pid, signal.SIGKILL)  # its JVM and that one's workers
-        printed = output.read_text(errors="replace")
+        printed = without_secrets(settings, output.read_text(errors="replace"))
     if child.returncode:
         log = settings.logs / "last-failed-dataflow.log"
         log.write_text(printed)
-        raise ServiceError(f"Flink could not run the job: {innermost_error(printed)} (the whole trace is in {log})")
+        raise ServiceError(f"{FAILED}{innermost_error(printed)} (the whole trace is in {log})")
     return printed
 
 

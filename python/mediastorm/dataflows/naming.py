@@ -1,6 +1,7 @@
 """Names that a job and its submitter agree on. Importing this loads no PyFlink."""
 
 import re
+from pathlib import Path
 
 from mediastorm.settings import Settings
 
@@ -24,3 +25,7 @@ def state_folder(settings: Settings, name: str) -> str:
     """The URI under which this name's jobs keep checkpoints and savepoints."""
     root = settings.checkpoints or "checkpoints"
     return f"{root.rstrip('/') if '://' in root else f'file://{settings.home / root}'}/{name}"
+
+
+def local_path(uri: str) -> Path:
+    return Path("/" + uri.removeprefix("file:").lstrip("/"))

@@ -20,6 +20,7 @@ from mediastorm.adapters.stack.processes import Launch
 from mediastorm.errors import ServiceError
 from mediastorm.settings import Settings, user_cache
 
+_PATCH = "beam-loopback-1.jar"
 _ID_OPTION = "-Dtaskmanager.resource-id="
 
 
@@ -29,7 +30,7 @@ def flink_home() -> Path:
     for folder in map(Path, (spec and spec.submodule_search_locations) or ()):
         if any(folder.glob("lib/flink-dist*.jar")):
             return folder
-    raise ServiceError("Flink is missing from this Python environment; run `pip install --force-reinstall mediastorm`")
+    raise ServiceError("Flink is missing from this Python environment; run `pip install apache-flink==2.3.0`")
 
 
 def flink_environment() -> dict[str, str]:
@@ -41,11 +42,16 @@ def flink_environment() -> dict[str, str]:
     return folders | direct | {"FLINK_HOME": str(home), "FLINK_LIB_DIR": str(_libraries())}
 
 
+def python_runtime_jars() -> list[Path]:
+    """What a job must bring to a cluster that has no Python runtime on its class path, in this order."""
+    return [_libraries() / _PATCH, _python_jar()]
+
+
 def _libraries() -> Path:
     """A stand-in for Flink's lib/: links to its jars, and the patch that keeps Python workers on loopback."""
     jars = sorted(flink_home().glob("lib/*.jar"))
     folder = user_cache().absolute() / "flink" / hashlib.sha256(repr(jars).encode()).hexdigest()[:16]
-    patch = folder / "beam-loopback-1.jar"
+    patch = folder / _PATCH
     with locked(folder, ignore):
         if not patch.exists():
             for jar in jars:

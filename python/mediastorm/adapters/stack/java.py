@@ -32,6 +32,18 @@ def java_home() -> Path:
     )
 
 
+def running_version(home: Path) -> str:
+    """Unlike `java_home`, this starts the JVM."""
+    try:
+        ran = subprocess.run([home / "bin" / "java", "-version"], capture_output=True, text=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ServiceError(f"the Java in {home} does not start ({error}); set JAVA_HOME to another") from None
+    if ran.returncode or not (found := re.search(r'version "([^"]+)"', ran.stderr)):
+        said = " ".join((ran.stderr + ran.stdout).split())[:300]
+        raise ServiceError(f"the Java in {home} does not start ({said}); mend that, or set JAVA_HOME to another")
+    return found[1]
+
+
 def _candidates() -> Iterator[Path]:
     if chosen := os.environ.get("JAVA_HOME"):
         yield Path(chosen)

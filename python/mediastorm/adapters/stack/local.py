@@ -94,6 +94,9 @@ class LocalStack:
     def _check(self, taskmanagers: int | None) -> None:
         if taskmanagers is not None and not 1 <= taskmanagers <= _MAX_TASKMANAGERS:
             raise UsageError(f"{taskmanagers} TaskManagers were asked for; a local stack has 1 to {_MAX_TASKMANAGERS}")
+        self.check_home()
+
+    def check_home(self) -> None:
         home = self._layout.settings.home
         if odd := re.search(r"[^\w/.@+=~-]", str(home)):
             raise UsageError(
