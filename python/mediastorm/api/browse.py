@@ -1,0 +1,71 @@
+"""Look through a collection a page at a time."""
+
+import itertools
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from mediastorm.api.collection import Collection
+from mediastorm.errors import UsageError
+from mediastorm.index.mirror import Mirror, MirroredRun
+from mediastorm.methods.records import column, take
+from mediastorm.methods.where import Filter, parse_where
+
+_Place = tuple[int, int]  # when a record was written, and the hash of its id
+
+
+class Page(NamedTuple):
+    items: list[Any]
+    next: str | None  # `after` for the following page, if there is one
+
+
+def records(collection: Collection, limit: int, after: str | None = None, where: str | None = None) -> Page:
+    """Live ids with their tags, the latest written first. One that stays unchanged is on exactly one page."""
+    start, wanted = _cursor(after, 2), None if where is None else parse_where(where)
+
+    def read(mirror: Mirror) -> Page:
+        found = [one for run in mirror.runs.values() for one in _latest(run, wanted, start, limit + 1)]
+        found.sort(key=lambda one: one[0], reverse=True)
+        following = "{:x}-{:x}".format(*found[limit - 1][0]) if len(found) > limit else None
+        return Page([record for _, record in found[:limit]], following)
+
+    return collection._read_mirror(read)
+
+
+def refusals(collection: Collection, limit: int, after: str | None = None) -> Page:
+    (start,) = _cursor(after, 1) or (0,)
+    found = list(itertools.islice(collection.refused(), min(start, 2**62), min(start, 2**62) + limit + 1))
+    return Page(found[:limit], f"{start + limit:x}" if len(found) > limit else None)
+
+
+def state(collection: Collection) -> object:
+    """A value that stays equal for as long as no answer of the collection can have changed."""
+    return collection._read_mirror(lambda mirror: (mirror.stored.uid, mirror.version))
+
+
+def _latest(run: MirroredRun, where: Filter | None, start: tuple[int, ...], count: int) -> list[tuple[_Place, Any]]:
+    times, hashes = column(run.table, "time").astype(np.uint64), column(run.table, "hash").astype(np.uint64)
+    allowed = run.allowed(where)
+    if start:
+        allowed = allowed & ((times < start[0]) | ((times == start[0]) & (hashes < start[1])))
+    places = np.flatnonzero(allowed)
+    if len(places) > count:
+        # One write gives all its records one time, so most of a run can tie at the edge.
+        edge = np.partition(times[places], -count)[-count]
+        later, tied = places[times[places] > edge], places[times[places] == edge]
+        places = np.concatenate([later, tied[np.argpartition(hashes[tied], len(later) - count)[len(later) - count :]]])
+    rows = take(run.table.select(["id", "tags"]), places).to_pylist()
+    return [
+        ((time, hash), {"id": row["id"], "tags": orjson.loads(row["tags"] or "{}")})
+        for time, hash, row in zip(times[places].tolist(), hashes[places].tolist(), rows, strict=True)
+    ]
+
+
+def _cursor(after: str | None, parts: int) -> tuple[int, ...]:
+    if after is None:
+        return ()
+    if not re.fullmatch("-".join(["[0-9a-f]{1,16}"] * parts), after):
+        raise UsageError(f"after is {after!r:.80}; give the `next` of the page before, or leave it out")
+    return tuple(int(part, 16) for part in after.split("-"))

@@ -1,0 +1,148 @@
+"""Writes and searches whose input is bytes from a stranger: a message of records, or one image."""
+
+import contextlib
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mediastorm.adapters.images import Features, Guard
+from mediastorm.api import duplicates
+from mediastorm.api.collection import Collection
+from mediastorm.api.progress import no_progress
+from mediastorm.api.writers import AddReport, Batch, Write
+from mediastorm.errors import InputError, UsageError
+from mediastorm.index import extraction
+from mediastorm.index.judge import Photo, check_has_thumbnails
+from mediastorm.index.photo_search import options_for_vectors, photo_results
+from mediastorm.index.results import Hit
+from mediastorm.methods.copies.verdict import Verdict
+from mediastorm.methods.options import SearchOptions
+from mediastorm.methods.parsing import check_objects, parse_message
+from mediastorm.methods.parsing.fields import check_id, check_version
+from mediastorm.methods.parsing.images import ImageMessage, encode_image_message
+from mediastorm.methods.records import Refusal
+from mediastorm.methods.spec import Spec
+
+_SOURCE = "HTTP request"
+_MOST_DECODERS = 4
+
+
+class Decoders:
+    """A child process for each kind of features in use, so that a decoder's crash costs one image."""
+
+    def __init__(self) -> None:
+        self._guards: OrderedDict[str, Guard] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def of(self, spec: Spec) -> Guard:
+        key = repr((spec.features, spec.thumbnails))
+        with self._lock:
+            guard = self._guards[key] = self._guards.pop(key, None) or extraction.open_guard(spec)
+            oldest = self._guards.popitem(last=False)[1] if len(self._guards) > _MOST_DECODERS else None
+        if oldest:
+            oldest.close()
+        return guard
+
+    def close(self) -> None:
+        while self._guards:
+            self._guards.popitem()[1].close()
+
+
+def add_message(collection: Collection, message: bytes, wait: bool) -> AddReport:
+    """Write whatever the `records` topic takes. The collection must exist."""
+    write, spec = _start_write(collection)
+    return _send(collection, write, (*parse_message(message, spec, _SOURCE), 1), wait)
+
+
+def delete(collection: Collection, ids: Sequence[str], version: int | None, wait: bool) -> AddReport:
+    write, spec = _start_write(collection)
+    with _blaming("the delete"):
+        check_version(version, spec)
+        deletes = [{"id": check_id(id).decode(), "delete": True, "version": version} for id in ids]
+    return _send(collection, write, (*check_objects(deletes, spec, lambda _: _SOURCE), 1), wait)
+
+
+def add_image(collection: Collection, decoders: Decoders, image: ImageMessage, wait: bool) -> AddReport:
+    write, spec = _start_write(collection)
+    _require_photos(collection.name, spec)
+    with _blaming("the image"):
+        check_id(image.id)
+        check_version(image.version, spec)
+    if not collection._settings.embedded:
+        # Never the bare bytes: the job would take an upload that is JSON for a message, with a path or a delete.
+        write.through_kafka([([(image.id, encode_image_message(image))], [], 1)], wait, "images")
+        return write.report
+    try:
+        records = extraction.records_of([extraction.extract(decoders.of(spec), spec, image, ())], spec)
+    except InputError as error:
+        return _send(collection, write, ([], [Refusal(_SOURCE, str(error), image.id)], 1), wait)
+    return _send(collection, write, (records, [], 1), wait)
+
+
+def search_image(collection: Collection, decoders: Decoders, image: bytes, options: SearchOptions) -> list[Hit]:
+    return search_vectors_of_one(collection, _features(collection, decoders, image).vectors, options)
+
+
+def search_vectors_of_one(collection: Collection, vectors: np.ndarray, options: SearchOptions) -> list[Hit]:
+    """The hits for one photo or record. Of a photo's many vectors each has a vote; else the nearest counts."""
+    spec = collection.spec
+    asked: dict[str, Any] = vars(options_for_vectors(spec, options))
+    found = photo_results(spec, collection.search(vectors.astype(np.float32), **asked), options)
+    nearest: dict[str, Hit] = {}
+    for hit in sorted((hit for hits in found for hit in hits), key=lambda hit: (hit.distance, hit.id)):
+        nearest.setdefault(hit.id, hit)
+    return list(nearest.values())[: options.k]
+
+
+def judge_image(collection: Collection, decoders: Decoders, image: bytes) -> Verdict:
+    check_has_thumbnails(collection._current().stored)
+    features = _features(collection, decoders, image)
+    return duplicates._judged(
+        collection, lambda judge: judge.verdict(Photo(None, features.vectors, features.thumbnail))
+    )
+
+
+def judge_id(collection: Collection, id: str) -> Verdict | None:
+    """Not by `verdicts`, which takes an id that is not there for a path on this machine."""
+    checked = duplicates._judged(collection, partial(duplicates._of_id, id))
+    return checked.verdict if checked else None
+
+
+def _features(collection: Collection, decoders: Decoders, image: bytes) -> Features:
+    spec = collection.spec
+    _require_photos(collection.name, spec)
+    (features,) = decoders.of(spec).extract([image])
+    if isinstance(features, InputError):
+        raise InputError(f"the image cannot be read: {features}")
+    return features
+
+
+def _require_photos(name: str, spec: Spec) -> None:
+    if not spec.features:
+        raise UsageError(f"{name} holds vectors, not photos; send vectors, or create a collection with features")
+
+
+def _start_write(collection: Collection) -> tuple[Write, Spec]:
+    opened = collection._current()
+    return Write(collection._settings, opened.stored, opened.merger, no_progress), opened.stored.spec
+
+
+def _send(collection: Collection, write: Write, batch: Batch, wait: bool) -> AddReport:
+    if collection._settings.embedded:
+        with collection._writing:
+            write.in_process([batch])
+    else:  # Kafka orders these, so that they can wait side by side
+        write.through_kafka([batch], wait and bool(len(batch[0])))
+    return write.report
+
+
+@contextlib.contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise UsageError(f"{what} was not written: {error}") from None

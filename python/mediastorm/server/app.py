@@ -1,0 +1,79 @@
+"""The routes, the page and the OpenAPI document, put together behind the gate."""
+
+import contextlib
+import importlib.metadata
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CollectorRegistry, ProcessCollector
+
+from mediastorm.server import copies, reading, schemas, watching, writing
+from mediastorm.server.access import Tokens
+from mediastorm.server.backend import Backend
+from mediastorm.server.gate import Gate
+from mediastorm.server.replies import EXPECTED_ERRORS, error_reply
+from mediastorm.settings import Settings
+
+_STATIC = Path(__file__).with_name("static")
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {
+        "model": schemas.Error,
+        "description": "400 wrong request, 401 no token, 403 not allowed, 404 not there, 409 name taken, "
+        "413 body too large, 429 overloaded: try again.",
+    },
+    "5XX": {"model": schemas.Error, "description": "503: a service is down. A write may still have happened."},
+}
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}, {}]
+        return document
+
+
+def build_app(settings: Settings, tokens: Tokens) -> FastAPI:
+    backend, registry = Backend(settings), CollectorRegistry()
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with contextlib.closing(backend):
+            yield
+
+    app = _App(
+        title="mediastorm",
+        summary="Make a flood of images or descriptors searchable within seconds.",
+        version=importlib.metadata.version("mediastorm"),
+        openapi_tags=[{"name": name} for name in ("collections", "records", "search", "duplicates", "operations")],
+        docs_url=None,  # FastAPI's own loads its scripts from another site
+        redoc_url=None,
+        redirect_slashes=False,
+        responses=_ERRORS,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys(EXPECTED_ERRORS, _explain),
+        lifespan=lifespan,
+    )
+    app.state.backend, app.state.registry = backend, registry
+    ProcessCollector(registry=registry)
+    watching.register_metrics(registry, backend)
+    app.add_middleware(Gate, tokens=tokens, registry=registry)
+    for routes in (watching, reading, writing, copies):
+        app.include_router(routes.router)
+    app.add_route("/", _page, include_in_schema=False)
+    app.add_route("/docs", _page, include_in_schema=False)
+    app.mount("/static/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    return app
+
+
+async def _page(request: Request) -> Response:
+    return FileResponse(_STATIC / ("docs.html" if request.scope["path"] == "/docs" else "index.html"))
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    return error_reply(error)

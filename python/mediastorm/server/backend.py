@@ -1,0 +1,96 @@
+"""What the routes share: the home, the image decoders and the threads."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from fastapi import Request
+
+from mediastorm.api import monitoring
+from mediastorm.api.collection import Collection
+from mediastorm.api.home import Home
+from mediastorm.api.uploads import Decoders
+from mediastorm.errors import NoSuchCollectionError, ServiceError, UsageError
+from mediastorm.server.lanes import Lane
+from mediastorm.settings import Settings
+
+T = TypeVar("T")
+
+_SNAPSHOT_SECONDS = 1
+
+
+class Backend:
+    def __init__(self, settings: Settings) -> None:
+        self._file = str(settings.path)
+        self._home, self._saved = Home(settings), self._when_saved()
+        self._reopening = threading.Lock()
+        self.decoders = Decoders()
+        self.reads = Lane("read", threads=4, room=64)
+        self.writes = Lane("write", threads=16, room=32)  # on a cluster they mostly wait
+        self.images = Lane("image", threads=2, room=16)
+        self.scans = Lane("group", threads=1, room=4)
+        self.watching = Lane("status", threads=2, room=16)
+        self.probes = Lane("probe", threads=1, room=16)
+        self.lanes = (self.reads, self.writes, self.images, self.scans, self.watching, self.probes)
+        self._looking = threading.Lock()
+        self._seen: tuple[float, dict[str, Any]] = (-math.inf, {})
+
+    @property
+    def home(self) -> Home:
+        """It follows the settings file, since `up` moves the collections to the stack while the server runs."""
+        if self._when_saved() != self._saved:
+            with self._reopening:
+                if (saved := self._when_saved()) != self._saved:
+                    self._reopen()
+                    self._saved = saved
+        return self._home
+
+    def on(self, lane: Lane, name: str, call: Callable[[Collection], T]) -> Awaitable[T]:
+        """Run `call` on the collection that the name means now, which an alias can change at any time."""
+
+        def work() -> T:
+            home = self.home
+            collection = home.collection(name)
+            try:
+                return call(collection)
+            except NoSuchCollectionError:
+                home._collections.pop(collection.name, None)  # or every mistyped name would be kept
+                raise
+
+        return lane.run(work)
+
+    def snapshot(self) -> dict[str, Any]:
+        """All who watch share one, since it takes many calls to Kafka and Flink."""
+        with self._looking:
+            home = self.home
+            if home.settings.embedded or time.monotonic() - self._seen[0] > _SNAPSHOT_SECONDS:
+                seen = monitoring.snapshot(home)
+                self._seen = time.monotonic(), seen
+            return self._seen[1]
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            lane.close()
+        self.decoders.close()
+        self._home.close()
+
+    def _reopen(self) -> None:
+        try:
+            settings = Settings.load(self._home.settings.home)
+        except UsageError as error:
+            raise ServiceError(f"the server's settings have changed, and are wrong: {error}") from None
+        if settings != self._home.settings:
+            self._home = Home(settings)
+
+    def _when_saved(self) -> int | None:
+        try:
+            return os.stat(self._file).st_mtime_ns
+        except FileNotFoundError:
+            return None
+
+
+def backend_of(request: Request) -> Backend:
+    return request.scope["app"].state.backend

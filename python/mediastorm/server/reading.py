@@ -1,0 +1,124 @@
+"""The routes that read a collection."""
+
+import dataclasses
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Query, Request, Response
+
+from mediastorm.api import browse, uploads
+from mediastorm.api.collection import Collection
+from mediastorm.errors import NoSuchCollectionError, UsageError
+from mediastorm.index.lookup import Record
+from mediastorm.index.results import Hit
+from mediastorm.methods.options import SearchOptions
+from mediastorm.server import schemas
+from mediastorm.server.backend import backend_of
+from mediastorm.server.replies import RequestError, reply
+from mediastorm.server.schemas import Name
+
+router = APIRouter(prefix="/v1/collections")
+
+
+@router.post(
+    "/{name}/search", tags=["search"], response_model=schemas.Hits, openapi_extra=schemas.json_body(schemas.Search)
+)
+async def search(name: Name, request: Request) -> Response:
+    """The nearest records to a vector, or to a record that the collection has."""
+    options = vars(schemas.Search.model_validate_json(request.state.body, strict=True))
+    vector, id, backend = options.pop("vector"), options.pop("id"), backend_of(request)
+    if (vector is None) == (id is None):
+        raise UsageError("give either vector or id; an image goes to /search/image")
+
+    def find(collection: Collection) -> Response:
+        if id is None:
+            return reply({"hits": next(collection.search(np.array(vector), **options).as_json())})
+        vectors = _record(collection, id).vectors
+        return _hits(uploads.search_vectors_of_one(collection, vectors, SearchOptions(**options)))
+
+    return await backend.on(backend.reads, name, find)
+
+
+@router.post("/{name}/search/image", tags=["search"], response_model=schemas.Hits, openapi_extra=schemas.IMAGE_BODY)
+async def search_by_image(name: Name, query: Annotated[schemas.Options, Query()], request: Request) -> Response:
+    """The nearest photos to the image whose file is the body. It is not stored."""
+    options, image, backend = SearchOptions(**vars(query)), request.state.body, backend_of(request)
+    return _hits(
+        await backend.on(backend.images, name, lambda one: uploads.search_image(one, backend.decoders, image, options))
+    )
+
+
+@router.get("", tags=["collections"], response_model=schemas.Collections)
+async def list_collections(request: Request) -> Response:
+    backend = backend_of(request)
+
+    def describe_all() -> list[dict[str, Any]]:
+        home, found = backend.home, []
+        for name in home.list():
+            try:
+                found.append(described(home.collection(name)))
+            except NoSuchCollectionError:  # dropped this moment
+                continue
+        return found
+
+    return reply({"collections": await backend.reads.run(describe_all)})
+
+
+@router.get("/{name}", tags=["collections"], response_model=schemas.CollectionInfo)
+async def get_collection(name: Name, request: Request) -> Response:
+    """Its settings, and how many live ids it has."""
+    backend = backend_of(request)
+    return reply(await backend.on(backend.reads, name, Collection.info))
+
+
+@router.get("/{name}/records", tags=["records"], response_model=schemas.Records)
+async def list_records(name: Name, query: Annotated[schemas.Browsing, Query()], request: Request) -> Response:
+    """Ids and tags, the latest written first."""
+    backend = backend_of(request)
+    page = await backend.on(backend.reads, name, lambda one: browse.records(one, **vars(query)))
+    return reply({"records": page.items, "next": page.next})
+
+
+@router.get("/{name}/record", tags=["records"], response_model=schemas.Record)
+async def get_record(name: Name, query: Annotated[schemas.ById, Query()], request: Request) -> Response:
+    """One record, in the form that adding takes."""
+    backend = backend_of(request)
+    record = await backend.on(backend.reads, name, lambda one: _record(one, query.id))
+    single = len(record.vectors) == 1 and record.points is None
+    vectors = {"vector": record.vector} if single else {"vectors": record.vectors, "points": record.points}
+    fields = {"id": record.id, **vectors, "tags": record.tags, "version": record.version}
+    return reply({name: value for name, value in fields.items() if value is not None})
+
+
+@router.get(
+    "/{name}/thumbnail", tags=["records"], response_class=Response, responses={200: {"content": {"image/jpeg": {}}}}
+)
+async def get_thumbnail(name: Name, query: Annotated[schemas.ById, Query()], request: Request) -> Response:
+    backend = backend_of(request)
+    (jpeg,) = await backend.on(backend.reads, name, lambda one: one.thumbnails([query.id]))
+    if jpeg is None:
+        raise RequestError(404, f"{name} has no thumbnail for the id {query.id!r}")
+    return Response(jpeg, media_type="image/jpeg")
+
+
+@router.get("/{name}/refusals", tags=["records"], response_model=schemas.Refusals)
+async def list_refusals(name: Name, query: Annotated[schemas.Paging, Query()], request: Request) -> Response:
+    """What was refused or lost, with its source and the reason."""
+    backend = backend_of(request)
+    page = await backend.on(backend.reads, name, lambda one: browse.refusals(one, **vars(query)))
+    return reply({"refusals": page.items, "next": page.next})
+
+
+def described(collection: Collection) -> dict[str, Any]:
+    return {"name": collection.name, **dataclasses.asdict(collection.spec)}
+
+
+def _record(collection: Collection, id: str) -> Record:
+    (record,) = collection.get([id])
+    if record is None:
+        raise RequestError(404, f"{collection.name} has no record with the id {id!r}")
+    return record
+
+
+def _hits(hits: list[Hit]) -> Response:
+    return reply({"hits": [hit._asdict() for hit in hits]})

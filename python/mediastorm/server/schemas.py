@@ -1,0 +1,220 @@
+"""What requests and replies hold. The OpenAPI document is made from these."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import Path
+from pydantic import BaseModel, ConfigDict, Field
+
+from mediastorm.limits import MAX_DIMENSIONS, MAX_ID_BYTES, MAX_K
+
+_NAME = "^[a-z0-9_-]{1,64}$"
+
+Name = Annotated[str, Path(description="A collection or an alias.", json_schema_extra={"pattern": _NAME})]
+JobName = Annotated[str, Path(json_schema_extra={"pattern": _NAME})]
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES)]
+Tags = dict[str, str | int | float | bool]
+Where = Annotated[str | None, Field(description="A filter on tags, such as `site = 'a' AND year >= 2020`.")]
+Version = Annotated[int | None, Field(description="Needed by a versioned collection, and refused by any other.")]
+Next = Annotated[str | None, Field(description="Give this as `after` for the next page. Null on the last.")]
+
+
+class _Asked(BaseModel):
+    # A misspelt option must not pass: without its filter, a search would return what the caller meant to hide.
+    model_config = ConfigDict(extra="forbid")
+
+
+class NewCollection(_Asked):
+    """Give `dim` for vectors, or `features` for photos."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"name": "photos", "features": "mpeg7"}]})
+
+    name: str = Field(json_schema_extra={"pattern": _NAME})
+    dim: int | None = Field(None, ge=1, le=MAX_DIMENSIONS)
+    dtype: Literal["uint8", "float16", "float32"] | None = None
+    metric: Literal["l2", "cosine", "ip"] | None = None
+    # A model is a path or a download on the server, which is not a caller's to choose.
+    features: Literal["mpeg7", "sift"] | None = None
+    thumbnails: bool = True
+    key: Literal["cells", "dvc"] = "cells"
+    versioned: bool = False
+    ttl: float | None = Field(None, gt=0, description="Records expire after this many seconds.")
+
+
+class Options(_Asked):
+    k: int = Field(10, ge=1, le=MAX_K)
+    exact: bool = False
+    radius: float | None = Field(None, description="Of the k nearest, only those this near.")
+    where: Where = None
+    probes: int | None = Field(None, ge=1, description="Cells to read. More find more.")
+    window: int | None = Field(None, ge=1, description="For the key dvc: entries to read on each side.")
+
+
+class Search(Options):
+    """Give either `vector` or `id`."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"vector": [0.5, 1, 2], "k": 5}]})
+
+    vector: list[float] | None = None
+    id: Id | None = Field(None, description="Search with this record's vectors. It is among its own hits.")
+
+
+class Waiting(_Asked):
+    wait: bool = Field(True, description="Answer once the write is searchable. The embedded store always does.")
+
+
+class Upload(Waiting):
+    id: Id
+    tags: str | None = Field(None, description='A flat JSON object, such as `{"site": "a"}`.')
+    version: Version = None
+
+
+class Deletion(_Asked):
+    ids: list[Id] = Field(min_length=1)
+    version: Version = None
+
+
+class ById(_Asked):
+    id: Id
+
+
+class Paging(_Asked):
+    limit: int = Field(100, ge=1, le=1000)
+    after: str | None = Field(None, description="The `next` of the page before.")
+
+
+class Browsing(Paging):
+    where: Where = None
+
+
+class Error(BaseModel):
+    reason: str
+
+
+class Collection(BaseModel):
+    name: str
+    dim: int
+    dtype: str
+    metric: str
+    key: str
+    versioned: bool
+    ttl: float | None
+    features: dict[str, Any] | None
+    thumbnails: bool
+
+
+class Collections(BaseModel):
+    collections: list[Collection]
+
+
+class CollectionInfo(Collection):
+    count: int = Field(description="Live ids.")
+    stored_bytes: int
+
+
+class Listed(BaseModel):
+    id: str
+    tags: Tags
+
+
+class Record(Listed):
+    vector: list[float] | None = None
+    vectors: list[list[float]] | None = None
+    points: list[list[float]] | None = None
+    version: int | None = None
+
+
+class Records(BaseModel):
+    records: list[Listed]
+    next: Next
+
+
+class Hit(Listed):
+    distance: float
+
+
+class Hits(BaseModel):
+    hits: list[Hit]
+
+
+class Refusal(BaseModel):
+    source: str
+    reason: str
+    id: str | None = None
+
+
+class Refusals(BaseModel):
+    refusals: list[Refusal]
+    next: Next
+
+
+class Written(BaseModel):
+    """read = indexed + refused + pending."""
+
+    read: int
+    indexed: int
+    refused: int
+    pending: int = Field(description="Safe in Kafka, and not waited for.")
+    refusals: list[Refusal] = Field(description="The first 20.")
+
+
+class NothingWritten(Written, Error):
+    pass
+
+
+class Copy(BaseModel):
+    id: str
+    score: float
+
+
+class Verdict(BaseModel):
+    """As on the `duplicates` topic. Only `ok` with no duplicates means that there is no copy."""
+
+    id: str | None
+    status: Literal["ok", "blank", "error"]
+    duplicates: list[Copy]
+    more: bool
+    reason: str | None = Field(None, description="Of an error.")
+
+
+class Groups(BaseModel):
+    groups: list[list[str]] = Field(description="The largest first.")
+    photos: int
+    blank: int = Field(description="Photos that were left out as blank.")
+    error: int = Field(description="Photos that could not be checked.")
+
+
+class Unfinished(BaseModel):
+    done: float = Field(description="The share of the photos that are checked.")
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class Status(BaseModel):
+    """docs/operations.md describes the fields of services, jobs and collections."""
+
+    time: float
+    store: Literal["embedded", "hbase"]
+    services: dict[str, dict[str, Any]]
+    jobs: list[dict[str, Any]]
+    collections: list[dict[str, Any]]
+    problems: list[str]
+
+
+class JobReport(BaseModel):
+    status: dict[str, Any] | None = Field(description="As `filter status` or `shed status` prints it.")
+    refusals: list[Refusal] = Field(description="The latest 20, newest first.")
+
+
+def json_body(model: type[BaseModel]) -> dict[str, Any]:
+    """Routes parse their own bodies, whatever the Content-Type, and so must describe them."""
+    return body({"application/json": model.model_json_schema()})
+
+
+def body(schemas: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {kind: {"schema": one} for kind, one in schemas.items()}}}
+
+
+BYTES = {"type": "string", "format": "binary"}
+IMAGE_BODY = body({"application/octet-stream": BYTES})

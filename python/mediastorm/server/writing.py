@@ -1,0 +1,116 @@
+"""The routes that change something. The read-only token reaches none of them."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from mediastorm.api import uploads
+from mediastorm.api.writers import AddReport
+from mediastorm.errors import InputError, UsageError
+from mediastorm.methods.parsing.fields import check_tags
+from mediastorm.methods.parsing.images import ImageMessage
+from mediastorm.server import schemas
+from mediastorm.server.backend import backend_of
+from mediastorm.server.reading import described
+from mediastorm.server.replies import RequestError, reply
+from mediastorm.server.schemas import Name
+
+Waiting = Annotated[schemas.Waiting, Query()]
+
+_NUMBERS = {"type": "array", "items": {"type": "number"}}
+_RECORD = {
+    "type": "object",
+    "description": "Any other field becomes a tag.",
+    "required": ["id"],
+    "properties": {
+        "id": {"type": "string"},
+        "vector": _NUMBERS,
+        "vectors": {"type": "array", "items": _NUMBERS},
+        "points": {"type": "array", "items": _NUMBERS},
+        "tags": {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}},
+        "version": {"type": "integer"},
+        "delete": {"type": "boolean"},
+    },
+}
+_RECORDS = {
+    "application/json": {
+        "oneOf": [{"type": "array", "items": _RECORD}, _RECORD],
+        "examples": [[{"id": "a", "vector": [0.5, 1, 2], "tags": {"site": "pier"}}]],
+    },
+    "application/octet-stream": schemas.BYTES | {"description": "JSON Lines, or an Arrow IPC stream."},
+}
+_A_WRITE: dict[str, Any] = {
+    "tags": ["records"],
+    "response_model": schemas.Written,
+    "response_description": "Searchable, but for any that were refused.",
+    "responses": {
+        202: {"model": schemas.Written, "description": "Safe in Kafka, and not waited for."},
+        422: {"model": schemas.NothingWritten, "description": "Everything was refused."},
+    },
+}
+
+
+async def _require_writer(request: Request) -> None:
+    if not request.state.may_write:
+        raise RequestError(403, "this token is read-only; a write needs the full token")
+
+
+router = APIRouter(prefix="/v1/collections", dependencies=[Depends(_require_writer)])
+
+
+@router.post(
+    "",
+    tags=["collections"],
+    status_code=201,
+    response_model=schemas.Collection,
+    openapi_extra=schemas.json_body(schemas.NewCollection),
+)
+async def create_collection(request: Request) -> Response:
+    asked, backend = schemas.NewCollection.model_validate_json(request.state.body, strict=True), backend_of(request)
+    return reply(await backend.writes.run(lambda: described(backend.home.create(**vars(asked)))), 201)
+
+
+@router.delete("/{name}", tags=["collections"], status_code=204)
+async def drop_collection(name: Name, request: Request) -> Response:
+    """Stop its jobs, and remove its rows, checkpoints and topics for good."""
+    backend = backend_of(request)
+    await backend.writes.run(lambda: backend.home.drop(name))
+    return Response(status_code=204)
+
+
+@router.post("/{name}/records", openapi_extra=schemas.body(_RECORDS), **_A_WRITE)
+async def add_records(name: Name, query: Waiting, request: Request) -> Response:
+    """Add or replace records: whatever the `records` topic takes. A bad record is refused alone."""
+    message, backend = request.state.body, backend_of(request)
+    return _written(await backend.on(backend.writes, name, lambda one: uploads.add_message(one, message, query.wait)))
+
+
+@router.post("/{name}/images", openapi_extra=schemas.IMAGE_BODY, **_A_WRITE)
+async def add_image(name: Name, query: Annotated[schemas.Upload, Query()], request: Request) -> Response:
+    """Add or replace the photo whose file is the body."""
+    try:
+        tags = check_tags(query.tags)
+    except InputError as error:
+        raise UsageError(f"the image was not written: {error}") from None
+    image = ImageMessage(query.id, request.state.body, None, tags.decode() if tags else None, query.version)
+    backend = backend_of(request)
+    return _written(
+        await backend.on(backend.writes, name, lambda one: uploads.add_image(one, backend.decoders, image, query.wait))
+    )
+
+
+@router.post("/{name}/delete", openapi_extra=schemas.json_body(schemas.Deletion), **_A_WRITE)
+async def delete_records(name: Name, query: Waiting, request: Request) -> Response:
+    """Delete records or photos by id. An id that is not there is no error."""
+    asked, backend = schemas.Deletion.model_validate_json(request.state.body, strict=True), backend_of(request)
+    return _written(
+        await backend.on(backend.writes, name, lambda one: uploads.delete(one, asked.ids, asked.version, query.wait))
+    )
+
+
+def _written(report: AddReport) -> Response:
+    counts = {name: getattr(report, name) for name in schemas.Written.model_fields}
+    if report.refused and report.refused == report.read:
+        first = report.refusals[0]
+        return reply({"reason": f"nothing was written; {first.source}: {first.reason}", **counts}, 422)
+    return reply(counts, 202 if report.pending else 200)
