@@ -1,50 +1,34 @@
 """The `filter` job on the real Kafka and Flink."""
 
 import collections
-import contextlib
 import dataclasses
 import json
-import time
-import uuid
 
-import psutil
 import pytest
-from kafka import TopicPartition
 
-from mediastorm.adapters.chains.model_file import chain_path, write_chain
-from mediastorm.adapters.kafka import Sender, Topics, consumer, topic_name
+from mediastorm.adapters.chains.model_file import FILES, chain_path, write_chain
+from mediastorm.adapters.kafka import Sender, topic_name
 from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.api import filter
 from mediastorm.api.home import Home
-from mediastorm.api.jobs import Jobs
+from mediastorm.bench.scratch_job import scratch_name
 from mediastorm.methods.parsing.images import parse_image_message
+from support.jobs import Outputs, checkpoints, counters, kill_taskmanager, take_checkpoint
+from support.waiting import until
 
 pytestmark = pytest.mark.stack
 
 
-class Job:
-    def __init__(self, settings, name, reader, sender):
-        self.settings, self.name, self.reader, self.sender = settings, name, reader, sender
-        self.got, self.sent = collections.defaultdict(list), {}
-
-    def follow(self):
-        kinds = ("accepted", "decisions", "refused", "status", "control")
-        self.reader.assign([TopicPartition(topic_name(self.name, kind), 0) for kind in kinds])
+class Job(Outputs):
+    def __init__(self, settings, name, sender):
+        super().__init__(settings, name, ("accepted", "decisions", "refused", "status", "control"))
+        self.name, self.sender, self.sent = name, sender, {}
 
     def send(self, photos):
         for photo in photos:
             self.sent[id := f"{photo.stem}-{len(self.sent)}"] = photo.read_bytes()
             self.sender.send(topic_name(self.name, "images"), self.sent[id], key=id.encode())
         self.sender.flush()
-
-    def until(self, condition, meanwhile=lambda: None):
-        deadline = time.monotonic() + 120
-        while not condition():
-            assert time.monotonic() < deadline, f"gave up at {self.status}"
-            meanwhile()
-            for place, messages in self.reader.poll(100).items():
-                lines = [line for message in messages for line in message.value.splitlines()]
-                self.got[place.topic.rsplit(".", 1)[1]] += map(json.loads, lines)
 
     @property
     def status(self):
@@ -61,24 +45,20 @@ class Job:
 
 
 @pytest.fixture
-def job(stack):
-    name = f"filter-{uuid.uuid4().hex[:8]}"
-    with contextlib.closing(consumer(stack)) as reader, Sender(stack) as sender:
-        yield Job(stack, name, reader, sender)
-    Jobs(stack).remove(name)
-    with Topics(stack) as topics:
-        topics.delete_all(name)
-    chain_path(stack, name).unlink(missing_ok=True)
-
-
-def test_points_counts_and_learning_survive_bad_input_and_a_killed_taskmanager(stack, shop, job):
+def job(stack, shop):
     chain = shop.train("interval = 0.1\ndeadline = 60", "capacity = [12, 4]", labels=shop.photos(), features="mpeg7")
     first, second = chain.stages
     chain = dataclasses.replace(chain, stages=(dataclasses.replace(first, start=0.2), second))
-    write_chain(chain, chain_path(stack, job.name))
+    with scratch_name(stack, FILES) as name:
+        write_chain(chain, chain_path(stack, name))
+        assert filter.status(stack, name) is None
+        filter.pin(stack, name, "not-apple", 0.25)
+        with Sender(stack) as sender, Job(stack, name, sender) as job:
+            yield job
+
+
+def test_points_counts_and_learning_survive_bad_input_and_a_killed_taskmanager(stack, shop, job):
     photos = sorted((shop.folder / "photos").iterdir(), key=lambda photo: photo.stem[::-1])
-    filter.pin(stack, job.name, "not-apple", 0.25)
-    job.follow()
     job.send(photos)  # before the job starts
     items, control = topic_name(job.name, "images"), topic_name(job.name, "control")
     job.sender.send_all(items, [b"no key", b'{"id": "gone", "delete": true}', b'{"id": "p", "path": "/no/photo.png"}'])
@@ -88,8 +68,8 @@ def test_points_counts_and_learning_survive_bad_input_and_a_killed_taskmanager(s
     with Home(stack) as home:
         id = home.submit("filter", job.name)["id"]
 
-    job.until(lambda: job.status["interval"] >= 8, lambda: job.send(photos[len(job.sent) % 50 :][:7]))
-    job.until(lambda: job.settled(others=4))
+    job.until(lambda: job.status["interval"] >= 8, "8 intervals", lambda: job.send(photos[len(job.sent) % 50 :][:7]))
+    job.until(lambda: job.settled(others=4), "a decision on every item")
     before = job.status
     assert before["refused"] == 3
     assert before["shed"] > 0
@@ -98,20 +78,16 @@ def test_points_counts_and_learning_survive_bad_input_and_a_killed_taskmanager(s
     assert len({each["point"] for each in job.got["decisions"] if each["stage"] == "fruit"}) > 1
     assert {each["replica"] for each in job.got["decisions"] if each["stage"] == "not-apple"} == {0, 1}
 
-    def checkpoints():
-        return Jobs(stack).flink.request("GET", f"/jobs/{id}/checkpoints")
-
-    begun = checkpoints()["counts"]["total"]
-    job.until(lambda: (checkpoints()["latest"]["completed"] or {"id": 0})["id"] > begun)
+    take_checkpoint(stack, id)
+    counted = {name: before[name] for name in ("read", "accepted", "rejected", "shed", "refused")}
+    until(lambda: counters(stack, id) == counted, what=counted)
     before, decided = job.status, len(job.got["decisions"])
-    taskmanager = psutil.Process(LocalStack(stack).services()["taskmanager"].pid)
-    taskmanager.kill()
-    job.until(lambda: not taskmanager.is_running() or taskmanager.status() == psutil.STATUS_ZOMBIE)
+    kill_taskmanager(stack)
     job.send([photo for photo in photos if photo.stem[0] in "pl"][:10])  # too few to end an interval by themselves
     LocalStack(stack).up()
-    job.until(lambda: job.settled(others=4))
+    job.until(lambda: job.settled(others=4), "a decision on every item")
 
-    assert checkpoints()["counts"]["restored"] > 0
+    assert checkpoints(stack, id)["counts"]["restored"] > 0
     after = job.status
     assert after["interval"] - before["interval"] in (0, 1)
     assert after["baseline"] == before["baseline"] or after["interval"] > before["interval"]
@@ -119,7 +95,7 @@ def test_points_counts_and_learning_survive_bad_input_and_a_killed_taskmanager(s
     assert {each["point"] for each in job.got["decisions"][decided:] if each["stage"] == "not-apple"} == {0.25}
     sent = {each["stages"]["fruit"]["points"][0][0] for each in job.points if each["interval"] >= before["interval"]}
     assert {each["point"] for each in job.got["decisions"][decided:] if each["stage"] == "fruit"} <= sent
-    job.until(lambda: len(job.got["accepted"]) == after["accepted"])
+    job.until(lambda: len(job.got["accepted"]) == after["accepted"], "the accepted photos")
     accepted = {
         each.id: each for each in (parse_image_message(json.dumps(m).encode(), None) for m in job.got["accepted"])
     }

@@ -43,6 +43,15 @@ def test_under_overload_tuning_beats_fixed_points_and_every_item_is_counted(shop
     assert run.summary["baseline"]["not-apple"]["routes"][0][0] == pytest.approx(0.75, abs=0.1)
 
 
+def test_a_swamped_stage_is_relieved_within_a_few_intervals_unless_nothing_can_be_tightened(shop):
+    chain = shop.train("interval = 0.1", 'capacity = 20\nclassifier = "linear"')
+    path, _ = shop.table("stream.csv", 160, seed=1)
+    tuned, pinned = (shop.run(path, rate=200, pins=pins)[1].summary for pins in ({}, {"fruit": chain.stages[0].start}))
+    assert tuned["interval"] < 8
+    assert tuned["nodes"][1]["load"] < 2 < 4 < pinned["nodes"][1]["load"]
+    assert pinned["utility"] > 0
+
+
 def test_streams_have_their_own_points_and_deletes_pass_unjudged(shop):
     chain = shop.train("streams = { shop = 2, web = 1 }\nversioned = true")
     records = [

@@ -42,7 +42,7 @@ def train_query(data: Path, name: str) -> Query:
     file_name, top, groups = QUERIES[name]
     table = photo_folder(data).absolute() / file_name
     if not table.is_file():
-        raise InputError(f"there is no {table}; give --data the photos that docs/filter.md names")
+        raise InputError(f"there is no {table}; give --data the photos that docs/filter-benchmarks.md names")
     with table.open(newline="") as file:
         rows = [row | {"file": str(table.parent / row["file"])} for row in csv.DictReader(file)]
     tests = [row for row in rows if row["split"] == "test"]

@@ -1,7 +1,6 @@
 """The part of `bench filter` that runs the job on real photos, and judges it by labels that it never sees."""
 
 import contextlib
-import secrets
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,12 +13,12 @@ from kafka import TopicPartition
 from matplotlib.figure import Figure as Plot
 
 from mediastorm.adapters.chains.model import Chain
-from mediastorm.adapters.chains.model_file import chain_path, write_chain
-from mediastorm.adapters.kafka import Sender, Topics, consumer, topic_name
+from mediastorm.adapters.chains.model_file import FILES, chain_path, write_chain
+from mediastorm.adapters.kafka import Sender, consumer, topic_name
 from mediastorm.api import filter
-from mediastorm.api.jobs import Jobs
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.filter_data import Query
+from mediastorm.bench.scratch_job import scratch_name
 from mediastorm.errors import ServiceError
 from mediastorm.settings import Settings
 
@@ -91,9 +90,8 @@ class _Feed:
 @contextlib.contextmanager
 def _job(settings: Settings, query: Query, chain: Chain) -> Iterator[_Feed]:
     """Warm, with every stage pinned at the points that did best on the held-out labels."""
-    name = f"bench-filter-{secrets.token_hex(4)}"
-    write_chain(chain, chain_path(settings, name))
-    try:
+    with scratch_name(settings, FILES) as name:
+        write_chain(chain, chain_path(settings, name))
         with Sender(settings, linger_ms=10) as sender, contextlib.closing(consumer(settings)) as reader:
             feed = _Feed(settings, name, query, sender, reader)
             feed.pin({stage.name: stage.start for stage in chain.stages})
@@ -102,11 +100,6 @@ def _job(settings: Settings, query: Query, chain: Chain) -> Iterator[_Feed]:
             feed.warm(0.5)
             feed.warm(_WARM_SECONDS)
             yield feed
-    finally:
-        chain_path(settings, name).unlink()
-        Jobs(settings).remove(name)
-        with Topics(settings) as topics:
-            topics.delete_all(name)
 
 
 def run_policies(settings: Settings, query: Query) -> dict[str, Tally]:

@@ -28,7 +28,7 @@ def measure(data: Path | None, plots: Path | None, seed: int, steps: int) -> Ite
             raise UsageError(f"{data} has no {needed}; docs/shed-benchmarks.md lists the files")
     panels: dict[str, Curves] = {}
     yield from _synthetic(panels, seed, steps)
-    yield from _scaling()
+    yield from _scaling(min(steps, 200))
     if data:
         yield from _traffic(panels, shed_data.traffic(data / "series/traffic", seed))
         yield from _occupancy(panels, shed_data.occupancy(data / "series/occupancy.csv", seed))
@@ -83,11 +83,11 @@ def _synthetic(panels: dict[str, Curves], seed: int, steps: int) -> Iterator[Fig
         yield Figure(f"synthetic error with fitted classifiers, {shed}% shed, {method}", 100 * error, "%")
 
 
-def _scaling() -> Iterator[Figure]:
+def _scaling(steps: int) -> Iterator[Figure]:
     trials = {tasks: shed_data.synthetic(tasks, 500) for tasks in (100, 1000)}
     shedders = {tasks: Shedder(trial.model) for tasks, trial in trials.items()}
     seconds: dict[int, list[float]] = {tasks: [] for tasks in trials}
-    for start in range(0, 200, 20):  # in turns, so that a busy machine slows both alike
+    for start in range(0, steps, 20):  # in turns, so that a busy machine slows both alike
         for tasks, trial in trials.items():
             started = time.process_time()
             for row in trial.values[start : start + 20]:

@@ -2,21 +2,21 @@
 
 import contextlib
 import dataclasses
-import tempfile
 import time
-import uuid
 from collections.abc import Iterator
 from typing import Any
 
 import orjson
 from kafka.structs import TopicPartition
 
-from mediastorm.adapters.kafka import Sender, Topics, consumer, topic_name
-from mediastorm.adapters.shedding.model_file import model_path, write_model
-from mediastorm.adapters.stack.local import LocalStack
+from mediastorm.adapters.kafka import Sender, consumer, topic_name
+from mediastorm.adapters.shedding.model_file import FILES, model_path, write_model
+from mediastorm.adapters.stack.locking import ignore
 from mediastorm.api import shed
-from mediastorm.api.jobs import Jobs
 from mediastorm.bench.figures import Figure
+from mediastorm.bench.photo_vectors import Report
+from mediastorm.bench.rig import cluster
+from mediastorm.bench.scratch_job import scratch_name
 from mediastorm.bench.shed_data import synthetic
 from mediastorm.errors import ServiceError
 from mediastorm.methods.shedding.shedder import Shedder
@@ -28,7 +28,7 @@ _BUDGET = 0.5
 _PATIENCE_SECONDS = 120
 
 
-def measure_job(settings: Settings, seed: int) -> Iterator[Figure]:
+def measure_job(settings: Settings, seed: int, report: Report = ignore) -> Iterator[Figure]:
     """On the home's cluster, or on a stack of its own if the home has none."""
     trial = synthetic(steps=_STEPS, seed=seed)
     model = dataclasses.replace(trial.model, options=dataclasses.replace(trial.model.options, budget=_BUDGET))
@@ -38,10 +38,11 @@ def measure_job(settings: Settings, seed: int) -> Iterator[Figure]:
         for step, row in enumerate(trial.values.tolist())
     ]
     got: dict[tuple[int, str], Any] = {}
-    with _cluster(settings) as cluster, _scratch_name(cluster) as name:
-        write_model(model, model_path(cluster, name))
-        shed.submit(cluster, name)
-        with Sender(cluster) as sender, contextlib.closing(consumer(cluster)) as reader:
+    with cluster(settings, report) as home, scratch_name(home.settings, FILES) as name:
+        settings = home.settings
+        write_model(model, model_path(settings, name))
+        shed.submit(settings, name)
+        with Sender(settings) as sender, contextlib.closing(consumer(settings)) as reader:
             reader.assign([TopicPartition(topic_name(name, "decisions"), 0)])
             for part in (range(_WARM_UP), range(_WARM_UP, _STEPS)):
                 started = time.monotonic()
@@ -50,7 +51,7 @@ def measure_job(settings: Settings, seed: int) -> Iterator[Figure]:
                 sender.flush()
                 while len(got) < part.stop * len(model.tasks):
                     if time.monotonic() - started > _PATIENCE_SECONDS:
-                        raise ServiceError(f"the shed job gave only {len(got)} decisions; see {cluster.logs}")
+                        raise ServiceError(f"the shed job gave only {len(got)} decisions; see {settings.logs}")
                     for batch in reader.poll(200, max_records=10_000).values():
                         for each in (orjson.loads(message.value) for message in batch):
                             got[each["step"], each["task"]] = each["decision"], each["risk"]
@@ -63,28 +64,3 @@ def measure_job(settings: Settings, seed: int) -> Iterator[Figure]:
             different += got.get((step, task.name)) != (task.classes[decision], round(risk, 6))
     yield Figure(f"job, decisions of {len(got):,} that differ from the library's", different, at_most=0)
     yield Figure("job, steps of 25 tasks and 100 readings, Kafka to Kafka", (_STEPS - _WARM_UP) / seconds, "steps/s")
-
-
-@contextlib.contextmanager
-def _cluster(settings: Settings) -> Iterator[Settings]:
-    if not settings.embedded:
-        yield settings
-        return
-    with tempfile.TemporaryDirectory(prefix="mediastorm-bench-") as home:
-        stack = LocalStack(Settings.load(home))
-        try:
-            yield stack.up()
-        finally:
-            stack.down()
-
-
-@contextlib.contextmanager
-def _scratch_name(settings: Settings) -> Iterator[str]:
-    name = f"bench-shed-{uuid.uuid4().hex[:8]}"
-    try:
-        yield name
-    finally:
-        model_path(settings, name).unlink(missing_ok=True)
-        Jobs(settings).remove(name)
-        with Topics(settings) as topics:
-            topics.delete_all(name)

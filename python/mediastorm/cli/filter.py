@@ -1,13 +1,12 @@
 """`mediastorm filter`."""
 
-import contextlib
-import csv
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from mediastorm.cli.output import SOME_REFUSED, command, emit, note, printable, progress_bar, session, table
+from mediastorm.cli.decisions import Output, decisions_file, end_with_refusals, number_or_word
+from mediastorm.cli.output import command, emit, note, printable, progress_bar, session, table
 from mediastorm.errors import UsageError
 
 app = typer.Typer(help="Keep part of a stream, with classifiers that adapt to the load.", no_args_is_help=True)
@@ -15,7 +14,6 @@ app = typer.Typer(help="Keep part of a stream, with classifiers that adapt to th
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The filter.", show_default=False)]
 Items = Annotated[Path, typer.Argument(metavar="PATH", help="A folder of photos, or a file of vectors.")]
 
-_REFUSALS_SHOWN = 20
 _COLUMNS = ("id", "outcome", "stage", "score", "point", "threshold", "stream", "replica")
 
 
@@ -42,7 +40,7 @@ def run(
     path: Items,
     rate: Annotated[float | None, typer.Option(help="Replay at so many items a second, and tune to that.")] = None,
     pin: Annotated[list[str] | None, typer.Option(metavar="STAGE=POINT", help="Hold a stage's false alarms.")] = None,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every decision here, as CSV.")] = None,
+    output: Output = None,
 ) -> None:
     """Filter a folder or a file here, and print the ids that are accepted."""
     from mediastorm.adapters.files.cells import guard_text
@@ -50,19 +48,12 @@ def run(
 
     if malformed := [text for text in pin or [] if "=" not in text]:
         raise UsageError(f"--pin is {malformed[0]!r}; write it as STAGE=POINT, such as fruit=0.05")
-    if output and output.exists() and path.exists() and output.samefile(path):
-        raise UsageError(f"--output would overwrite {path}; name another file")
-    pins = {stage: _point(point) for stage, _, point in (text.partition("=") for text in pin or [])}
+    pins = {stage: number_or_word(point) for stage, _, point in (text.partition("=") for text in pin or [])}
     decisions = filter.Run(session.settings, name, path, rate, pins)
-    with output.open("w", newline="", encoding="utf-8") if output else contextlib.nullcontext() as file:
-        writer = csv.writer(file) if file else None
-        if writer:
-            writer.writerow(_COLUMNS)
+    with decisions_file(output, _COLUMNS, path) as write:
         for decision in decisions:
             emit(decision, printable(decision["id"]) if decision["outcome"] == "accepted" else None)
-            if writer:
-                cells = (decision[column] for column in _COLUMNS)
-                writer.writerow(guard_text(cell) if isinstance(cell, str) else cell for cell in cells)
+            write(guard_text(cell) if isinstance(cell, str) else cell for cell in map(decision.get, _COLUMNS))
     emit(decisions.summary | {"refusals": decisions.refusals})
     note(_describe(decisions.summary))
     _list_refusals(decisions.refusals)
@@ -108,9 +99,9 @@ def pin_point(
     """Hold a stage of the running job at an operating point, or let it go."""
     from mediastorm.api import filter
 
-    filter.pin(session.settings, name, stage, _point(point))
+    filter.pin(session.settings, name, stage, number_or_word(point))
     outcome = "tunes itself again" if point == "auto" else f"is pinned at {point}"
-    emit({"name": name, "stage": stage, "point": _point(point)}, f"The stage {stage} of {name} {outcome}")
+    emit({"name": name, "stage": stage, "point": number_or_word(point)}, f"The stage {stage} of {name} {outcome}")
 
 
 @command(app)
@@ -119,14 +110,9 @@ def status(name: Name) -> None:
     from mediastorm.api import filter
 
     found = filter.status(session.settings, name)
-    emit(found or {}, _describe(found) if found else f"The filter job of {name} has not read anything yet")
-
-
-def _point(text: str) -> Any:
-    try:
-        return float(text)
-    except ValueError:
-        return text
+    emit(
+        found or {}, _describe(found) if found else f"The filter job of {name} has read nothing yet; `submit` starts it"
+    )
 
 
 def _describe(status: dict[str, Any]) -> str:
@@ -148,9 +134,4 @@ def _points(baseline: dict[str, Any], nodes: list[dict[str, Any]] | None = None)
 
 
 def _list_refusals(refusals: list) -> None:
-    for refusal in refusals[:_REFUSALS_SHOWN]:
-        note(f"{refusal.source}: {refusal.reason}")
-    if len(refusals) > _REFUSALS_SHOWN:
-        note(f"and {len(refusals) - _REFUSALS_SHOWN:,} more; --json lists them all")
-    if refusals:
-        raise typer.Exit(SOME_REFUSED)
+    end_with_refusals([f"{refusal.source}: {refusal.reason}" for refusal in refusals], len(refusals))

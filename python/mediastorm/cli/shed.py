@@ -1,15 +1,13 @@
 """`mediastorm shed`."""
 
-import contextlib
-import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from mediastorm.cli.output import SOME_REFUSED, command, emit, note, session, table
-from mediastorm.errors import UsageError
+from mediastorm.cli.decisions import Output, decisions_file, end_with_refusals, number_or_word
+from mediastorm.cli.output import command, emit, note, printable, session, table
 
 app = typer.Typer(help="When not every source can be read, read the ones that matter.", no_args_is_help=True)
 
@@ -42,7 +40,7 @@ def run(
     name: Name,
     readings: Table,
     budget: Annotated[float | None, typer.Option(help="The share, 0 to 1, of the cost of reading everything.")] = None,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every decision here, as CSV.")] = None,
+    output: Output = None,
     method: Annotated[str, typer.Option(help="bff, or a baseline: bayes, tasks or random.")] = "bff",
     ahead: Annotated[bool | None, typer.Option(help="Choose a step's sources before seeing any of them.")] = None,
     seed: Annotated[int | None, typer.Option(help="Else the task file's.")] = None,
@@ -51,14 +49,12 @@ def run(
     """Decide every task at every step of a table, within a budget."""
     from mediastorm.api import shed
 
-    if output and output.exists() and readings.exists() and output.samefile(readings):
-        raise UsageError(f"--output would overwrite the table {readings}; name another file")
     steps = shed.Run(session.settings, name, readings, budget, method, **_given(ahead=ahead, seed=seed, dates=dates))
-    with _decisions_file(output, steps.dated) as write:
+    with decisions_file(output, ("time", "task", "decision", "risk", "observed"), readings) as write:
         for step in steps:
             for decision in step.decisions:
                 emit(decision)
-                write(decision)
+                write(_cells(decision, steps.dated))
     summary = steps.summary()
     emit(summary, _describe(summary))
     if not (output or session.json):
@@ -83,34 +79,40 @@ def set_budget(
     """Set the job's budget, through its `control` topic."""
     from mediastorm.api import shed
 
-    budget: float | str = share
-    with contextlib.suppress(ValueError):
-        budget = float(share)
+    budget = number_or_word(share)
     shed.set_budget(session.settings, name, budget)
     emit({"name": name, "budget": budget}, f"The budget of {name} is now {budget}")
+
+
+@command(app)
+def status(name: Name) -> None:
+    """Show the job's last step, its counts, and the sources that it wants next."""
+    from mediastorm.api import shed
+
+    if not (found := shed.status(session.settings, name)):
+        emit({}, f"The shed job of {name} has decided nothing yet; `submit` starts it")
+        return
+    wanted = ", ".join(found["plan"][:_TASKS_SHOWN]) + (", ..." if len(found["plan"]) > _TASKS_SHOWN else "")
+    step = "Step {step} spent {spent:.0%} of the full cost, on a budget of {budget:.0%}".format(**found)
+    emit(found, f"{step}\nSo far: {_counts(found['counts'])}\nWanted next: {printable(wanted) or 'nothing'}")
 
 
 def _given(**options: object) -> dict[str, object]:
     return {key: value for key, value in options.items() if value is not None}
 
 
-@contextlib.contextmanager
-def _decisions_file(path: Path | None, dated: bool) -> Iterator[Callable[[dict[str, Any]], object]]:
+def _cells(decision: dict[str, Any], dated: bool) -> Iterator[object]:
     from mediastorm.adapters.files.cells import guard_text, is_number
     from mediastorm.adapters.shedding.times import as_date
 
-    def row(each: dict[str, Any]) -> list[object]:
-        texts = each["task"], each["decision"], "|".join(each["observed"])
-        task, decision, observed = (text if is_number(text) else guard_text(text) for text in texts)
-        return [as_date(each["time"]) if dated else f"{each['time']:.15g}", task, decision, each["risk"], observed]
+    texts = decision["task"], decision["decision"], "|".join(decision["observed"])
+    task, decided, observed = (text if is_number(text) else guard_text(text) for text in texts)
+    time = as_date(decision["time"]) if dated else f"{decision['time']:.15g}"
+    yield from (time, task, decided, decision["risk"], observed)
 
-    if path is None:
-        yield lambda _: None
-        return
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["time", "task", "decision", "risk", "observed"])
-        yield lambda each: writer.writerow(row(each))
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
 
 
 def _describe(summary: dict[str, Any]) -> str:
@@ -119,15 +121,9 @@ def _describe(summary: dict[str, Any]) -> str:
         for name, task in summary["tasks"].items()
     ]
     more = [f"and {len(tasks) - _TASKS_SHOWN} more tasks"] if len(tasks) > _TASKS_SHOWN else []
-    counts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary["counts"].items() if count)
-    totals = f"{summary['steps']:,} steps at {summary['spent']:.0%} of the full cost: {counts}"
+    totals = f"{summary['steps']:,} steps at {summary['spent']:.0%} of the full cost: {_counts(summary['counts'])}"
     return "\n".join([table([("task", "mean risk", "error"), *tasks[:_TASKS_SHOWN]]), *more, totals])
 
 
 def _end(result: dict[str, Any]) -> None:
-    for refusal in result["refusals"]:
-        note(refusal)
-    if more := result["refused"] - len(result["refusals"]):
-        note(f"and {more:,} more")
-    if result["refused"]:
-        raise typer.Exit(SOME_REFUSED)
+    end_with_refusals(result["refusals"], result["refused"])

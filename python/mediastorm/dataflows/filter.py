@@ -21,15 +21,17 @@ from mediastorm.adapters.chains.model import Chain
 from mediastorm.adapters.chains.model_file import chain_path, read_chain
 from mediastorm.adapters.chains.nodes import Judge, Outcome, Source
 from mediastorm.adapters.chains.topics import output_topics, prepare_topics
-from mediastorm.adapters.chains.tuner import Sent, Tuner
+from mediastorm.adapters.chains.tuner import COUNTS, Sent, Tuner
 from mediastorm.adapters.kafka import topic_name
 from mediastorm.dataflows.environment import Submission, run_job
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
+from mediastorm.dataflows.workers import Counters
 from mediastorm.errors import InputError
 from mediastorm.index.extraction import _allowed
 from mediastorm.methods.records import Refusal
 
 _STATUS_MS = 1000
+_BUNDLE = "32"  # New points overtake a queue, but not the messages that a worker has already been handed.
 
 Tagged = Iterator[tuple[OutputTag, bytes]]
 
@@ -58,7 +60,7 @@ class RunNode(BroadcastProcessFunction):
         self._node = Source(self._chain) if self._stage < 0 else Judge(self._chain, self._stage, self._replica)
         hops = [f"hop-{hop}" for hop in range(max(self._chain.trellis.replicas))]
         self._tags = {kind: _tag(kind) for kind in ("accepted", "decisions", "refused", "notes", *hops)}
-        self._restored = False
+        self._count, self._restored = Counters(context, *COUNTS), False
 
     def close(self) -> None:
         if hasattr(self, "_node"):
@@ -88,6 +90,7 @@ class RunNode(BroadcastProcessFunction):
 
     def _emit(self, outcome: Outcome) -> Tagged:
         if outcome.note:
+            self._count(**outcome.note.get("counts", {}))
             yield self._tags["notes"], orjson.dumps(outcome.note)
         for hop, batch in outcome.onward:
             yield self._tags[f"hop-{hop}"], pickle.dumps(batch)
@@ -176,7 +179,10 @@ def build(submission: Submission) -> None:
     settings, name = submission.settings, submission.name
     chain = read_chain(chain_path(settings, name))
     identity, topics = prepare_topics(settings, name, chain), output_topics(name, chain)
-    env, group = submission.environment(), f"mediastorm.{name}.filter"
+    env, group = (
+        submission.environment(config={"python.fn-execution.bundle.size": _BUNDLE}),
+        f"mediastorm.{name}.filter",
+    )
     env.set_parallelism(1)
     items = read_topic(env, settings, topic_name(name, chain.input), group, with_key=True)
     control = read_topic(env, settings, topics["control"], group)

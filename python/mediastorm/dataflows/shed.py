@@ -16,6 +16,7 @@ from mediastorm.adapters.shedding.stream import INPUTS, OUTPUTS, Message, Stream
 from mediastorm.adapters.shedding.topics import ensure_topics, lane_offsets
 from mediastorm.dataflows.environment import Submission, run_job
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
+from mediastorm.dataflows.workers import Counters
 from mediastorm.methods.shedding.model import Model
 from mediastorm.settings import Settings
 
@@ -37,6 +38,7 @@ class Shed(KeyedCoProcessFunction):
         self._tags = {kind: OutputTag(kind, bytes_type()) for kind in OUTPUTS}
         self._topics = Topics(self._settings)
         self._earliest = lane_offsets(self._topics, self._name, earliest=True)
+        self._count = Counters(context, "read", "accepted", "shed", "refused")
         self._stream: Stream | None = None
         self._turn_is_set = False
 
@@ -63,6 +65,7 @@ class Shed(KeyedCoProcessFunction):
             self._inbox.clear()
         for kind, payload in self._stream.turn(batch):
             yield self._tags[kind], payload
+        self._count(**self._stream.tally)
         if self._stream.waiting:
             self._set_turn(ctx)
 

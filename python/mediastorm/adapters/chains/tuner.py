@@ -8,8 +8,8 @@ import orjson
 
 from mediastorm.adapters.chains.control import Pin, Points, encode_points, parse_control
 from mediastorm.adapters.chains.model import Chain
-from mediastorm.methods.chains.learners import LEARNERS
-from mediastorm.methods.chains.meters import loads, timely_shares
+from mediastorm.methods.chains.learners import LEARNERS, TIGHTEST
+from mediastorm.methods.chains.meters import loads, should_retreat, timely_shares
 from mediastorm.methods.chains.team import Team
 from mediastorm.methods.chains.trellis import shared_utility, stream_utilities
 
@@ -102,6 +102,9 @@ class Tuner:
         timely = timely_shares(load, late)
         of_streams = stream_utilities(plan.routes, throughputs, goodputs, timely, options.false_alarm_cost)
         utilities = shared_utility(of_streams, rates, np.array(list(options.streams.values())), options.objective)
+        loose = [pin is None and points.max() > TIGHTEST for pin, points in zip(self._pins, plan.points, strict=True)]
+        if should_retreat(load, loose):
+            utilities = np.zeros_like(utilities)
         nodes = [
             {"stage": self._chain.stages[stage].name, "replica": replica, "load": float(load[stage][replica, 0])}
             | {key: report[key] for key in ("throughput", "goodput", "delay", "late")}

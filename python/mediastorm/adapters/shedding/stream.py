@@ -1,6 +1,7 @@
 """Messages in, messages out: all that the `shed` job does, apart from Flink and Kafka."""
 
 import base64
+import collections
 import dataclasses
 import functools
 import reprlib
@@ -68,6 +69,7 @@ class Stream:
         self._plan: dict[str, Any] = {}
         self._open: dict[int, dict[str, Any]] = {}  # the open steps that this turn has loaded
         self._changed: set[int] = set()
+        self.tally: collections.Counter[str] = collections.Counter()  # of the last turn, in the words of all jobs
         self._gate = Gate(model.options, len(model.sources), self._restore())
 
     @property
@@ -79,6 +81,8 @@ class Stream:
         """Take in these messages, and decide every step that can be closed."""
         oldest = now = self._clock()
         received = decided = False
+        self.tally.clear()
+        before = dict(self._decider.counts)
         for message in batch:
             received, oldest = True, min(oldest, message.arrived)
             yield from self._receive(message, now)
@@ -100,6 +104,8 @@ class Stream:
         if decided or received:
             self._save()
         self._open.clear()
+        self.tally.update(accepted=self._decider.counts["observed"] - before["observed"])
+        self.tally.update(shed=self._decider.counts["shed"] - before["shed"])
 
     def _control_is_unread(self, ends: dict[str, int], now: float) -> bool:
         """A budget that was sent before a reading holds for it, although Flink keeps no order between topics."""
@@ -118,8 +124,10 @@ class Stream:
                 step = self._options.step_of(time)
                 faults = [(name, self._file(message, name, step, value)) for name, value in values.items()]
             except InputError as error:
+                self.tally["read"] += message.kind == "readings"
                 yield self._refuse(message, None, "unreadable", str(error))
                 continue
+            self.tally["read"] += sum(values[name] is not None or bool(fault) for name, fault in faults)
             yield from (self._refuse(message, name, *fault) for name, fault in faults if fault)
 
     def _file(self, message: Message, name: str, step: int, value: object) -> tuple[str, str] | None:
@@ -140,6 +148,7 @@ class Stream:
 
     def _refuse(self, message: Message, name: str | None, count: str, reason: str) -> Output:
         self._decider.counts[count] += 1
+        self.tally["refused"] += message.kind == "readings"
         where = f"{message.topic}, partition {message.partition}, offset {message.offset}"
         return _refusal(where, name, count, reason)
 
@@ -181,6 +190,7 @@ class Stream:
     def _publish(self, result: Step) -> Iterator[Output]:
         for decision in result.decisions:
             yield "decisions", orjson.dumps(decision)
+        self.tally["refused"] += len(result.unreadable)
         for camera, reason in result.unreadable.items():
             yield _refusal(f"step {result.step}", camera, "unreadable", reason)
         summary = {"step": result.step, "time": result.time, "budget": result.budget, "spent": round(result.spent, 6)}

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 FURTHEST = 3.3  # in probits: rates from 0.0005 to 0.9995
+TIGHTEST = 1.01 * float(ndtr(-FURTHEST))
 
 _FIRST_STEP, _LEAST_STEP, _LARGEST_STEP = 0.5, 0.04, 1.0
 _GROW, _SHRINK = 1.4, 0.88

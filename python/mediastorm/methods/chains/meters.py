@@ -7,6 +7,7 @@ import numpy as np
 from mediastorm.methods.chains.trellis import hand_on
 
 _WINDOW = 1000
+_SWAMPED = 1.5  # a load that no noise in the measurements explains
 _HELD_OUT_WORTH = 20  # items
 
 
@@ -61,8 +62,17 @@ def loads(
 def timely_shares(load: Sequence[np.ndarray], late: Sequence[np.ndarray]) -> list[np.ndarray]:
     """An overloaded node serves 1/load of its items, and every path also pays for the worst overload.
 
-    The paper makes any overload a flat zero, which gives no direction. But with no price on it at all, shedding blindly
-    can tie with choosing, and learners settle for drowning one replica.
+    The paper makes even a slight overload a flat zero, which gives no direction. But with no price on it at all,
+    shedding blindly can tie with choosing, and learners settle for drowning one replica.
     """
     shares = [np.minimum(1 / one.clip(1), 1 - missed) for one, missed in zip(load, late, strict=True)]
     return [shares[0] / max(1.0, *(one.max() for one in load)), *shares[1:]]
+
+
+def should_retreat(load: Sequence[np.ndarray], can_tighten: Sequence[bool]) -> bool:
+    """Whether every replica of some stage is swamped, while a stage before it could still pass less.
+
+    The utility is then the paper's zero, on which the default learner tightens at once. Searching for the way out
+    would take many intervals, and they are long while new points wait behind a queue.
+    """
+    return any(one.min() > _SWAMPED and any(can_tighten[:stage]) for stage, one in enumerate(load))

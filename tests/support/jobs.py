@@ -1,0 +1,63 @@
+"""Watch a running job, and break it."""
+
+import collections
+import contextlib
+import json
+
+import psutil
+from kafka import TopicPartition
+
+from mediastorm.adapters.flink import Flink
+from mediastorm.adapters.kafka import consumer, topic_name
+from mediastorm.adapters.stack.local import LocalStack
+from support.waiting import until
+
+
+class Outputs(contextlib.AbstractContextManager):
+    """The JSON lines of a job's topics, each of one partition."""
+
+    def __init__(self, settings, name, kinds):
+        self.got, self._reader = collections.defaultdict(list), consumer(settings)
+        self._reader.assign([TopicPartition(topic_name(name, kind), 0) for kind in kinds])
+
+    def __exit__(self, *_):
+        self._reader.close()
+
+    def until(self, condition, what, meanwhile=lambda: None):
+        def poll():
+            meanwhile()
+            for place, messages in self._reader.poll(50, max_records=10_000).items():
+                lines = [line for message in messages for line in message.value.splitlines()]
+                self.got[place.topic.rsplit(".", 1)[1]] += map(json.loads, lines)
+            return condition()
+
+        until(poll, 120, what)
+
+
+def checkpoints(settings, id):
+    return Flink(settings.flink).request("GET", f"/jobs/{id}/checkpoints")
+
+
+def take_checkpoint(settings, id):
+    """Returns when one that began after this call is complete."""
+    begun = max((each["id"] for each in checkpoints(settings, id)["history"]), default=0)
+    Flink(settings.flink).request("POST", f"/jobs/{id}/checkpoints", {})
+    until(lambda: (checkpoints(settings, id)["latest"]["completed"] or {"id": 0})["id"] > begun, what="a checkpoint")
+
+
+def kill_taskmanager(settings):
+    process = psutil.Process(LocalStack(settings).services()["taskmanager"].pid)
+    process.kill()
+
+    def ended():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    until(ended, what="the TaskManager's end")
+
+
+def counters(settings, id):
+    flink = Flink(settings.flink)
+    flink.refresh_metrics()
+    return flink.counters(id, ("read", "accepted", "rejected", "shed", "refused"))
