@@ -9,14 +9,7 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetSpec, TopicPartition
 from kafka.admin import ConfigResource
-from kafka.errors import (
-    AuthorizationError,
-    KafkaError,
-    SaslAuthenticationFailedError,
-    TopicAlreadyExistsError,
-    UnknownTopicOrPartitionError,
-    UnsupportedSaslMechanismError,
-)
+from kafka.errors import AuthorizationError, KafkaError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
 
 from mediastorm.adapters.kafka_security import python_options
 from mediastorm.errors import ServiceError
@@ -45,12 +38,12 @@ def explained(settings: Settings) -> Iterator[None]:
 
 
 def _advice(settings: Settings, error: KafkaError) -> str:
-    if isinstance(error, SaslAuthenticationFailedError | UnsupportedSaslMechanismError):
-        return f"check kafka_mechanism and kafka_username in {settings.path}, and the password"
     if isinstance(error, AuthorizationError):
         return "this user needs all rights on the topics and groups that begin with `mediastorm.`"
-    if settings.kafka_protocol != "PLAINTEXT":
-        return f"check that it is up, and that it takes the kafka_protocol and the credentials of {settings.path}"
+    if settings.kafka_protocol != "PLAINTEXT":  # to kafka-python, a refused login looks like a broker that is down
+        given = ["the user, password and mechanism"] * settings.kafka_uses_sasl
+        given += ["the certificates"] * settings.kafka_uses_tls
+        return f"check that it is up and speaks {settings.kafka_protocol}, and {' and '.join(given)} of {settings.path}"
     return "`mediastorm status` shows what is down, and `mediastorm up` starts a local stack again"
 
 

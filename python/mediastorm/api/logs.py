@@ -45,15 +45,19 @@ def read_logs(settings: Settings, sources: Sequence[str], count: int, follow: bo
     for log in chosen:
         yield from ((log.source, without_secrets(settings, line)) for line in log.tail(count))
     while follow and chosen:
-        time.sleep(0.5 if LocalStack(settings).exists else 3)
+        time.sleep(3 if _is_remote(settings) else 0.3)
         for log in chosen:
             yield from ((log.source, without_secrets(settings, line)) for line in log.news())
+
+
+def _is_remote(settings: Settings) -> bool:
+    return not settings.embedded and not LocalStack(settings).exists
 
 
 def _logs(settings: Settings) -> list[_Log]:
     files = [file for service in _SERVICES for file in sorted(settings.logs.glob(f"{service}*.log"))]
     logs = [_file_log(file.stem, file) for file in files if "-" not in file.stem]
-    if not settings.embedded and not LocalStack(settings).exists:
+    if _is_remote(settings):
         flink = Flink(settings.flink)
         logs = [_flink_log(flink, "jobmanager", "/jobmanager")]
         for number, id in enumerate(flink.taskmanagers(), 1):

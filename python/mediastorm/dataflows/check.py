@@ -32,7 +32,9 @@ def main() -> None:
     check = CheckPython(
         sys.version_info[:2], [one for one in wanted if not one.startswith(_ONLY_FOR_CLIENTS)], shared_folder
     )
-    env = environment(settings, arguments.subtasks, 50, {"restart-strategy.type": "none", **shipping_config(())})
+    # Unless it is attached, `execute` returns at once and a failure goes unseen.
+    config = {"execution.attached": "true", "restart-strategy.type": "none", **shipping_config(())}
+    env = environment(settings, arguments.subtasks, 50, config)
     # Unlike `map`, `process` sends the class by its name, which another version of Python can read.
     env.from_collection([0], Types.INT()).rebalance().process(check, Types.INT()).name("CHECK")
     env.execute("mediastorm: check the TaskManagers' Python")
