@@ -30,7 +30,7 @@ def sweep(search: Callable[[int], tuple[Results | np.ndarray, float]], truth: Tr
     while effort <= _MOST_EFFORT:
         found, rate = search(effort)
         curve.append(Point(effort, truth.recall(found), rate))
-        if curve[-1].recall >= _ENOUGH_RECALL or (len(curve) > 2 and curve[-1].recall - curve[-3].recall < 0.004):
+        if curve[-1].recall >= _ENOUGH_RECALL or (len(curve) > 2 and curve[-1].recall - curve[-3].recall < 0.002):
             break
         effort = effort * 3 // 2
     return curve

@@ -52,9 +52,9 @@ def measure(home: Home, data: Dataset, graphs: bool, plots: Path | None, report:
         curves[f"{_SINGLE}, asking HBase"] = sweep(partial(_one_at_a_time, collection, truth.queries, True), truth)
         home.submit("search", pipe.name)
         through_job = partial(_through_job, home.settings, pipe.name, data.queries)
-        for _ in range(4):
-            through_job(16)
-        curves[_JOB] = sweep(through_job, truth, 9)
+        for _ in range(3):
+            through_job(9)
+        curves[_JOB] = sweep(through_job, truth, 13)
     for name in _PEERS + (_GRAPH_PEERS if graphs else ()):
         with peer(name, data, report) as other:
             yield Figure(f"{name}: indexed", other.indexed_a_second, "a second")
@@ -95,8 +95,8 @@ def _one_at_a_time(collection: Collection, queries: np.ndarray, refresh: bool, p
 
 
 def _through_job(settings: Settings, name: str, queries: np.ndarray, probes: int) -> tuple[np.ndarray, float]:
-    """From the first send until Kafka holds every answer. Each query is asked three times, to fill the pipe."""
-    messages, results, total = [], topic_name(name, "results"), 3 * len(queries)
+    """From the first send until Kafka holds every answer. Each query is asked five times, to fill the pipe."""
+    messages, results, total = [], topic_name(name, "results"), 5 * len(queries)
     for ids in np.array_split(np.arange(total), -(-total // _JOB_BATCH)):
         columns = [pa.array(ids), from_rows(queries.take(ids, axis=0, mode="wrap")), pa.array([probes] * len(ids))]
         messages.append(table_bytes(pa.RecordBatch.from_arrays(columns, ["query_id", "vector", "probes"])).to_pybytes())
@@ -107,7 +107,7 @@ def _through_job(settings: Settings, name: str, queries: np.ndarray, probes: int
         while topics.offsets(results, earliest=False)[0] < first + total:
             if time.monotonic() - start > PATIENCE_SECONDS:
                 raise MediastormError("the search job does not answer; `mediastorm status` shows it")
-            time.sleep(0.03)
+            time.sleep(0.1)
         seconds = time.monotonic() - start
     found, missing = np.full((len(queries), 10), -1), set(range(min(len(queries), 1000)))
     with contextlib.closing(consumer(settings, consumer_timeout_ms=10_000)) as reader:
@@ -140,10 +140,11 @@ def _search_anew(settings: Settings, name: str, queries: np.ndarray) -> tuple[fl
     # Loading the compiled loops costs a process a fixed second and 100 MB, whatever it searches.
     train("", Spec(2, "float32"), np.random.default_rng(0).random((1000, 2), np.float32), 1000)
     process = psutil.Process()
-    sizes = [process.memory_info().rss]
+    sizes: list[int] = []
     with Home(settings) as home, Watcher(lambda: sizes.append(process.memory_info().rss), 0.005):
-        start = time.monotonic()
+        home.list()
+        before, start = process.memory_info().rss, time.monotonic()
         home.collection(name).search(queries[0])
         cold = time.monotonic()
         found = home.collection(name).search(queries)
-        return cold - start, max(sizes) - sizes[0], len(queries) / (time.monotonic() - cold), found
+        return cold - start, max(sizes) - before, len(queries) / (time.monotonic() - cold), found

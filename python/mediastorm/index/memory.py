@@ -11,11 +11,12 @@ import numpy as np
 from mediastorm.errors import ServiceError
 
 _SMALL_BYTES = 16 * 1024  # not worth a mapping
+_BUFFER_BYTES = 24 * 2**20  # what Arrow, the store's client and the allocator hold, whatever the budget
 
 
 class Memory:
     def __init__(self, budget: int, folder: Path | None = None) -> None:
-        self.budget, self._folder = budget, folder
+        self.budget, self._folder = max(budget - _BUFFER_BYTES, budget // 4), folder
         self._resident = self._mapped = self._touched = 0
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 

@@ -59,6 +59,8 @@ class Results(Sequence[list[Hit]]):
 
     def nearest(self, k: int) -> "Results":
         """The k nearest for each query, with equal distances in the order of their ids."""
+        if self.distances.shape[1] == k and (self.distances[:, 1:] > self.distances[:, :-1]).all():
+            return self
         order = np.argsort(self.distances, axis=1, kind="stable")
         ordered = np.take_along_axis(self.distances, order, axis=1)
         for query in np.flatnonzero(((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] < np.inf)).any(axis=1)):

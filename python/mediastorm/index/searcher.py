@@ -62,7 +62,7 @@ class Searcher:
             raise UsageError(f"{unused} does not apply to a collection with the key {self._spec.key}; use {used}")
         if refresh or self.mirror.version != self._version:
             self.refresh()
-        if not options.exact:
+        if not options.exact and self._packing.stale():
             self.tidy(len(queries) * _ROWS_MOVED_A_QUERY)
         where = None if options.where is None else _parsed(options.where)
         batch = max(1, min(_BATCH_HITS, self.mirror.memory.budget // 2048) // options.k)
@@ -104,6 +104,7 @@ class Searcher:
 
     def _describe(self, names: np.ndarray, distances: np.ndarray, options: SearchOptions) -> Results:
         if options.radius is not None:
-            names = np.where(distances <= options.radius, names, -1)
+            beyond = distances > options.radius
+            names[beyond], distances[beyond] = -1, np.inf
         ids, tags = self._rows.describe(names)
-        return Results(ids, np.where(names >= 0, distances, np.inf), tags).nearest(options.k)
+        return Results(ids, distances, tags).nearest(options.k)

@@ -131,19 +131,20 @@ def scan(
     """Improve each query's best `scores` and their `found` names with the cells that it probes.
 
     Cell c is tiles[starts[c]:starts[c + 1]]. The work goes cell by cell, so a batch reads each cell from memory once.
-    `owners` is empty unless records have many vectors.
+    A probe of -1 is none. `owners` is empty unless records have many vectors.
     """
     ends = np.zeros(len(starts), np.int64)
     for query in range(len(probes)):
         for cell in probes[query]:
-            ends[cell + 1] += 1
+            ends[cell + 1] += cell >= 0
     for cell in range(1, len(ends)):
         ends[cell] += ends[cell - 1]
     visitors = np.empty(probes.size, np.int64)
     for query in range(len(probes)):
         for cell in probes[query]:
-            visitors[ends[cell]] = query
-            ends[cell] += 1
+            if cell >= 0:
+                visitors[ends[cell]] = query
+                ends[cell] += 1
 
     width, worst = queries.shape[1], scores.shape[1] - 1
     tile_bytes = width * TILE_ROWS

@@ -14,6 +14,8 @@ from numba.extending import intrinsic
 TILE_ROWS = 16
 DIMENSION_MULTIPLE = 16  # a turn of the loop takes up to four loads of four dimensions
 
+_PREFETCH_BYTES = 2048
+
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _LANES = ir.VectorType(_I32, TILE_ROWS)
 
@@ -25,6 +27,15 @@ def _pick(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: Any) 
 
 def _load(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
     return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+
+def _prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
+    """The processor's own prefetcher stops at each page. Any address is safe to ask for."""
+    pointer = _I8.as_pointer()
+    hint = builder.module.declare_intrinsic(
+        "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, *[_I32] * 3])
+    )
+    builder.call(hint, [builder.inttoptr(address, pointer), _I32(0), _I32(3), _I32(1)])  # read, keep, data
 
 
 def _spread(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
@@ -79,7 +90,9 @@ def _score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, li
         with cgutils.for_range_slice(builder, _I64(0), width, _I64(4 * steps)) as (start, _):
             for step in range(steps):
                 dimension = builder.add(start, _I64(4 * step))
-                codes = _load(builder, builder.add(tile, builder.mul(dimension, _I64(TILE_ROWS))), _LANES)
+                address = builder.add(tile, builder.mul(dimension, _I64(TILE_ROWS)))
+                codes = _load(builder, address, _LANES)
+                _prefetch(builder, builder.add(address, _I64(_PREFETCH_BYTES)))
                 for number, sums in enumerate(totals):
                     total, query = sums[step % chains], builder.extract_value(queries, number)
                     builder.store(add_products(builder, builder.load(total), codes, query, dimension), total)
