@@ -31,7 +31,7 @@ class Record(NamedTuple):
 def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
     """The live records among `ids`, as of the mirror's last refresh."""
     found = {}
-    for run, chosen, _ in _located(mirror, ids):
+    for run, chosen, _ in located(mirror, ids):
         reader = RunReader(mirror.stored, run.info)
         rows = reader.stored_rows()[vector_rows(column(run.table, "count"), chosen)]
         all_points = reader.points()
@@ -51,19 +51,19 @@ def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
 
 def get_attachments(mirror: Mirror, ids: Sequence[str]) -> dict[str, bytes]:
     found: dict[str, bytes] = {}
-    for run, chosen, names in _located(mirror, ids):
+    for run, chosen, names in located(mirror, ids):
         found.update(zip(names, RunReader(mirror.stored, run.info).attachments(chosen.tolist()), strict=True))
     return found
 
 
 def get_fingerprints(mirror: Mirror, ids: Sequence[str]) -> dict[str, int]:
     found: dict[str, int] = {}
-    for run, chosen, names in _located(mirror, ids):
+    for run, chosen, names in located(mirror, ids):
         found.update(zip(names, column(run.table, "fingerprint")[chosen].tolist(), strict=True))
     return found
 
 
-def _located(mirror: Mirror, ids: Sequence[str]) -> Iterator[tuple[MirroredRun, np.ndarray, list[str]]]:
+def located(mirror: Mirror, ids: Sequence[str]) -> Iterator[tuple[MirroredRun, np.ndarray, list[str]]]:
     """Each run that holds some of these ids live, their places in it, and those ids."""
     wanted, hashes = set(ids), np.unique(hash_ids(from_utf8([id.encode() for id in ids])))
     for run in mirror.runs.values():

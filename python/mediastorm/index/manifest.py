@@ -62,6 +62,8 @@ class Manifest:
     codebook: str = ""
     trained_rows: int = 0
     rows_since_training: int = 0
+    pivots: str = ""  # the id of the current set
+    tables: dict[str, list[int]] = field(default_factory=dict)  # run id: where its bands of pivot distances end
     epoch: int = 0
     topic_ids: dict[str, str] = field(default_factory=dict)  # the input topics, whose messages carry `topic_epoch`
     topic_epoch: int = 0

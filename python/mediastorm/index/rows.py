@@ -40,6 +40,22 @@ def chunk_key(uid: str, run: str, chunk: int) -> str:
     return f"{runs_prefix(uid, run[-1])}{run}/{chunk:05}"
 
 
+def pivots_key(uid: str, pivots: str) -> str:
+    return f"meta/{uid}/pivots/{pivots}"
+
+
+def loads_prefix(uid: str) -> str:
+    return f"meta/{uid}/load/"
+
+
+def tables_prefix(uid: str, salt: str) -> str:
+    return f"{salt}/{uid}/table/"
+
+
+def table_prefix(uid: str, run: str) -> str:
+    return f"{tables_prefix(uid, run[-1])}{run}/"
+
+
 def prefixes(uid: str) -> list[str]:
     """Between them these hold every row of a collection but its name."""
     return [f"{start}/{uid}/" for start in ("meta", *SALTS)]

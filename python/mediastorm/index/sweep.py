@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from mediastorm.adapters.stores.base import prefixed
 from mediastorm.errors import MediastormError
 from mediastorm.index import rows
 from mediastorm.index.manifest import Manifest
@@ -16,7 +17,8 @@ def sweep(stored: StoredCollection, grace: float) -> None:
     """`grace` is how many seconds a retired run stays for readers that are in the middle of it."""
     manifest, now = stored.manifest(), stored.clock()
     if now >= manifest.hold_until:
-        _delete_retired(stored, {run: int(n) for run, (n, when) in manifest.retired.items() if now - when >= grace})
+        due = {run: int(n) for run, (n, when) in manifest.retired.items() if now - when >= grace}
+        _delete_retired(stored, due, set(manifest.tables))
     if now - manifest.mark[1] >= ABANDONED_SECONDS:
 
         def raise_floor(fresh: Manifest) -> None:
@@ -54,13 +56,16 @@ def held(stored: StoredCollection) -> Iterator[Callable[[], None]]:
             stored.commit(release)
 
 
-def _delete_retired(stored: StoredCollection, chunks: dict[str, int]) -> None:
+def _delete_retired(stored: StoredCollection, chunks: dict[str, int], tabled: set[str]) -> None:
     if not chunks:
         return
     # Rows first: a crash in between leaves a list of rows to delete again, not rows that nothing names.
     stored.store.delete([rows.chunk_key(stored.uid, run, n) for run, count in chunks.items() for n in range(count)])
+    for run in chunks.keys() & tabled:
+        stored.store.delete(list(stored.store.keys(*prefixed(rows.table_prefix(stored.uid, run)))))
 
     def forget(fresh: Manifest) -> None:
+        fresh.tables = {run: bands for run, bands in fresh.tables.items() if run not in chunks}
         fresh.retired = {run: entry for run, entry in fresh.retired.items() if run not in chunks}
 
     stored.commit(forget)

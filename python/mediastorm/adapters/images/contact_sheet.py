@@ -37,25 +37,28 @@ class Shown:
     thumbnail: bytes | None = None  # JPEG
     distance: float | None = None
     tags: Mapping[str, object] = field(default_factory=dict)
+    label: str = ""  # in place of "Query" or its rank
 
 
-def write_contact_sheet(path: Path, title: str, results: Iterable[tuple[Shown, Sequence[Shown]]]) -> None:
+def write_contact_sheet(
+    path: Path, title: str, results: Iterable[tuple[Shown, Sequence[Shown]]], nothing: str = "No hits"
+) -> None:
     """Write a row for each (query, hits)."""
     heading = f"<title>{html.escape(title)}</title>\n<h1>{html.escape(title)}</h1>\n"
-    page = _HEAD + heading + "".join(_row(query, hits) for query, hits in results) + "</html>\n"
+    page = _HEAD + heading + "".join(_row(query, hits, nothing) for query, hits in results) + "</html>\n"
     try:
         path.write_text(page, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise UsageError(f"the contact sheet {path} cannot be written: {error.strerror}") from None
 
 
-def _row(query: Shown, hits: Sequence[Shown]) -> str:
+def _row(query: Shown, hits: Sequence[Shown], nothing: str) -> str:
     items = "".join(f"<li>{_figure(hit, str(rank))}</li>\n" for rank, hit in enumerate(hits, 1))
-    return f"<section>\n{_figure(query, 'Query')}\n" + (f"<ol>\n{items}</ol>" if hits else "No hits") + "</section>\n"
+    return f"<section>\n{_figure(query, 'Query')}\n" + (f"<ol>\n{items}</ol>" if hits else nothing) + "</section>\n"
 
 
 def _figure(shown: Shown, label: str) -> str:
-    picture = "no thumbnail"
+    picture, label = "no thumbnail", html.escape(shown.label or label)
     if shown.thumbnail:
         picture = f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(shown.thumbnail).decode()}">'
     if shown.distance is not None:

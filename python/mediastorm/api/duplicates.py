@@ -1,0 +1,129 @@
+"""Copies of images in a collection, and the groups of copies inside it. Nothing is changed or deleted."""
+
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from mediastorm.api.photos import Photos
+from mediastorm.api.progress import Progress, no_progress
+from mediastorm.errors import InputError, UsageError
+from mediastorm.index.judge import Judge, Photo, check_has_thumbnails
+from mediastorm.index.mirror import Mirror
+from mediastorm.methods.copies.verdict import Copy, Verdict
+from mediastorm.methods.parsing.fields import check_id
+from mediastorm.methods.records import take
+
+if TYPE_CHECKING:
+    from mediastorm.api.collection import Collection
+
+__all__ = ["Checked", "Copy", "Survey", "Verdict", "check", "groups", "survey", "verdicts"]
+
+Image = bytes | os.PathLike[str] | str  # an image's bytes, the path of a photo or a folder, or an id in the collection
+
+_judges: weakref.WeakKeyDictionary[Any, Judge] = weakref.WeakKeyDictionary()
+
+
+class Checked(NamedTuple):
+    verdict: Verdict
+    thumbnail: bytes | None = None
+
+
+class Survey(NamedTuple):
+    groups: list[list[str]]  # the largest first
+    verdicts: list[Verdict]  # of every photo, by id
+
+
+def verdicts(collection: "Collection", images_or_ids: Image | Iterable[Image]) -> Iterator[Verdict]:
+    """A verdict for each image, in order. Text is an id if the collection has it, and else a path if there is one."""
+    return (checked.verdict for checked in check(collection, images_or_ids))
+
+
+def check(collection: "Collection", images_or_ids: Image | Iterable[Image]) -> Iterator[Checked]:
+    """Like `verdicts`, with each image's thumbnail."""
+    check_has_thumbnails(collection._current().stored)
+    items = [images_or_ids] if isinstance(images_or_ids, bytes | str | os.PathLike) else images_or_ids
+    return (checked for item in items for checked in _check_one(collection, item))
+
+
+def groups(collection: "Collection", progress: Progress = no_progress) -> list[list[str]]:
+    """The ids that are joined by a chain of copies, the largest group first. `survey` also says what was left out."""
+    return survey(collection, progress).groups
+
+
+def survey(collection: "Collection", progress: Progress = no_progress) -> Survey:
+    check_has_thumbnails(collection._current().stored)
+    ids, found = collection._read_mirror(_live_ids), []
+    joined = DisjointSet(ids)
+    for number, id in enumerate(ids):
+        progress("Comparing", number / len(ids))
+        if checked := _judged(collection, partial(_of_id, id)):  # else it was deleted meanwhile
+            found.append(checked.verdict)
+            for copy in checked.verdict.duplicates:
+                joined.add(copy.id)
+                joined.merge(id, copy.id)
+    several = [sorted(group) for group in joined.subsets() if len(group) > 1]
+    return Survey(sorted(several, key=lambda group: (-len(group), group)), found)
+
+
+def _check_one(collection: "Collection", item: Image) -> Iterator[Checked]:
+    if isinstance(item, bytes):
+        yield _of_image(collection, None, item)
+    elif isinstance(item, str) and _is_id(item) and (checked := _judged(collection, partial(_of_id, item))):
+        yield checked
+    elif isinstance(item, str) and not os.path.lexists(item):
+        yield Checked(Verdict.failed(item, f"{collection.name} has no such id, and there is no such file"))
+    elif isinstance(item, str | os.PathLike):
+        photos = Photos([item])
+        yield from (Checked(Verdict.failed(refusal.source, refusal.reason)) for refusal in photos.refusals)
+        yield from (_of_image(collection, photo.id, photo.path) for photo in photos.files)
+    else:
+        raise UsageError(f"cannot look for copies of a {type(item).__name__}; give an image's bytes, a path or an id")
+
+
+def _is_id(text: str) -> bool:
+    try:
+        return bool(check_id(text))
+    except InputError:
+        return False
+
+
+def _of_id(id: str, judge: Judge) -> Checked | None:
+    if not (place := judge.places([id]).get(id)):
+        return None
+    photo = judge.stored_photo(id, place)
+    return Checked(judge.verdict(photo), photo.thumbnail)
+
+
+def _of_image(collection: "Collection", id: str | None, image: bytes | Path) -> Checked:
+    try:
+        features = collection._current().extractor.extract(image, with_thumbnail=True)
+    except InputError as error:
+        return Checked(Verdict.failed(id, error))
+    photo = Photo(id, features.vectors, features.thumbnail)
+    return Checked(_judged(collection, lambda judge: judge.verdict(photo)), photo.thumbnail)
+
+
+def _judged(collection: "Collection", work: Callable[[Judge], Any]) -> Any:
+    """Do `work` on the collection as it is now. Searches take their turn between two calls."""
+
+    def read(opened: Any) -> Any:
+        def attempt(_: object) -> Any:
+            opened.searcher.refresh()
+            if opened not in _judges:
+                _judges[opened] = Judge(opened.searcher)
+            return work(_judges[opened])
+
+        return opened.stored.consistently(attempt)
+
+    return collection._read(read)
+
+
+def _live_ids(mirror: Mirror) -> list[str]:
+    tables = (take(run.table.select(["id"]), np.flatnonzero(run.live)) for run in mirror.runs.values())
+    return sorted(id for table in tables for id in table["id"].to_pylist())

@@ -1,0 +1,87 @@
+"""Start the `pivots` job, do its work in this process, and say how far it is."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from mediastorm.api.progress import Progress, no_progress
+from mediastorm.errors import UsageError
+from mediastorm.index import pivots
+from mediastorm.index.loads import read_loads
+from mediastorm.index.manifest import Manifest
+from mediastorm.index.pivot_table import columns_of, fill_table, remove_strays
+from mediastorm.index.stored import StoredCollection
+from mediastorm.methods.pivots.selection import Rule
+from mediastorm.settings import Settings
+
+if TYPE_CHECKING:
+    from mediastorm.api.collection import Collection
+    from mediastorm.api.jobs import Jobs
+
+
+def submit(
+    settings: Settings,
+    jobs: "Jobs",
+    stored: StoredCollection,
+    identity: str,
+    parallelism: int | None = None,
+    *,
+    auto_parallelism: bool = False,
+    **rule: Any,
+) -> tuple[str, bool]:
+    """`rule` has fields of `Rule`. `auto_parallelism` applies the 50% rule, and restarts a running job if need be."""
+    if auto_parallelism and parallelism is not None:
+        raise UsageError("give either a parallelism or --auto-parallelism, not both")
+    if auto_parallelism and not (loads := read_loads(stored)):
+        raise UsageError(f"the pivots job of {stored.name} has not worked yet; let it run without --auto-parallelism")
+    _adopt(stored, rule)
+    if auto_parallelism:
+        parallelism = max(load.parallelism for load in loads)
+        for job, _ in jobs.running(stored.name, "pivots"):
+            now = max(vertex["parallelism"] for vertex in jobs.flink.request("GET", f"/jobs/{job.id}")["vertices"])
+            if parallelism > now + (free := jobs.flink.slots()[0]):
+                raise UsageError(
+                    f"the pivots job should have {parallelism} subtasks, and Flink has slots for {now + free}; "
+                    "add a TaskManager. The job runs on as it was"
+                )
+            if parallelism != now:
+                jobs.stop("pivots", stored.name)
+    return jobs.submit("pivots", stored.name, identity, parallelism)
+
+
+def build(collection: "Collection", progress: Progress = no_progress, **rule: Any) -> None:
+    """Choose pivots among what is stored, and compute all that the table lacks. It needs no cluster."""
+    stored = collection._current().stored
+    progress("Choosing pivots", None)
+    count = len(pivots.offer_stored(stored, _adopt(stored, rule)))
+    while fill_table(stored):
+        progress("Computing distances", _filled(stored.manifest(), count))
+    remove_strays(stored)
+
+
+def describe(collection: "Collection") -> dict[str, Any]:
+    stored = collection._current().stored
+    pivots.check_has_metric(stored)
+    manifest, loads = stored.manifest(), read_loads(stored)
+    found = pivots.read_pivots(stored, manifest.pivots) if manifest.pivots else None
+    count, largest = (len(found), found.largest) if found is not None else (0, 0)
+    return {
+        "name": stored.name,
+        "pivots": count,
+        **dataclasses.asdict(Rule() if found is None else found.rule),
+        "max_distance": (largest**2 / 2 if stored.spec.metric == "cosine" else largest) or None,
+        "filled": _filled(manifest, count),
+        "stages": [dataclasses.asdict(load) for load in loads],
+        "parallelism": max((load.parallelism for load in loads), default=None),
+    }
+
+
+def _adopt(stored: StoredCollection, rule: dict[str, Any]) -> str:
+    known = [field.name for field in dataclasses.fields(Rule)]
+    if unknown := [name for name in rule if name not in known]:
+        raise UsageError(f"pivots have no option {unknown[0]}; they have {', '.join(known)}")
+    return pivots.adopt_rule(stored, {name: value for name, value in rule.items() if value is not None})
+
+
+def _filled(manifest: Manifest, count: int) -> float:
+    """The share of the table that is computed."""
+    return sum(run.rows * columns_of(manifest, run) for run in manifest.runs) / max(manifest.rows * count, 1)

@@ -1,0 +1,88 @@
+"""A collection's pivots in the store. The manifest names the current set, and a set only grows."""
+
+import dataclasses
+import secrets
+
+import numpy as np
+
+from mediastorm.errors import UsageError
+from mediastorm.index import rows
+from mediastorm.index.manifest import Manifest
+from mediastorm.index.runs import RunReader
+from mediastorm.index.stored import StoredCollection
+from mediastorm.methods.pivots.selection import Pivots, Rule
+from mediastorm.methods.pivots.space import METRICS, metric_radius
+from mediastorm.methods.spec import Spec
+
+_SEEDING_ROWS = 20_000
+
+
+def check_has_metric(stored: StoredCollection) -> None:
+    if stored.spec.metric not in METRICS:
+        raise UsageError(f"{stored.name} ranks by the inner product, which is no metric; `search --exact` scans it")
+
+
+def read_pivots(stored: StoredCollection, id: str) -> Pivots:
+    return _read(stored, id)[1]
+
+
+def adopt_rule(stored: StoredCollection, changes: dict) -> str:
+    """The id of the current set. A rule that differs from that set's starts a new one, with an empty table."""
+    check_has_metric(stored)
+    spec, current = stored.spec, stored.manifest().pivots
+    before = read_pivots(stored, current).rule if current else None
+    rule = dataclasses.replace(before or Rule(), **changes)
+    if rule == before:
+        return current
+    id, largest = secrets.token_hex(6), metric_radius(spec.metric, rule.max_distance or 0)
+    key = rows.pivots_key(stored.uid, id)
+    stored.store.put([(key, _sealed(key, Pivots(spec.metric, rule, largest, np.empty((0, spec.dim), spec.dtype))))])
+
+    def adopt(manifest: Manifest) -> None:
+        manifest.pivots, manifest.tables = id, {}
+
+    stored.commit(adopt)
+    return id
+
+
+def offer(stored: StoredCollection, id: str, vectors: np.ndarray) -> Pivots:
+    """Add those that the rule admits. They are tested against the stored set, so no writer or replay can break it."""
+    key = rows.pivots_key(stored.uid, id)
+    while True:
+        value, pivots = _read(stored, id)
+        grown = pivots.offered(vectors)
+        if grown is pivots or stored.store.compare_and_set(key, value, _sealed(key, grown)):
+            return grown
+
+
+def offer_stored(stored: StoredCollection, id: str) -> Pivots:
+    """Offer an even sample of what is stored, which may never have been on the topic."""
+
+    def sample(manifest: Manifest) -> np.ndarray:
+        share = min(1, _SEEDING_ROWS / max(manifest.rows, 1))
+        parts = [RunReader(stored, run).vectors(0, int(np.ceil(run.rows * share))) for run in manifest.runs]
+        vectors = np.concatenate([pivots.vectors[:0], *parts])
+        return np.random.default_rng(0).permutation(vectors)
+
+    pivots = read_pivots(stored, id)
+    return pivots if pivots.is_full else offer(stored, id, stored.consistently(sample))
+
+
+def encode(pivots: Pivots) -> bytes:
+    return rows.frame({"rule": pivots.rule, "largest": pivots.largest}, [pivots.vectors])
+
+
+def decode(spec: Spec, value: bytes | memoryview) -> Pivots:
+    header, (content,) = rows.unframe(value)
+    vectors = np.frombuffer(bytes(content), spec.dtype).reshape(-1, spec.dim)
+    return Pivots(spec.metric, Rule(**header["rule"]), header["largest"], vectors)
+
+
+def _read(stored: StoredCollection, id: str) -> tuple[bytes | None, Pivots]:
+    key = rows.pivots_key(stored.uid, id)
+    (value,) = stored.store.get([key])
+    return value, decode(stored.spec, rows.unseal(key, value))
+
+
+def _sealed(key: str, pivots: Pivots) -> bytes:
+    return rows.seal(key, encode(pivots))

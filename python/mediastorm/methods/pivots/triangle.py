@@ -1,0 +1,71 @@
+"""The triangle bound, for any metric: d(q, o) is at least |d(q, p) - d(o, p)| for every pivot p."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from mediastorm.methods.kernels import kernel, reads, writes
+from mediastorm.methods.pivots.selection import Pivots
+
+_STEPS = 200  # codes to the largest distance. What lies beyond code 255 is clipped, which only weakens the bound.
+_BLOCK = 512  # rows whose codes stay in the first cache while every query visits them
+_AT_ONCE = 8  # pivots
+
+
+def _codes(distances: np.ndarray) -> np.ndarray:
+    """(pivots, n) -> uint8, with the last pivot repeated up to a multiple of _AT_ONCE."""
+    codes = (np.minimum(distances, 255.5 / _STEPS) * _STEPS).astype(np.uint8)
+    return np.pad(codes, ((0, -len(codes) % _AT_ONCE), (0, 0)), "edge")
+
+
+class Triangle:
+    """Bounds are whole numbers of codes."""
+
+    kind = np.uint8
+    worst = 255
+
+    def __init__(self, pivots: Pivots) -> None:
+        self._largest = pivots.largest
+
+    @staticmethod
+    def nanoseconds(columns: int) -> float:
+        """For one row and one query."""
+        return 0.2 + 0.015 * columns
+
+    def prepare(self, table: np.ndarray) -> tuple[np.ndarray, float]:
+        """A (columns, rows) table as `fill` takes it, and how far its rounding can raise a bound."""
+        codes = np.pad(_codes(table), ((0, 0), (0, -table.shape[1] % _BLOCK)))
+        return np.ascontiguousarray(codes.reshape(len(codes), -1, _BLOCK).transpose(1, 0, 2)), 0.0
+
+    def ask(self, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same for (columns, queries) distances."""
+        return np.ascontiguousarray(_codes(distances).T), np.zeros(distances.shape[1])
+
+    def fill(self, prepared: np.ndarray, asked: np.ndarray, bounds: np.ndarray, start: int, stop: int) -> None:
+        _largest_gaps(prepared, asked, bounds, start, stop)
+
+    def limit(self, radius: float, slack: float) -> float:
+        """The highest bound that a row within `radius` can have. Both codes were rounded down, by less than 1."""
+        return int(min(radius / self._largest * _STEPS + 1.01, self.worst))
+
+
+@kernel(reads(types.uint8, 3), reads(types.uint8, 2), writes(types.uint8, 2), types.int64, types.int64)
+def _largest_gaps(blocks: Any, queries: Any, bounds: Any, start: int, stop: int) -> None:
+    gaps = np.empty(_BLOCK, np.uint8)
+    for number in range(len(blocks)):
+        at = start + number * _BLOCK
+        for query in range(len(queries)):
+            gaps[:] = 0
+            for first in range(0, queries.shape[1], _AT_ONCE):
+                codes, own = blocks[number, first : first + _AT_ONCE].reshape(-1), queries[query, first:]
+                held = own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]
+                for row in range(_BLOCK):
+                    gap = gaps[row]
+                    for pivot in range(_AT_ONCE):
+                        code = codes[np.uint64(pivot * _BLOCK + row)]
+                        gap = max(gap, np.uint8(max(code, held[pivot]) - min(code, held[pivot])))
+                    gaps[row] = gap
+            found = bounds[query, at : min(at + _BLOCK, stop)]
+            for row in range(len(found)):
+                found[row] = gaps[row]
