@@ -17,11 +17,12 @@ from PIL import Image
 import mediastorm
 from mediastorm.adapters.images import Shown, photo_id, write_contact_sheet
 from mediastorm.api.duplicates import verdicts
+from mediastorm.api.photos import Photos
 from mediastorm.bench.datasets import photo_folder
 from mediastorm.bench.edits import EDITS, edited
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.peer_env import peer_python
-from mediastorm.bench.photo_vectors import Report, photos_in
+from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import MediastormError
 
 PEERS = ("pdqhash==0.2.8", "imagehash==4.3.2")
@@ -33,6 +34,10 @@ Pair = tuple[int, int]
 def objects_folder(data: Path) -> Path:
     folder = photo_folder(data)
     return folder / "objects" if (folder / "objects").is_dir() else folder
+
+
+def photos_in(folder: Path) -> list[Path]:
+    return sorted(photo.path for photo in Photos([folder]).files)
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,7 @@ def measure(data: Path, queries: int, peers: bool, page: Path | None, report: Re
 
 def _trial(folder: Path, queries: int, scratch: Path) -> _Trial:
     photos = photos_in(folder)
-    names = [path.relative_to(folder).as_posix() for path in photos]
+    names = [path.relative_to(folder.resolve()).as_posix() for path in photos]
     reported = [number for number, name in enumerate(names) if zlib.crc32(name.encode(errors="replace")) % 2] or [0]
     originals = random.Random(7).sample(reported, min(queries, len(reported)))
     copies = {edit: [scratch / f"{at}-{photo}.jpg" for photo in originals] for at, edit in enumerate(EDITS)}

@@ -16,9 +16,9 @@ from mediastorm.adapters.kafka import Sender, consumer, topic_name
 from mediastorm.api import pivots
 from mediastorm.api.home import Home
 from mediastorm.bench.datasets import Dataset
-from mediastorm.bench.duplicates import objects_folder
+from mediastorm.bench.duplicates import objects_folder, photos_in
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.photo_vectors import Report, photos_in
+from mediastorm.bench.photo_vectors import Report
 from mediastorm.bench.rig import PATIENCE_SECONDS, Pipe, Watcher, cluster
 from mediastorm.errors import MediastormError
 from mediastorm.settings import Settings

@@ -25,13 +25,6 @@ def silent(_message: str) -> None:
     """The report that says nothing."""
 
 
-def photos_in(folder: Path) -> list[Path]:
-    photos = sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
-    if len(photos) < 2:
-        raise InputError(f"{folder} holds {len(photos)} photos; give a folder with two or more")
-    return photos
-
-
 def vectors_of_folder(
     kind: str, describe: Describe, folder: Path, base_count: int, query_count: int, report: Report
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -40,7 +33,9 @@ def vectors_of_folder(
     The queries come from photos that are in no base. A smaller count gives a prefix of a larger one, and there
     are fewer rows than asked if the photos run out. `kind` names the cache: change it when `describe` changes.
     """
-    photos = photos_in(folder)
+    photos = sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
+    if len(photos) < 2:
+        raise InputError(f"{folder} holds {len(photos)} photos; give a folder with two or more")
     listing = b"".join(b"%s\0%d\0" % (os.fsencode(path.relative_to(folder)), path.stat().st_size) for path in photos)
     cache = user_cache() / "bench" / f"{kind}-{hashlib.sha256(listing).hexdigest()[:16]}"
     cache.mkdir(parents=True, exist_ok=True)

@@ -17,9 +17,10 @@ from mediastorm.adapters.images import decode
 from mediastorm.api import pivots
 from mediastorm.api.collection import Collection
 from mediastorm.bench.datasets import photo_folder
+from mediastorm.bench.duplicates import photos_in
 from mediastorm.bench.edits import cropped, edited
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.photo_vectors import Report, photos_in, vectors_of_folder
+from mediastorm.bench.photo_vectors import Report, vectors_of_folder
 from mediastorm.bench.sift_data import sift_of_folder
 from mediastorm.errors import MediastormError
 from mediastorm.index.pivot_search import Bound, PivotSearch
