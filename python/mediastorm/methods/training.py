@@ -9,14 +9,16 @@ from mediastorm.methods import kernels
 from mediastorm.methods.codebook import Codebook, is_lossless, ranking_bias
 from mediastorm.methods.distances import euclidean_form
 from mediastorm.methods.spec import Spec
-from mediastorm.methods.tiling import Tiling, signed
+from mediastorm.methods.tiling import Best, Tiling, signed
 
 MAX_CELLS = 4096
 DVC_SAMPLE = 10_000
 
 _SAMPLE_PER_CELL = 40
 _MAX_SAMPLE_BYTES = 64 * 2**20
-_ITERATIONS = 8
+_ITERATIONS = 5
+_NEIGHBOURING_CELLS = 32
+_NEIGHBOURHOOD_BYTES = 2**20
 _RANGE_SAMPLE = 4096
 _TRIAL_QUERIES = 300
 _TRIAL_RECALL = 0.95
@@ -71,10 +73,12 @@ def _quantiser(vectors: np.ndarray) -> dict:
 
 
 def _k_means(codes: np.ndarray, cells: int, random: np.random.Generator) -> np.ndarray:
-    """Lloyd's algorithm on distinct, shuffled codes."""
+    """Lloyd's algorithm on distinct, shuffled codes. After the first round a code looks only around its own cell."""
     centroids, queries = codes[:cells], signed(codes)
-    for _ in range(_ITERATIONS):
-        nearest = Tiling.of(centroids).nearest(queries, 1)[:, 0]
+    nearest = Tiling.of(centroids).nearest(queries, 1)[:, 0]
+    for round in range(_ITERATIONS):
+        if round:
+            nearest = _nearest_around(centroids, queries, nearest)
         sums = np.zeros(centroids.shape, np.int64)
         kernels.add_to_cells(codes, nearest, sums)
         sizes = np.bincount(nearest, minlength=cells)
@@ -83,6 +87,20 @@ def _k_means(codes: np.ndarray, cells: int, random: np.random.Generator) -> np.n
         idle = np.flatnonzero(sizes == 0)
         centroids[idle] = codes[random.choice(len(codes), len(idle), replace=False)]
     return centroids
+
+
+def _nearest_around(centroids: np.ndarray, queries: np.ndarray, homes: np.ndarray) -> np.ndarray:
+    everything, count = Tiling.of(centroids), min(_NEIGHBOURING_CELLS, len(centroids))
+    neighbours = everything.nearest_unordered(signed(centroids), count, everything.bias)
+    nearest = np.empty_like(homes)
+    step = max(1, _NEIGHBOURHOOD_BYTES // (count * centroids.shape[1]))
+    for first in range(0, len(centroids), step):
+        some, asking = neighbours[first : first + step], np.flatnonzero((homes >= first) & (homes < first + step))
+        around, best = Tiling(np.full(len(some), count), centroids.shape[1]), Best(len(asking), 1)
+        around.names[around.fill(centroids, some.ravel(), np.arange(len(some)).repeat(count))] = some.ravel()
+        around.scan(queries[asking], homes[asking, None] - first, best)
+        nearest[asking] = best.names[:, 0]
+    return nearest
 
 
 def _probes_needed(codebook: Codebook, queries: np.ndarray, codes: np.ndarray) -> int:
