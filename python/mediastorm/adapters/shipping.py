@@ -30,9 +30,9 @@ def write_archive(target: Path, models: Iterable[str]) -> None:
 
 def shipped(model: str | os.PathLike[str]) -> Path:
     """The copy of this file that came with the job, or else the file itself."""
-    copy = _PACKAGE / _place(os.fspath(model))
+    copy = _PACKAGE / _place(model)
     return copy if copy.is_file() else Path(model)
 
 
-def _place(model: str) -> Path:
-    return Path(_MODELS, hashlib.sha256(os.fsencode(model)).hexdigest()[:16] + Path(model).suffix)
+def _place(model: str | os.PathLike[str]) -> Path:
+    return Path(_MODELS, hashlib.sha256(os.fsencode(Path(model))).hexdigest()[:16] + Path(model).suffix)

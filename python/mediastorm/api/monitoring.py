@@ -29,7 +29,7 @@ _INPUTS = {
     "index": ("records",),
     "extract": ("images",),
     "search": ("queries",),
-    "pivots": ("receipts",),
+    "pivots": ("records",),
     "filter": ("images", "records"),
     "shed": ("readings",),
     "recognize": ("frames",),

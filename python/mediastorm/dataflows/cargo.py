@@ -22,17 +22,16 @@ def is_shipped(settings: Settings) -> bool:
 
 
 def cargo_of(settings: Settings, job: str, name: str) -> Cargo:
-    models = list(_filter_models(settings, name) if job == "filter" else _collection_models(settings, job, name))
+    models = list(_FINDERS[job](settings, name)) if job in _FINDERS else []
     files = tuple(model for kind, model in models if kind != "timm")
     return Cargo(files, tuple(sorted({kind for kind, _ in models} & {"onnx", "timm"})))
 
 
-def _collection_models(settings: Settings, job: str, name: str) -> Iterator[tuple[str, str]]:
-    if job in ("extract", "search", "pivots"):
-        with contextlib.closing(open_store(settings)) as store:
-            features = Catalog(store).open(name).spec.features
-        if features and features["model"]:
-            yield features["name"], features["model"]
+def _collection_models(settings: Settings, name: str) -> Iterator[tuple[str, str]]:
+    with contextlib.closing(open_store(settings)) as store:
+        features = Catalog(store).open(name).spec.features
+    if features and features["model"]:
+        yield features["name"], features["model"]
 
 
 def _filter_models(settings: Settings, name: str) -> Iterator[tuple[str, str]]:
@@ -44,3 +43,23 @@ def _filter_models(settings: Settings, name: str) -> Iterator[tuple[str, str]]:
             yield stage.features.name, stage.features.model
         if isinstance(own := stage.scorer, Own) and own.checksum:  # a function in a module has none
             yield ("onnx", own.onnx) if own.onnx else ("python", own.function.rpartition(":")[0])
+
+
+def _pipeline_files(settings: Settings, name: str) -> Iterator[tuple[str, str]]:
+    from mediastorm.pipeline.setups import load_setup
+
+    template = load_setup(settings, name).template
+    for stage in template.stages.values():
+        if (place := stage.run.rpartition(":")[0]).endswith(".py"):
+            yield "python", str(template.folder / place)
+        if stage.run == "match_gestures":
+            yield from (("gesture", str(template.folder / file)) for file in stage.options["files"])
+
+
+# Each gives (kind, model).
+_FINDERS = {
+    "extract": _collection_models,
+    "search": _collection_models,
+    "filter": _filter_models,
+    "recognize": _pipeline_files,
+}

@@ -1,0 +1,51 @@
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from mediastorm.adapters.shipping import shipped, write_archive
+from mediastorm.dataflows.cargo import Cargo, cargo_of
+from mediastorm.errors import UsageError
+from mediastorm.methods.spec import Spec
+from mediastorm.pipeline.setups import Setup, save_setup
+
+STAGE = "def stage(value, frame):\n    return []\n"
+
+
+def on_a_worker(tmp_path, models, code):
+    """What `code` prints where the package is the archive's, and the models' own files are gone."""
+    write_archive(tmp_path / "cargo.zip", map(str, models))
+    with zipfile.ZipFile(tmp_path / "cargo.zip") as archive:
+        archive.extractall(tmp_path / "worker")
+    for model in models:
+        model.unlink()
+    ran = subprocess.run([sys.executable, "-c", code], cwd=tmp_path / "worker", capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout.split()
+
+
+def test_models_of_one_name_in_two_folders_both_arrive(tmp_path):
+    models = [tmp_path / folder / "model.onnx" for folder in "ab"]
+    for model in models:
+        model.parent.mkdir()
+        model.write_text(model.parent.name)
+    assert shipped(models[0]) == models[0]
+    code = f"from mediastorm.adapters.shipping import shipped\nfor m in {list(map(str, models))}: "
+    assert on_a_worker(tmp_path, models, code + "print(shipped(m).read_text())") == ["a", "b"]
+
+
+def test_a_model_that_is_gone_is_named_before_the_job_starts(tmp_path):
+    with pytest.raises(UsageError, match=r"gone\.onnx cannot be read"):
+        write_archive(tmp_path / "cargo.zip", [str(tmp_path / "gone.onnx")])
+
+
+def test_a_job_brings_its_own_files_and_asks_for_their_libraries(home, tmp_path):
+    for name, model in (("onnx", "/models/a.onnx"), ("timm", "timm/resnet18")):
+        home.catalog.create(name, Spec(4, features={"name": name, "model": model}))
+    assert cargo_of(home.settings, "extract", "onnx") == Cargo(("/models/a.onnx",), ("onnx",))
+    assert cargo_of(home.settings, "search", "timm") == Cargo((), ("timm",))
+    assert cargo_of(home.settings, "index", "onnx") == Cargo()
+    (tmp_path / "mine.py").write_text(STAGE)
+    save_setup(home.settings, "camera", Setup({"stages": {"mine": {"run": "mine.py:stage"}}}, tmp_path / "t.toml"))
+    assert cargo_of(home.settings, "recognize", "camera") == Cargo((str(tmp_path / "mine.py"),))
