@@ -42,11 +42,15 @@ def cluster(settings: Settings, report: Report) -> Iterator[Home]:
         yield stack.enter_context(Home(settings))
 
 
+def scratch_name() -> str:
+    return f"bench-{secrets.token_hex(4)}"
+
+
 class Pipe(contextlib.AbstractContextManager):
     """A collection fed through Kafka by the index job, or by the pass-through. It is dropped afterwards."""
 
     def __init__(self, home: Home, data: Dataset, key: str = "cells", pass_through: bool = False) -> None:
-        self.home, self.name, self._pass_through = home, f"bench-{secrets.token_hex(4)}", pass_through
+        self.home, self.name, self._pass_through = home, scratch_name(), pass_through
         self._exit = contextlib.ExitStack()
         with self._exit as stack:
             self.collection = home.create(
@@ -162,8 +166,8 @@ class Watcher(contextlib.AbstractContextManager):
 class Receipts(Watcher):
     """Notes when each receipt arrives."""
 
-    def __init__(self, settings: Settings, name: str) -> None:
-        self._reader = consumer(settings, fetch_max_wait_ms=100)
+    def __init__(self, settings: Settings, name: str, kind: str = "records") -> None:
+        self._reader, self._topic = consumer(settings, fetch_max_wait_ms=100), topic_name(name, kind)
         self._reader.assign([TopicPartition(topic_name(name, "receipts"), 0)])
         self._arrivals: dict[int, list[tuple[int, float]]] = {}
         self._changed = threading.Condition()
@@ -190,7 +194,8 @@ class Receipts(Watcher):
 
     def _poll(self) -> None:
         for message in (one for batch in self._reader.poll(200).values() for one in batch):
-            receipt = orjson.loads(message.value)
+            if (receipt := orjson.loads(message.value))["topic"] != self._topic:
+                continue
             with self._changed:
                 self._arrivals.setdefault(receipt["partition"], []).append(
                     (receipt["through_offset"], time.monotonic())

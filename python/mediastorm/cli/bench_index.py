@@ -1,4 +1,4 @@
-"""The benchmarks of indexing and search."""
+"""The benchmarks of indexing, search and photos."""
 
 import contextlib
 import enum
@@ -145,3 +145,32 @@ def spread(data: Data, count: Count = 1_000_000, warm: Warm = 20) -> None:
     vectors = _load(data, count)
     with _cluster() as home:
         show(spread.measure(home, vectors, warm, note))
+
+
+@command(app)
+def extract(
+    data: Data,
+    count: Annotated[int, typer.Option(min=1, help="Photos to use at most.")] = 10_000,
+    warm: Warm = 20,
+) -> None:
+    """Photos a second: beside OpenCV's decoder on one core, and the job beside a plain loop."""
+    from mediastorm.bench import extract
+    from mediastorm.bench.datasets import photo_folder
+
+    photos = extract.read_photos(photo_folder(data), count)
+    show(extract.on_one_core(photos[:1000]))
+    with _cluster() as home:
+        show(extract.through_the_job(home, photos, warm, note))
+
+
+@command(app)
+def retrieval(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="Holds photos, and CSV files of file, class and split.")],
+    features: Annotated[list[str] | None, typer.Option(help="Else mpeg7 and sift.", show_default=False)] = None,
+) -> None:
+    """What each kind of feature finds: the same class, a smaller copy, a crop."""
+    from mediastorm.bench import retrieval
+    from mediastorm.bench.datasets import photo_folder
+
+    with _scratch_home() as home:
+        show(retrieval.measure(home, photo_folder(data), features or ["mpeg7", "sift"], note))
