@@ -31,8 +31,10 @@ def test_a_swap_reaches_a_reader_that_never_stops_and_fails_no_search(two):
         until(lambda: answers)
         assert two.alias("live", "new") == "old"
         swapped.set()
-        two.drop("old")
         until(lambda: answers[-1][0] or not server.is_alive())
+        two.drop("old")
+        so_far = len(answers)
+        until(lambda: len(answers) > so_far + 1 or not server.is_alive())
         assert server.is_alive()
     finally:
         stop.set()

@@ -6,6 +6,7 @@ import pytest
 
 from mediastorm.adapters.shipping import shipped, write_archive
 from mediastorm.dataflows.cargo import Cargo, cargo_of
+from mediastorm.dataflows.fitness import CheckPython
 from mediastorm.errors import UsageError
 from mediastorm.methods.spec import Spec
 from mediastorm.pipeline.setups import Setup, save_setup
@@ -38,6 +39,18 @@ def test_models_of_one_name_in_two_folders_both_arrive(tmp_path):
 def test_a_model_that_is_gone_is_named_before_the_job_starts(tmp_path):
     with pytest.raises(UsageError, match=r"gone\.onnx cannot be read"):
         write_archive(tmp_path / "cargo.zip", [str(tmp_path / "gone.onnx")])
+
+
+def test_the_check_of_a_taskmanager_says_what_is_wrong(tmp_path):
+    version = sys.version_info[:2]
+    CheckPython(version, ["numpy"], str(tmp_path)).open(None)
+    for check, said in (
+        (CheckPython((3, 7), [], ""), r"this is 3\.7"),
+        (CheckPython(version, ["numpy", "numba>=99"], ""), "run `pip install 'numba>=99'`"),
+        (CheckPython(version, [], str(tmp_path / "elsewhere")), "set `checkpoints`"),
+    ):
+        with pytest.raises(UsageError, match=said):
+            check.open(None)
 
 
 def test_a_job_brings_its_own_files_and_asks_for_their_libraries(home, tmp_path):

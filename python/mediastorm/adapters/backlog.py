@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from kafka import TopicPartition
 
 from mediastorm.adapters.kafka import Topics
+from mediastorm.errors import ServiceError
 
 _LEAST_AGE, _MOST_AGE = 0.01, 3e8  # seconds
 _HALVINGS = 12  # leave an error under 1%
@@ -28,8 +29,14 @@ class Offsets:
 
     def __init__(self, topics: Topics) -> None:
         self._topics = topics
-        partitions = topics.partitions()
-        self._first, self._next = topics.first_offsets(partitions), topics.next_offsets(partitions)
+        try:
+            self._read()
+        except ServiceError:  # a topic may have been dropped between two of the calls
+            self._read()
+
+    def _read(self) -> None:
+        partitions = self._topics.partitions()
+        self._first, self._next = self._topics.first_offsets(partitions), self._topics.next_offsets(partitions)
 
     def messages(self, topic: str) -> int:
         return sum(end for place, end in self._next.items() if place.topic == topic)

@@ -1,11 +1,9 @@
 """The verbs of a home: its collections, its jobs and its stack."""
 
 import contextlib
-import dataclasses
 import importlib
 import os
 import secrets
-import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +17,8 @@ from mediastorm.api.aliases import Aliases
 from mediastorm.api.collection import Collection
 from mediastorm.api.inputs import paths_in
 from mediastorm.api.progress import Progress, no_progress
-from mediastorm.errors import InputError, MediastormError, ServiceError, UsageError
+from mediastorm.api.services import service_status
+from mediastorm.errors import InputError, MediastormError, UsageError
 from mediastorm.index.catalog import Catalog, check_name
 from mediastorm.index.copy import copy_collection
 from mediastorm.index.manifest import Manifest
@@ -201,41 +200,14 @@ class Home(contextlib.AbstractContextManager):
         LocalStack(self.settings).down(lambda message: progress(message, None))
 
     def status(self) -> dict[str, Any]:
-        settings, stack = self.settings, LocalStack(self.settings)
-        services = {name: dataclasses.asdict(state) for name, state in stack.services().items()}
-        if not stack.exists and not settings.embedded:
-            given = {
-                "kafka": settings.kafka,
-                "hbase": settings.hbase,
-                "thrift": settings.hbase,
-                "jobmanager": settings.flink,
-            }
-            for name, address in given.items():
-                services[name] = {"address": address, "pid": None, "up": _answers(address)}
-        jobs = []
-        if not settings.embedded:
-            with contextlib.suppress(ServiceError):
-                jobs = self._jobs().all()
-                if not stack.exists:
-                    services["taskmanager"]["up"] = self._jobs().flink.slots()[1] > 0
-            if not stack.exists and services["hbase"]["up"]:
-                services["hbase"]["up"] = self._store_answers()
-        for service in services.values():
-            service.setdefault("up", service["pid"] is not None)
-        return {"store": "embedded" if settings.embedded else "hbase", "services": services, "jobs": jobs}
+        """The services and the jobs. `monitoring.snapshot` adds their figures."""
+        return service_status(self.settings, self._catalog)
 
     def _remove_models(self, name: str) -> bool:
         # Their modules are slow to import, so only those of the jobs that this home has files for.
         used = [job for job in _STANDALONE_JOBS if (self.settings.home / job).is_dir()]
         removed = [importlib.import_module(f"mediastorm.api.{job}").remove(self.settings, name) for job in used]
         return any(removed)
-
-    def _store_answers(self) -> bool:
-        try:
-            self._catalog.names()
-        except ServiceError:
-            return False
-        return True
 
     def _carry(self, embedded: Catalog, name: str, progress: Progress) -> str:
         source = embedded.open(name)
@@ -301,11 +273,3 @@ def _open_backup(path: Path) -> SqliteStore:
         why = f"it is cut short, damaged or not a backup ({error.__cause__ or error})"
     store.close()
     raise InputError(f"cannot restore from {path}: {why}; give a file that `mediastorm backup` wrote, or use `add`")
-
-
-def _answers(addresses: str) -> bool:
-    for address in addresses.split(","):
-        host, port = address.strip().rsplit(":", 1)
-        with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 2):
-            return True
-    return False
