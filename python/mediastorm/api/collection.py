@@ -42,6 +42,7 @@ from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
     from mediastorm.adapters.images import Extractor
+    from mediastorm.api.duplicates import Verdict
 
 T = TypeVar("T")
 
@@ -235,7 +236,15 @@ class Collection:
         opened = self._current()
         features, spec = opened.extractor.extract(image, with_thumbnail=True), opened.stored.spec
         found = self._search(features.vectors.astype(np.float32), options_for_vectors(spec, options))
-        return Answer(photo_results(spec, found, options), thumbnail=features.thumbnail)
+        return Answer(photo_results(spec, found, options).costing(found), thumbnail=features.thumbnail)
+
+    def duplicates(self, images_or_ids: Any = None) -> list["Verdict"]:
+        """A verdict for each image's bytes, path, or id in the collection. With nothing given, for all its photos."""
+        from mediastorm.api import duplicates
+
+        if images_or_ids is None:
+            return duplicates.survey(self).verdicts
+        return list(duplicates.verdicts(self, images_or_ids))
 
     def thumbnails(self, ids: Any) -> list[bytes | None]:
         """A small JPEG for each id, or None where there is none."""

@@ -66,8 +66,11 @@ def search(
     name: Name,
     path: Annotated[Path, typer.Argument(help="Each vector or photo in it is a query; - is standard input.")],
     k: Annotated[int, typer.Option("-k", help="Hits for each query, up to 1000.")] = 10,
-    exact: Annotated[bool, typer.Option("--exact", help="Look at every record.")] = False,
-    radius: Annotated[float | None, typer.Option(help="Of the k nearest, only those this near.")] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Miss nothing: by pivots, or by a scan.")] = False,
+    radius: Annotated[
+        float | None,
+        typer.Option(help="Of the k nearest, only those this near. Exact, unless with --probes or --window."),
+    ] = None,
     where: Annotated[str | None, typer.Option(metavar="EXPR", help="Such as: site = 'a' AND year >= 2020")] = None,
     probes: Annotated[int | None, typer.Option(help="Cells to read. More find more; `info` has the default.")] = None,
     window: Annotated[int | None, typer.Option(help="For dvc: entries to read on each side (2000).")] = None,
@@ -83,13 +86,16 @@ def search(
         for answer in collection.search_path(path, options, vector_column):
             if answer.error and not path.is_dir():
                 raise InputError(f"{path}: {answer.error}")
-            for hits in answer.results.as_json():
+            for hits, method in zip(answer.results.as_json(), answer.results.methods(), strict=True):
                 query, number = answer.photo or number, number + 1
                 if answer.error:
                     failed += 1
                     emit({"query": query, "error": answer.error}, printable(f"query {query}: {answer.error}"))
                 else:
-                    emit({"query": query, "hits": hits}, None if session.json else _hits_text(query, hits))
+                    emit(
+                        {"query": query, "hits": hits, **method},
+                        None if session.json else _hits_text(query, hits, method),
+                    )
             shown += [answer] if html and not answer.error else []
         if html:
             _write_sheet(html, collection, shown)
@@ -114,9 +120,10 @@ def _write_sheet(path: Path, collection: "Collection", answers: list["Answer"]) 
     note(f"Wrote {path}")
 
 
-def _hits_text(query: int | str, hits: list[dict[str, Any]]) -> str:
+def _hits_text(query: int | str, hits: list[dict[str, Any]], method: dict[str, Any]) -> str:
     rows = [("", f"{hit['distance']:.6g}", hit["id"], _tags_text(hit["tags"])) for hit in hits]
-    return f"query {printable(query)}\n{table(rows) or '  no hits'}"
+    how = f" (by {method['method']}, {method['distances_computed']:,} distances)" if method else ""
+    return f"query {printable(query)}{how}\n{table(rows) or '  no hits'}"
 
 
 @command(app, panel=_PANEL)

@@ -88,7 +88,7 @@ class SearchShard(ProcessFunction):
         except MediastormError as error:
             return rows.frame(header | {"error": str(error)}, [])
         columns = {"k": options.k, "ids": found.ids.ravel().tolist(), "tags": found.tags_json.ravel().tolist()}
-        return rows.frame(header | columns, [found.distances])
+        return rows.frame(header | columns, [found.distances, *([] if found.effort is None else [found.effort])])
 
     def _vectors_of(self, image: bytes) -> np.ndarray:
         from mediastorm.index.extraction import open_guard
@@ -127,14 +127,15 @@ def _results(spec: Spec, answers: list[tuple[dict, list[memoryview]]]) -> Iterat
         yield from (orjson.dumps({"query_id": query_id, "error": error}) for query_id in query_ids)
         return
     parts = []
-    for header, (distances,) in answers:
+    for header, (distances, *exact) in answers:
         columns = np.array(header["ids"], object), np.frombuffer(distances), np.array(header["tags"], object)
-        parts.append(Results(*(column.reshape(-1, header["k"]) for column in columns)))
+        ids, nearness, tags = (column.reshape(-1, header["k"]) for column in columns)
+        parts.append(Results(ids, nearness, tags, np.frombuffer(exact[0], np.int64).reshape(-1, 2) if exact else None))
     found = Results.joined(parts, axis=1).nearest(parts[0].ids.shape[1])
     if photo := answers[0][0].get("photo"):
-        found = photo_results(spec, found, SearchOptions(**photo))
-    for query_id, hits in zip(query_ids, found.as_json(), strict=True):
-        yield orjson.dumps({"query_id": query_id, "hits": hits})
+        found = photo_results(spec, found, SearchOptions(**photo)).costing(found)
+    for query_id, hits, method in zip(query_ids, found.as_json(), found.methods(), strict=True):
+        yield orjson.dumps({"query_id": query_id, "hits": hits, **method})
 
 
 def wire_search(queries: DataStream, target: Target, parallelism: int) -> DataStream:

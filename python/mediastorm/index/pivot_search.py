@@ -111,9 +111,7 @@ class PivotSearch:
         answers = Answers(np.full(shape, -1), np.full(shape, np.inf), *(np.zeros(len(queries), t) for t in (bool, int)))
         if not (columns := max((columns_of(manifest, run.info) for run in rows.runs.values()), default=0)):
             return answers
-        if not self._rows or self._rows[0] != where or self._rows[1].set is not rows:
-            self._rows = where, _Rows(rows, where)
-        numbered = self._rows[1]
+        numbered = self._numbered(rows, where)
         for kind in [only] if only else self._kinds(radius):
             if len(pending := np.flatnonzero(~answers.answered)):
                 scan = numbered.count * scan_nanoseconds(self._spec, len(pending))
@@ -123,6 +121,20 @@ class PivotSearch:
                     search = _Search(self._pivots, self._bound(kind), numbered, k, radius, affordable)
                     search.run([self._table(kind, run) for run in numbered.runs], queries, pending, answers)
         return answers
+
+    def forget_rows(self) -> None:
+        """The mirror has changed."""
+        self._rows = None
+        self._tables = {key: table for key, table in self._tables.items() if key[1] in self._mirror.runs}
+
+    def allowed_rows(self, rows: RunSet, where: Filter | None) -> int:
+        """How many distances a scan computes."""
+        return self._numbered(rows, where).count if rows.runs else 0
+
+    def _numbered(self, rows: RunSet, where: Filter | None) -> _Rows:
+        if not self._rows or self._rows[0] != where or self._rows[1].set is not rows:
+            self._rows = where, _Rows(rows, where)
+        return self._rows[1]
 
     def _kinds(self, radius: float | None) -> list[type[Bound]]:
         """The simplex bound is the tighter, and the triangle bound so much cheaper that a radius tries it first."""
@@ -137,7 +149,6 @@ class PivotSearch:
         if self._id != mirror.manifest.pivots or len(self._pivots) < columns:
             self._pivots: Pivots = read_pivots(mirror.stored, mirror.manifest.pivots)
             self._id, self._bounds = mirror.manifest.pivots, {}
-        self._tables = {key: table for key, table in self._tables.items() if key[1] in mirror.runs}
 
     def _bound(self, kind: type[Bound]) -> Bound:
         if kind not in self._bounds:

@@ -1,5 +1,6 @@
 """Answer queries from a mirror. The command line, the Python verbs and the search job all come here."""
 
+import dataclasses
 import math
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from mediastorm.errors import UsageError
 from mediastorm.index.cells import Cells
 from mediastorm.index.mirror import Mirror
 from mediastorm.index.packing import Packing
+from mediastorm.index.pivot_search import PivotSearch
 from mediastorm.index.results import Results
 from mediastorm.index.scan import Found, RunSet, nearest_of
 from mediastorm.index.window import DEFAULT_WINDOW, GlobalList
@@ -31,6 +33,7 @@ class Searcher:
         self._version = -1
         self._packing = Packing(mirror.stored.codebook, mirror.memory)
         self._cells: list[Cells] = []
+        self._pivots = PivotSearch(mirror)
         self._list: tuple[Filter | None, GlobalList] | None = None
 
     def refresh(self) -> None:
@@ -41,6 +44,7 @@ class Searcher:
         self._codebook = mirror.stored.codebook(mirror.manifest.codebook)
         self._rows = RunSet(self._spec, (run for run in mirror.runs.values() if run.info.rows), mirror.memory)
         self._list, self._cells = None, []
+        self._pivots.forget_rows()
         if self._spec.key == "cells" and (is_lossless(self._spec) or self._codebook.id):
             self._packing.follow(self._codebook, list(self._rows.runs.values()))
             self._group_packs()
@@ -62,12 +66,26 @@ class Searcher:
             raise UsageError(f"{unused} does not apply to a collection with the key {self._spec.key}; use {used}")
         if refresh or self.mirror.version != self._version:
             self.refresh()
+        if options.radius is not None and options.probes is None and options.window is None:
+            options = dataclasses.replace(options, exact=True)
         if not options.exact and self._packing.stale():
             self.tidy(len(queries) * _ROWS_MOVED_A_QUERY)
         where = None if options.where is None else _parsed(options.where)
         batch = max(1, min(_BATCH_HITS, self.mirror.memory.budget // 2048) // options.k)
-        found = (self._find(queries[start : start + batch], options, where) for start in range(0, len(queries), batch))
-        return Results.joined([self._describe(*part, options) for part in found] or [Results.empty(0, options.k)])
+        parts = [
+            self._answer(queries[start : start + batch], options, where) for start in range(0, len(queries), batch)
+        ]
+        return Results.joined(parts or [Results.empty(0, options.k)])
+
+    def _answer(self, queries: np.ndarray, options: SearchOptions, where: Filter | None) -> Results:
+        if not options.exact:
+            return self._describe(*self._find(queries, options, where), options)
+        found = self._pivots.find(self._rows, queries, options.k, options.radius, where)
+        if len(left := np.flatnonzero(~found.answered)):
+            found.names[left], found.distances[left] = self._find(queries[left], options, where)
+            found.computed[left] += self._pivots.allowed_rows(self._rows, where)
+        effort = np.column_stack([found.answered, found.computed])
+        return dataclasses.replace(self._describe(found.names, found.distances, options), effort=effort)
 
     def _group_packs(self) -> None:
         packs = self._packing.packs

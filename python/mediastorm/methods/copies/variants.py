@@ -59,4 +59,5 @@ def is_colourless(descriptors: np.ndarray) -> np.ndarray:
 
 def shape_codes(descriptors: np.ndarray) -> np.ndarray:
     """(n, 176) -> (n, 108) uint8: the edges and the layout of light, which a grey copy keeps. Compare them by L2."""
-    return np.clip(np.rint(mpeg7.euclidean_form(descriptors)[:, _SHAPE_COLUMNS] / _SHAPE_STEP), 0, 255).astype(np.uint8)
+    shapes = mpeg7.euclidean_form(descriptors).take(_SHAPE_COLUMNS, axis=1)
+    return np.clip(np.rint(shapes / _SHAPE_STEP), 0, 255).astype(np.uint8)
