@@ -65,7 +65,7 @@ def snapshot(home: "Home") -> dict[str, Any]:
             for stored in home.catalog.collections():
                 with noting_problems(), contextlib.suppress(NoSuchCollectionError):
                     found[stored.name] = stored, stored.manifest()
-    collections = [
+    collections: list[dict[str, Any]] = [
         {"name": name, **_UNKNOWN, "stored": sum(run.records for run in manifest.runs), "refused": None}
         for name, (_, manifest) in found.items()
     ]

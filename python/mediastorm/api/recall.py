@@ -79,7 +79,8 @@ def _stored(collection: Collection, count: int) -> tuple[list[Any], np.ndarray]:
     random = np.random.default_rng(0)
 
     def draw(mirror: Mirror) -> dict[str, np.ndarray]:
-        chosen, ids, start = random.choice(mirror.count(), min(count, mirror.count()), replace=False), [], 0
+        chosen = random.choice(mirror.count(), min(count, mirror.count()), replace=False)
+        ids, start = list[str](), 0
         for run in mirror.runs.values():
             live = np.flatnonzero(run.live)
             places = live[chosen[(chosen >= start) & (chosen < start + len(live))] - start]

@@ -64,7 +64,7 @@ def list_collections() -> None:
         emit(collection)
     if not session.json:
         columns = ("name", "dim", "dtype", "metric", "key")
-        rows = [
+        rows: list[list[object]] = [
             [*columns, "aliases" if aliases else ""],
             *([*(one[column] for column in columns), " ".join(one["aliases"])] for one in found),
         ]
