@@ -226,8 +226,10 @@ def test_on_real_traffic_shedding_changes_few_decisions(shared):
 
 
 @pytest.mark.slow
-def test_on_real_video_shedding_changes_few_decisions(shared):
-    video = shed_cameras.footage(shared / "data/video")
+def test_on_real_video_shedding_changes_few_decisions(shared, tmp_path):
+    for name in ("bottle-detection.mp4", "car-detection.mp4"):
+        (tmp_path / name).symlink_to(shared / "data/video" / name)
+    video = shed_cameras.footage(tmp_path)
     unshed, ours, random = (
         shed_cameras.watch(video, *case, 0)[0] for case in (("bff", 1), ("bff", 0.5), ("random", 0.5))
     )

@@ -22,11 +22,11 @@ from mediastorm.bench.scratch_job import scratch_name
 from mediastorm.errors import ServiceError
 from mediastorm.settings import Settings
 
-_RATE = 200
+_RATE = 100  # Two cores, shared with the stack and this sender, keep up with that at the first stage.
 _CAPACITY = _RATE / 5
 _PAPERS_LOAD = 0.7
-_OPTIONS = {"deadline": 5.0, "interval": 0.25}
-_WARM_SECONDS, _LEARNING_SECONDS, _MEASURED_SECONDS = 8, 35, 20
+_OPTIONS = {"deadline": 5.0, "interval": 0.1}
+_WARM_SECONDS, _LEARNING_SECONDS, _MEASURED_SECONDS = 5, 40, 20
 _PATIENCE_SECONDS = 90
 
 _TUNED, _PAPERS, _FULL = "tuned", "fixed, shed to load 0.7", "fixed, shed to load 1"
@@ -56,13 +56,17 @@ class _Feed:
         for stage, point in points.items():
             filter.pin(self._settings, self.name, stage, point)
 
-    def offer(self, photos: np.ndarray) -> Tally:
-        """As a Poisson stream. Returns when each has its decision."""
+    def offer(self, photos: np.ndarray, lead_seconds: float = 0) -> Tally:
+        """As a Poisson stream, after random ones that do not count. Returns when each has its decision."""
+        lead = self._random.integers(len(self._photos), size=round(lead_seconds * _RATE))
+        photos, first = np.concatenate([lead, photos]), self._sent + len(lead)
         started, wanted = time.monotonic(), {}
         for photo, due in zip(photos, self._random.exponential(1 / _RATE, len(photos)).cumsum(), strict=True):
             time.sleep(max(started + due - time.monotonic(), 0))
             self._sent += 1
-            wanted[id := str(self._sent)] = self._query.wanted[photo]
+            id = str(self._sent)
+            if self._sent > first:
+                wanted[id] = self._query.wanted[photo]
             self._sender.send(topic_name(self.name, "images"), self._photos[photo], key=id.encode())
         self._sender.flush()
         decisions, deadline = {}, time.monotonic() + _PATIENCE_SECONDS
@@ -78,13 +82,11 @@ class _Feed:
         detections, false_alarms, shed = (1000 * count / len(wanted) for count in counts)
         return Tally(detections, false_alarms, shed, np.array([each["delay"] for each in accepted] or [np.nan]))
 
-    def warm(self, seconds: float) -> None:
-        self.offer(self._random.integers(len(self._photos), size=round(seconds * _RATE)))
-
-    def measure(self) -> Tally:
-        """Every photo equally often, so that all policies meet the same ones."""
+    def measure(self, lead_seconds: float) -> Tally:
+        """Every photo equally often, so that all policies meet the same ones, and with no budget saved up."""
         passes = round(_MEASURED_SECONDS * _RATE / len(self._photos))
-        return self.offer(np.concatenate([self._random.permutation(len(self._photos)) for _ in range(passes)]))
+        photos = np.concatenate([self._random.permutation(len(self._photos)) for _ in range(passes)])
+        return self.offer(photos, lead_seconds)
 
 
 @contextlib.contextmanager
@@ -97,20 +99,18 @@ def _job(settings: Settings, query: Query, chain: Chain) -> Iterator[_Feed]:
             feed.pin({stage.name: stage.start for stage in chain.stages})
             filter.submit(settings, name)
             reader.assign([TopicPartition(topic_name(name, "decisions"), 0)])
-            feed.warm(0.5)
-            feed.warm(_WARM_SECONDS)
+            feed.offer(np.arange(20))
             yield feed
 
 
 def run_policies(settings: Settings, query: Query) -> dict[str, Tally]:
     tallies = {}
     with _job(settings, query, query.chain(_PAPERS_LOAD * _CAPACITY, **_OPTIONS)) as feed:
-        tallies[_PAPERS] = feed.measure()
+        tallies[_PAPERS] = feed.measure(_WARM_SECONDS)
     with _job(settings, query, query.chain(_CAPACITY, **_OPTIONS)) as feed:
-        tallies[_FULL] = feed.measure()
+        tallies[_FULL] = feed.measure(_WARM_SECONDS)
         feed.pin({stage.name: "auto" for stage in query.trained.stages})
-        feed.warm(_LEARNING_SECONDS)
-        tallies[_TUNED] = feed.measure()
+        tallies[_TUNED] = feed.measure(_LEARNING_SECONDS)
     return tallies
 
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from mediastorm.cli.decisions import Output, decisions_file, end_with_refusals, number_or_word
+from mediastorm.cli import bench
+from mediastorm.cli.decisions import Output, WithJob, decisions_file, end_with_refusals, number_or_word
 from mediastorm.cli.output import command, emit, note, printable, progress_bar, session, table
 from mediastorm.errors import UsageError
 
@@ -113,6 +114,19 @@ def status(name: Name) -> None:
     emit(
         found or {}, _describe(found) if found else f"The filter job of {name} has read nothing yet; `submit` starts it"
     )
+
+
+@command(bench.app, "filter")
+def benchmark(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="Holds photos/, with grocery.csv and objects.csv.")],
+    plots: bench.Plots = Path(),
+    seeds: Annotated[int, typer.Option(min=1, help="Of each simulation.")] = 20,
+    job: WithJob = True,
+) -> None:
+    """Classifier chains: the learners against a grid search, and the job against fixed thresholds."""
+    from mediastorm.bench import filter
+
+    bench.show(filter.measure(session.settings, data, plots, seeds, job, note))
 
 
 def _describe(status: dict[str, Any]) -> str:

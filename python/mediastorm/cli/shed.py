@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from mediastorm.cli.decisions import Output, decisions_file, end_with_refusals, number_or_word
+from mediastorm.cli import bench
+from mediastorm.cli.decisions import Output, WithJob, decisions_file, end_with_refusals, number_or_word
 from mediastorm.cli.output import command, emit, note, printable, session, table
 
 app = typer.Typer(help="When not every source can be read, read the ones that matter.", no_args_is_help=True)
@@ -95,6 +96,22 @@ def status(name: Name) -> None:
     wanted = ", ".join(found["plan"][:_TASKS_SHOWN]) + (", ..." if len(found["plan"]) > _TASKS_SHOWN else "")
     step = "Step {step} spent {spent:.0%} of the full cost, on a budget of {budget:.0%}".format(**found)
     emit(found, f"{step}\nSo far: {_counts(found['counts'])}\nWanted next: {printable(wanted) or 'nothing'}")
+
+
+@command(bench.app, "shed")
+def benchmark(
+    data: Annotated[Path | None, typer.Option(metavar="DIR", help="Holds series/ and video/.")] = None,
+    plots: bench.Plots = Path(),
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    steps: Annotated[int, typer.Option(min=50, help="Of the synthetic set-up, to train and again to test.")] = 5000,
+    job: WithJob = True,
+) -> None:
+    """Load shedding: error against the share shed, for four methods."""
+    from mediastorm.bench import shed, shed_job
+
+    bench.show(shed.measure(data, plots, seed, steps))
+    if job:
+        bench.show(shed_job.measure_job(session.settings, seed, note))
 
 
 def _given(**options: object) -> dict[str, object]:

@@ -5,8 +5,9 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
 from pyflink.common import Types
-from pyflink.datastream import DataStream, KeyedCoProcessFunction, OutputTag, RuntimeContext
+from pyflink.datastream import DataStream, KeyedCoProcessFunction, MapFunction, OutputTag, RuntimeContext
 from pyflink.datastream.state import ListStateDescriptor, MapStateDescriptor
 from threadpoolctl import threadpool_limits
 
@@ -38,7 +39,6 @@ class Shed(KeyedCoProcessFunction):
         self._tags = {kind: OutputTag(kind, bytes_type()) for kind in OUTPUTS}
         self._topics = Topics(self._settings)
         self._earliest = lane_offsets(self._topics, self._name, earliest=True)
-        self._count = Counters(context, "read", "accepted", "shed", "refused")
         self._stream: Stream | None = None
         self._turn_is_set = False
 
@@ -52,7 +52,9 @@ class Shed(KeyedCoProcessFunction):
     def process_element2(self, value: Any, ctx: KeyedCoProcessFunction.Context) -> None:
         self._receive("control", value, ctx)
 
-    def on_timer(self, timestamp: int, ctx: KeyedCoProcessFunction.OnTimerContext) -> Iterator[tuple[OutputTag, bytes]]:
+    def on_timer(
+        self, timestamp: int, ctx: KeyedCoProcessFunction.OnTimerContext
+    ) -> Iterator[tuple[OutputTag, bytes] | bytes]:
         self._turn_is_set = False
         if self._stream is None:  # keyed state cannot be read in `open`
             model = decode_model(zlib.decompress(self._packed_model), "the job's model")
@@ -65,7 +67,8 @@ class Shed(KeyedCoProcessFunction):
             self._inbox.clear()
         for kind, payload in self._stream.turn(batch):
             yield self._tags[kind], payload
-        self._count(**self._stream.tally)
+        if +self._stream.tally:
+            yield orjson.dumps(self._stream.tally)
         if self._stream.waiting:
             self._set_turn(ctx)
 
@@ -85,6 +88,17 @@ class Shed(KeyedCoProcessFunction):
         return {lane: end for lane, end in ends.items() if end > self._earliest.get(lane, 0)}
 
 
+class Count(MapFunction):
+    """An operator of its own, because PyFlink drops what a timer adds to a counter."""
+
+    def open(self, context: RuntimeContext) -> None:
+        self._count = Counters(context, "read", "accepted", "shed", "refused")
+
+    def map(self, tally: bytes) -> bytes:
+        self._count(**orjson.loads(tally))
+        return b""
+
+
 def wire_shed(readings: DataStream, control: DataStream, shed: Shed) -> dict[str, DataStream]:
     decided = (
         readings.connect(control)
@@ -93,6 +107,7 @@ def wire_shed(readings: DataStream, control: DataStream, shed: Shed) -> dict[str
         .name("SHED")
         .uid("shed")
     )
+    decided.map(Count(), bytes_type()).name("COUNT").uid("count")
     return {kind: decided.get_side_output(OutputTag(kind, bytes_type())) for kind in OUTPUTS}
 
 

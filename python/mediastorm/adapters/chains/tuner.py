@@ -16,7 +16,8 @@ from mediastorm.methods.chains.trellis import shared_utility, stream_utilities
 COUNTS = ("read", "accepted", "rejected", "shed", "refused")
 
 _LEAST_ITEMS = 20  # An interval lasts until it has had so many.
-_RATE_MEMORY = 0.6  # for each interval
+_RATE_MEMORY = 0.6  # for each interval, at least
+_RATE_ITEMS = 500  # A rate from fewer is so noisy that, near an overload, it decides which point wins.
 _RESEND_SECONDS = 3
 
 Sent = list[tuple[str, bytes]]  # messages, each with its kind of topic
@@ -95,7 +96,8 @@ class Tuner:
         options, plan = self._chain.options, self._trellis.plan(self._team.played())
         self._seconds, self._counted_to = self._seconds + max(now - self._counted_to, options.interval), now
         rates = self._arrivals / self._seconds
-        self._arrivals, self._seconds = self._arrivals * _RATE_MEMORY, self._seconds * _RATE_MEMORY
+        memory = max(_RATE_MEMORY, 1 - self._fresh / _RATE_ITEMS)
+        self._arrivals, self._seconds = self._arrivals * memory, self._seconds * memory
         throughputs, goodputs, services, late = map(self._layers, ("throughput", "goodput", "service", "late"))
         load = loads(rates, plan.routes, throughputs, services)
         late[0] *= 0  # No point or route can help an item that is late before the first stage.
