@@ -9,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mediastorm.index.runs import stored_rows, stripe_order
+from mediastorm.methods.centroids import Grouped
 from mediastorm.methods.hashing import hash_ids, shard_of_id, shard_slots, shards_of, slots_of
 from mediastorm.methods.ledger import WHOLE, Progress
 from mediastorm.methods.tiling import Best, Tiling, signed, squared_distances
 from mediastorm.methods.training import value_cardinalities
+from support.model import clustered
 
 
 @pytest.mark.parametrize(("rows", "dim", "queries"), [(1, 1, 1), (17, 15, 3), (500, 128, 9), (40, 4096, 5)])
@@ -44,6 +46,13 @@ def test_the_scan_for_other_processors_gives_the_same(tmp_path):
     test = f"{__file__}::test_a_scan_gives_exact_integer_distances_even_at_the_extremes"
     done = subprocess.run([sys.executable, "-m", "pytest", "-q", test], env=plain, capture_output=True, text=True)
     assert "4 passed" in done.stdout, done.stdout
+
+
+def test_grouped_centroids_nearly_always_give_the_nearest():
+    codes = clustered(np.random.default_rng(0), 3000, 32, "uint8")
+    centroids, asked = codes[:1000], signed(codes[1000:])
+    assert (Grouped(centroids).near(asked) == Tiling.of(centroids).nearest(asked, 1)[:, 0]).mean() > 0.95
+    assert (Grouped(np.zeros((600, 32), np.uint8)).near(asked) >= 0).all()
 
 
 def test_the_stored_hash_never_changes():

@@ -6,11 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from mediastorm.methods import kernels
+from mediastorm.methods.centroids import Grouped
 from mediastorm.methods.distances import euclidean_form
 from mediastorm.methods.spec import Spec
 from mediastorm.methods.tiling import Tiling, signed, squared_distances
 
 IDENTITY = ""  # the id of the codebook that a collection starts with
+
+_UNGROUPED_CELLS = 512
 
 
 def is_lossless(spec: Spec) -> bool:
@@ -44,7 +47,9 @@ class Codebook:
         return codes
 
     def cells(self, codes: np.ndarray) -> np.ndarray:
-        """Each code's nearest centroid."""
+        """Each code's nearest centroid, or among many centroids one that is nearly so."""
+        if len(self.centroids) > _UNGROUPED_CELLS:
+            return self._grouped.near(signed(codes))
         if not len(self.centroids):
             return np.zeros(len(codes), np.int64)
         return self._centroids.nearest(signed(codes), 1)[:, 0]
@@ -81,8 +86,14 @@ class Codebook:
         """In any order."""
         return self._centroids.nearest_unordered(scan_queries, min(count, len(self.centroids)), self._probe_bias)
 
-    def ranked_cells(self, scan_queries: np.ndarray) -> np.ndarray:
-        return self._centroids.nearest(scan_queries, len(self.centroids), self._probe_bias)
+    def cell_scores(self, scan_queries: np.ndarray) -> np.ndarray:
+        """(queries, cells): what `nearest_cells` takes the lowest of."""
+        products = scan_queries[:, : self.spec.dim].astype(np.float64) @ self.centroids.T.astype(np.float64)
+        return self._probe_bias[: len(self.centroids)] - 2 * products
+
+    @cached_property
+    def _grouped(self) -> Grouped:
+        return Grouped(self.centroids)
 
     @cached_property
     def _centroids(self) -> Tiling:

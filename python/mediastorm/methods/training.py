@@ -5,20 +5,17 @@ import math
 
 import numpy as np
 
-from mediastorm.methods import kernels
+from mediastorm.methods.centroids import k_means
 from mediastorm.methods.codebook import Codebook, is_lossless, ranking_bias
 from mediastorm.methods.distances import euclidean_form
 from mediastorm.methods.spec import Spec
-from mediastorm.methods.tiling import Best, Tiling, signed
+from mediastorm.methods.tiling import Tiling
 
 MAX_CELLS = 4096
 DVC_SAMPLE = 10_000
 
 _SAMPLE_PER_CELL = 40
 _MAX_SAMPLE_BYTES = 64 * 2**20
-_ITERATIONS = 5
-_NEIGHBOURING_CELLS = 32
-_NEIGHBOURHOOD_BYTES = 2**20
 _RANGE_SAMPLE = 4096
 _TRIAL_QUERIES = 300
 _TRIAL_RECALL = 0.95
@@ -61,7 +58,7 @@ def train(id: str, spec: Spec, sample: np.ndarray, rows: int) -> Codebook:
     random.shuffle(distinct)
     trial, learning = np.split(distinct, [min(_TRIAL_QUERIES, len(distinct) // 10)])
     cells = max(1, min(cell_count(rows), len(learning) // 10))
-    codebook = dataclasses.replace(codebook, centroids=_k_means(codes[learning], cells, random))
+    codebook = dataclasses.replace(codebook, centroids=k_means(codes[learning], cells, random))
     return dataclasses.replace(codebook, probes=_probes_needed(codebook, sample[trial], codes[learning]))
 
 
@@ -70,37 +67,6 @@ def _quantiser(vectors: np.ndarray) -> dict:
     ordered, wild = np.sort(vectors, axis=0), len(vectors) // 1000
     low, high = ordered[wild], ordered[-1 - wild]
     return {"centre": (low + high) / 2, "step": float((high - low).max()) * 1.4 / 255 or 1.0}
-
-
-def _k_means(codes: np.ndarray, cells: int, random: np.random.Generator) -> np.ndarray:
-    """Lloyd's algorithm on distinct, shuffled codes. After the first round a code looks only around its own cell."""
-    centroids, queries = codes[:cells], signed(codes)
-    nearest = Tiling.of(centroids).nearest(queries, 1)[:, 0]
-    for round in range(_ITERATIONS):
-        if round:
-            nearest = _nearest_around(centroids, queries, nearest)
-        sums = np.zeros(centroids.shape, np.int64)
-        kernels.add_to_cells(codes, nearest, sums)
-        sizes = np.bincount(nearest, minlength=cells)
-        centroids = np.rint(sums / np.maximum(sizes, 1)[:, None]).astype(np.uint8)
-        # A random vector is most likely to lie in a crowded cell, which it then splits.
-        idle = np.flatnonzero(sizes == 0)
-        centroids[idle] = codes[random.choice(len(codes), len(idle), replace=False)]
-    return centroids
-
-
-def _nearest_around(centroids: np.ndarray, queries: np.ndarray, homes: np.ndarray) -> np.ndarray:
-    everything, count = Tiling.of(centroids), min(_NEIGHBOURING_CELLS, len(centroids))
-    neighbours = everything.nearest_unordered(signed(centroids), count, everything.bias)
-    nearest = np.empty_like(homes)
-    step = max(1, _NEIGHBOURHOOD_BYTES // (count * centroids.shape[1]))
-    for first in range(0, len(centroids), step):
-        some, asking = neighbours[first : first + step], np.flatnonzero((homes >= first) & (homes < first + step))
-        around, best = Tiling(np.full(len(some), count), centroids.shape[1]), Best(len(asking), 1)
-        around.names[around.fill(centroids, some.ravel(), np.arange(len(some)).repeat(count))] = some.ravel()
-        around.scan(queries[asking], homes[asking, None] - first, best)
-        nearest[asking] = best.names[:, 0]
-    return nearest
 
 
 def _probes_needed(codebook: Codebook, queries: np.ndarray, codes: np.ndarray) -> int:
@@ -112,5 +78,5 @@ def _probes_needed(codebook: Codebook, queries: np.ndarray, codes: np.ndarray) -
     tiling = Tiling.of(codes)
     neighbours = tiling.nearest(scan_queries, 10, ranking_bias(codebook.spec, tiling.bias))
     homes = codebook.cells(codes[neighbours.ravel()]).reshape(neighbours.shape)
-    ranks = np.argsort(codebook.ranked_cells(scan_queries), axis=1)
+    ranks = np.argsort(np.argsort(codebook.cell_scores(scan_queries), axis=1), axis=1)
     return max(_MIN_PROBES, int(np.quantile(np.take_along_axis(ranks, homes, axis=1), _TRIAL_RECALL)) + 1)
