@@ -3,8 +3,8 @@
 import collections
 import csv
 import json
-import sys
-from types import SimpleNamespace
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +14,8 @@ from mediastorm.adapters.chains.items import read_message
 from mediastorm.adapters.chains.nodes import Judge
 from mediastorm.adapters.chains.replay import Replay
 from mediastorm.adapters.chains.tuner import Tuner
-from mediastorm.cli.main import main
-from mediastorm.cli.output import session
 from mediastorm.errors import InputError
+from mediastorm.methods.chains import simulator
 from mediastorm.methods.parsing import parse_message
 
 PEAR, LEEK = [2.5, -0.5, 0], [-1, 0, 0]
@@ -126,30 +125,47 @@ def test_bad_control_messages_are_refused_and_change_nothing(shop):
     assert judge.saved() == before
 
 
-def test_the_commands(shop, monkeypatch, capsys):
+def test_the_manuals_example(shop, cli, monkeypatch):
     monkeypatch.chdir(shop.folder)
-    monkeypatch.setattr(session, "folder", None)
+    page = (Path(__file__).parents[2] / "docs/filter.md").read_text()
+    shop.write("stages.toml", re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    shop.photos().replace(shop.labels)
+    lines = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines()
+    trained, ran, replayed, simulated = (cli(*line.split()[1:]) for line in lines)
+    assert {each.status for each in (trained, ran, replayed, simulated)} == {0}
+    assert {Path(id).name[:4] for id in ran.out.split()} == {"pear"}
+    assert len((shop.folder / "decisions.csv").read_text().splitlines()) == 61
 
-    def mediastorm(*arguments):
-        monkeypatch.setattr(sys, "argv", ["mediastorm", "--home", "home", "filter", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        stdout, stderr = capsys.readouterr()
-        return SimpleNamespace(returncode=ended.value.code, stdout=stdout, stderr=stderr)
 
+def test_the_commands(shop, cli, monkeypatch):
+    monkeypatch.chdir(shop.folder)
     shop.train(last="capacity = 20")
     shop.write("labels.csv", shop.labels.read_text() + "blank,,pear,1,1,1\n")
-    trained = mediastorm("train", "shop", "labels.csv", "--stages", "stages.toml")
-    assert (trained.returncode, "not-apple" in trained.stdout, "id blank" in trained.stderr) == (3, True, True)
+    trained = cli("filter", "train", "shop", "labels.csv", "--stages", "stages.toml")
+    assert (trained.status, "not-apple" in trained.out, "id blank" in trained.err) == (3, True, True)
 
     shop.write("new.csv", "id,v0,v1,v2\n=pear,2.5,-0.5,0\nleek,-1,0,0\nbad,1,x,0\n")
-    ran = mediastorm("run", "shop", "new.csv", "--output", "out.csv")
-    assert (ran.returncode, ran.stdout) == (3, "=pear\n")
-    assert "3 read: 1 accepted, 1 rejected, 0 shed, 1 refused" in ran.stderr
+    ran = cli("filter", "run", "shop", "new.csv", "--output", "out.csv")
+    assert (ran.status, ran.out) == (3, "=pear\n")
+    assert "3 read: 1 accepted, 1 rejected, 0 shed, 1 refused" in ran.err
     with (shop.folder / "out.csv").open() as file:
         assert {row["id"]: row["outcome"] for row in csv.DictReader(file)} == {"'=pear": "accepted", "leek": "rejected"}
 
-    simulated = json.loads(mediastorm("simulate", "shop", "--rate", "100", "--seeds", "3", "--json").stdout)
+    simulated = json.loads(cli("filter", "simulate", "shop", "--rate", "100", "--seeds", "3", "--json").out)
     assert simulated["utility"][-1] == pytest.approx(simulated["best"], rel=0.1)
-    pinned = mediastorm("pin", "shop", "fruti", "0.1")
-    assert (pinned.returncode, "did you mean 'fruit'" in pinned.stderr) == (2, True)
+    pinned = cli("filter", "pin", "shop", "fruti", "0.1")
+    assert (pinned.status, "did you mean 'fruit'" in pinned.err) == (2, True)
+
+
+def test_the_benchmark_prints_its_figures_and_plots(shop, cli, monkeypatch):
+    monkeypatch.setattr(simulator, "_GRID_POINTS", 2000)
+    photos = shop.photos().read_text().splitlines()[1:]
+    rows = [f"../{row},{split}" for split in ("train", "test", "test", "test") for row in photos]
+    rows = [row.replace(",pear,", ",melon,") if "1.png" in row or "4.png" in row else row for row in rows]
+    (shop.folder / "data").mkdir()
+    shop.write("data/grocery.csv", "\n".join(["file,top,group,split", *rows]))
+    ran = cli(
+        "bench", "filter", "--data", shop.folder / "data", "--seeds", 1, "--no-job", "--plots", shop.folder, "--json"
+    )
+    assert (ran.status, sum("met" in figure for figure in ran.lines)) == (0, 9)
+    assert (shop.folder / "filter-learners.png").stat().st_size > 10_000

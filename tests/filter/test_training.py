@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from mediastorm.adapters.chains.labels import read_labels
 from mediastorm.adapters.chains.model_file import chain_path, read_chain
 from mediastorm.adapters.chains.stage_file import read_stage_file
+from mediastorm.api import filter, shed
 from mediastorm.errors import InputError, UsageError
 
 FRUIT = '[stages.fruit]\ncolumn = "top"\nkeep = "fruit"\n'
@@ -96,6 +97,15 @@ def test_a_label_file_from_a_spreadsheet_reads_like_a_clean_one(shop):
     ]
 
 
+def test_a_slip_in_a_column_of_true_and_false_costs_its_row(shop):
+    stages = read_stage_file(shop.write("s.toml", "[stages.ripe]"))
+    read = read_labels(shop.write("l.csv", "file,ripe\nodd.png,#REF!\n" + "a.png,yes\nb.png,no\n" * 10), *stages)
+    assert (len(read.items), [each.reason for each in read.refusals]) == (
+        20,
+        ["its ripe is '#REF!'; give true or false"],
+    )
+
+
 def test_missing_photos_are_named_and_a_costly_stage_sees_only_what_reaches_it(shop):
     labels = shop.photos()
     (shop.folder / "photos/pear1.png").unlink()
@@ -151,3 +161,13 @@ def test_a_model_file_is_checked_json(shop):
         path.write_text(json.dumps(good | change))
         with pytest.raises(InputError, match="train it again"):
             read_chain(path)
+
+
+def test_a_name_belongs_to_one_model_until_it_is_removed(shop):
+    shop.train()
+    with pytest.raises(UsageError, match="shop is the name of a filter model"):
+        shed.train(shop.settings, "shop", "t.csv", "t.toml")
+    assert filter.status(shop.settings, "shop") is None
+    assert [shed.remove(shop.settings, "shop"), filter.remove(shop.settings, "../filter/shop")] == [False, False]
+    assert [filter.remove(shop.settings, "shop") for _ in range(2)] == [True, False]
+    assert list((shop.settings.home / "filter").iterdir()) == []

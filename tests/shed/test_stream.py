@@ -120,6 +120,17 @@ def test_no_message_stops_the_job(document):
     assert feed.turn() == [NOW - 2, NOW - 1]
 
 
+def test_a_turn_tallies_each_reading_once():
+    feed = Feed(three(budget=0.34))
+    feed.row(0, a=1, b=0, c=None, zebra=1)
+    feed.send(b"{oops")
+    feed.send(b"{oops", kind="control")
+    feed.turn()
+    assert feed.stream.tally == {"read": 4, "accepted": 1, "shed": 1, "refused": 2}
+    feed.turn()
+    assert not +feed.stream.tally
+
+
 def test_a_silent_partition_delays_a_step_by_the_lateness_and_no_more():
     feed = Feed(three())
     feed.row(0, partition=1, b=1, c=1)

@@ -39,6 +39,7 @@ class Tally:
     detections: float
     false_alarms: float
     shed: float
+    shed_unseen: float  # by the first stage, which has no budget: any means that the machine did not keep up
     delays: np.ndarray  # of the accepted
 
     @property
@@ -78,9 +79,11 @@ class _Feed:
                     decisions[decision["id"]] = decision
         accepted = [each for each in decisions.values() if each["outcome"] == "accepted"]
         right = [wanted[each["id"]] for each in accepted if each["delay"] <= _OPTIONS["deadline"]]
-        counts = sum(right), len(right) - sum(right), sum(each["outcome"] == "shed" for each in decisions.values())
-        detections, false_alarms, shed = (1000 * count / len(wanted) for count in counts)
-        return Tally(detections, false_alarms, shed, np.array([each["delay"] for each in accepted] or [np.nan]))
+        shed = [each["stage"] for each in decisions.values() if each["outcome"] == "shed"]
+        counts = sum(right), len(right) - sum(right), len(shed), shed.count(self._query.trained.stages[0].name)
+        detections, false_alarms, shed_in_all, unseen = (1000 * count / len(wanted) for count in counts)
+        delays = np.array([each["delay"] for each in accepted] or [np.nan])
+        return Tally(detections, false_alarms, shed_in_all, unseen, delays)
 
     def measure(self, lead_seconds: float) -> Tally:
         """Every photo equally often, so that all policies meet the same ones, and with no budget saved up."""
@@ -116,7 +119,7 @@ def run_policies(settings: Settings, query: Query) -> dict[str, Tally]:
 
 def figures(name: str, tallies: dict[str, Tally]) -> Iterator[Figure]:
     for policy, tally in tallies.items():
-        for measure in ("detections", "false_alarms", "shed", "utility"):
+        for measure in ("detections", "false_alarms", "shed", "shed_unseen", "utility"):
             yield Figure(f"job, {name}, {policy}: {measure.replace('_', ' ')}", getattr(tally, measure), "per 1,000")
         for percent in (50, 99):
             yield Figure(f"job, {name}, {policy}: delay p{percent}", float(np.percentile(tally.delays, percent)), "s")

@@ -32,11 +32,6 @@ from mediastorm.methods.records import Refusal
 
 _STATUS_MS = 1000
 _BUNDLE_MS = 100  # A bundle costs milliseconds in each operator, however little it holds.
-_CONFIG = {
-    "execution.buffer-timeout.interval": "20 ms",
-    # New points overtake a queue, but not the messages that a worker has already been handed.
-    "python.fn-execution.bundle.size": "32",
-}
 
 Tagged = Iterator[tuple[OutputTag, bytes]]
 
@@ -185,7 +180,7 @@ def build(submission: Submission) -> None:
     chain = read_chain(chain_path(settings, name))
     identity, topics = prepare_topics(settings, name, chain), output_topics(name, chain)
     env, group = (
-        submission.environment(_BUNDLE_MS, _CONFIG),
+        submission.environment(_BUNDLE_MS),
         f"mediastorm.{name}.filter",
     )
     env.set_parallelism(1)

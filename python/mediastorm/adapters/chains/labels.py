@@ -20,6 +20,7 @@ from mediastorm.methods.records import Refusal
 from mediastorm.methods.spec import Spec
 
 _FILE_COLUMNS = ("file", "path", "image", "photo", "filename", "file name", "image path")
+_MOST_STRAYS = 0.05  # With more, a column is one of other labels, and not one of true and false with slips.
 _TRUTHS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 _HELD_OUT = {"train": False, "training": False} | dict.fromkeys(
     ("test", "val", "valid", "validation", "held-out", "held out", "holdout"), True
@@ -80,14 +81,21 @@ def _positives(path: Path, stage: StageSpec, cells: list[str], faults: dict[int,
     missing = {cell for cell, key in keys.items() if is_missing(cell) and key not in (*listed, "none")}
     found = {key for cell, key in keys.items() if cell not in missing}
     where = f"the column {stage.column!r} of {path}"
+    if not found:
+        raise InputError(f"stage {stage.name}: {where} is empty; fill in its labels")
     if not stage.labels and (others := found - {"0", "1"}):
-        example = f'keep = ["{min(others):.80}"]'
-        raise InputError(f"stage {stage.name}: {where} is not true or false; say what passes, such as {example}")
+        strays = [row for row, cell in enumerate(cells) if keys[cell] in others]
+        if len(strays) > _MOST_STRAYS * len(cells):
+            example = f'keep = ["{min(others):.80}"]'
+            raise InputError(f"stage {stage.name}: {where} is not true or false; say what passes, such as {example}")
+        for row in strays:
+            faults.setdefault(row, f"its {stage.column} is {cells[row]!r:.80}; give true or false")
+        found -= others
     for label in stage.labels:
         if _label_key(label) not in found:
             raise InputError(f"stage {stage.name}: {where} never has {label!r}; {advise(label, sorted(found))}")
     if not found - listed or not found & listed:
-        only = ", ".join(sorted(found)) or "no labels"
+        only = ", ".join(sorted(found))
         raise InputError(f"stage {stage.name}: {where} has one class only ({only:.200}); add rows of the other")
     for row in (row for row, cell in enumerate(cells) if cell in missing):
         faults.setdefault(row, f"it has no label in {stage.column!r}")
