@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry, ProcessCollector
 
-from mediastorm.server import copies, reading, schemas, watching, writing
+from mediastorm.server import copies, reading, watching, writing
 from mediastorm.server.access import Tokens
 from mediastorm.server.backend import Backend
 from mediastorm.server.gate import Gate
@@ -19,14 +19,6 @@ from mediastorm.server.replies import EXPECTED_ERRORS, error_reply
 from mediastorm.settings import Settings
 
 _STATIC = Path(__file__).with_name("static")
-_ERRORS: dict[int | str, dict[str, Any]] = {
-    "4XX": {
-        "model": schemas.Error,
-        "description": "400 wrong request, 401 no token, 403 not allowed, 404 not there, 409 name taken, "
-        "413 body too large, 429 overloaded: try again.",
-    },
-    "5XX": {"model": schemas.Error, "description": "503: a service is down. A write may still have happened."},
-}
 
 
 class _App(FastAPI):
@@ -53,8 +45,6 @@ def build_app(settings: Settings, tokens: Tokens) -> FastAPI:
         docs_url=None,  # FastAPI's own loads its scripts from another site
         redoc_url=None,
         redirect_slashes=False,
-        responses=_ERRORS,
-        generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys(EXPECTED_ERRORS, _explain),
         lifespan=lifespan,
     )
@@ -63,7 +53,7 @@ def build_app(settings: Settings, tokens: Tokens) -> FastAPI:
     watching.register_metrics(registry, backend)
     app.add_middleware(Gate, tokens=tokens, registry=registry)
     for routes in (watching, reading, writing, copies):
-        app.include_router(routes.router)
+        app.router.routes += routes.router.routes  # an included router is slower to search
     app.add_route("/", _page, include_in_schema=False)
     app.add_route("/docs", _page, include_in_schema=False)
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))

@@ -1,12 +1,15 @@
 """What the routes share: the home, the image decoders and the threads."""
 
+import asyncio
 import math
 import os
 import threading
 import time
+import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+import numpy as np
 from fastapi import Request
 
 from mediastorm.api import monitoring
@@ -14,12 +17,16 @@ from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
 from mediastorm.api.uploads import Decoders
 from mediastorm.errors import NoSuchCollectionError, ServiceError, UsageError
+from mediastorm.index.results import Results
 from mediastorm.server.lanes import Lane
 from mediastorm.settings import Settings
 
 T = TypeVar("T")
 
 _SNAPSHOT_SECONDS = 1
+# Asking HBase for news takes longer than a search, so its answer is trusted for this long. A write keeps its reply
+# back for as long, and so no server misses a write that any server has answered.
+_TRUSTED_SECONDS = 0.02
 
 
 class Backend:
@@ -35,6 +42,7 @@ class Backend:
         self.watching = Lane("status", threads=2, room=16)
         self.probes = Lane("probe", threads=1, room=16)
         self.lanes = (self.reads, self.writes, self.images, self.scans, self.watching, self.probes)
+        self._refreshed: weakref.WeakKeyDictionary[Collection, float] = weakref.WeakKeyDictionary()
         self._looking = threading.Lock()
         self._seen: tuple[float, dict[str, Any]] = (-math.inf, {})
 
@@ -61,6 +69,23 @@ class Backend:
                 raise
 
         return lane.run(work)
+
+    async def write(self, name: str, call: Callable[[Collection], T]) -> T:
+        result = await self.on(self.writes, name, call)
+        await self.outlast_trust()
+        return result
+
+    async def outlast_trust(self) -> None:
+        if not self._home.settings.embedded:
+            await asyncio.sleep(_TRUSTED_SECONDS)
+
+    def search(self, collection: Collection, vector: list[float], options: dict[str, Any]) -> Results:
+        now = time.monotonic()
+        refresh = self._home.settings.embedded or now - self._refreshed.get(collection, -math.inf) > _TRUSTED_SECONDS
+        found = collection.search(np.array(vector), **options, refresh=refresh)
+        if refresh:
+            self._refreshed[collection] = now
+        return found
 
     def snapshot(self) -> dict[str, Any]:
         """All who watch share one, since it takes many calls to Kafka and Flink."""

@@ -5,7 +5,7 @@ import time
 import weakref
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 
 from mediastorm.api import browse, duplicates, uploads
 from mediastorm.api.collection import Collection
@@ -18,7 +18,7 @@ from mediastorm.server.schemas import Name
 _WAIT_SECONDS = 1
 _FORGOTTEN_SECONDS = 60
 
-router = APIRouter(prefix="/v1/collections", tags=["duplicates"])
+router = schemas.router("/v1/collections", tags=["duplicates"])
 
 
 @router.post("/{name}/duplicates/image", response_model=schemas.Verdict, openapi_extra=schemas.IMAGE_BODY)

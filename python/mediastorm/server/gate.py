@@ -41,7 +41,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status, chunks = time.perf_counter(), 0, list[bytes]()
+        started, status, reserved = time.perf_counter(), 0, 0
         path, headers = scope["path"], dict(scope["headers"])
         is_page = path in ("/", "/docs", "/openapi.json") or path.startswith("/static/")
 
@@ -52,21 +52,21 @@ class Gate:
                 message["headers"] = [*message["headers"], *(_FOR_PAGES if is_page else _FOR_DATA)]
             await send(message)
 
+        state = scope.setdefault("state", {})
         try:
-            state = scope.setdefault("state", {})
             state["may_write"] = self._admit(headers, is_page, is_probe=path in ("/healthz", "/readyz"))
             if scope["method"] == "POST" and path.startswith("/v1/"):
                 limit = MAX_BODY_BYTES if path.endswith(_LARGE_BODIES) else MAX_JSON_BYTES
-                await self._read_body(headers, receive, limit, chunks)
-                chunks[:] = [b"".join(chunks)]
-                state["body"] = chunks[0]
+                reserved = self._reserve(headers, limit)
+                state["body"] = await _read_body(headers, receive, limit)
             await self._app(scope, receive, answer)
         except Exception as error:
             if status:
                 raise
             await error_reply(error)(scope, receive, answer)
         finally:
-            self._bytes_held -= sum(map(len, chunks))
+            self._bytes_held -= reserved
+            state.pop("body", None)  # an idle connection keeps its last scope
             route = getattr(scope.get("route"), "name", None) or "other"
             self._requests.labels(route, status).inc()
             self._seconds.labels(route).observe(time.perf_counter() - started)
@@ -80,25 +80,32 @@ class Gate:
         check_site(headers)
         return not is_probe and self._tokens.may_write(headers)
 
-    async def _read_body(self, headers: Headers, receive: Receive, limit: int, chunks: list[bytes]) -> None:
-        _check_size(int(headers.get(b"content-length", 0)), limit)
-        if headers.get(b"content-encoding", b"identity") != b"identity":
-            raise RequestError(415, "the body is compressed; send it plain, with no Content-Encoding")
-        size, more = 0, True
-        try:
-            async with asyncio.timeout(_BODY_SECONDS):
-                while more:
-                    message = await receive()
-                    if message["type"] == "http.disconnect":
-                        raise RequestError(400, "the connection closed before the body was complete")
-                    chunks.append(message.get("body", b""))
-                    size, more = size + len(chunks[-1]), message.get("more_body", False)
-                    self._bytes_held += len(chunks[-1])
-                    _check_size(size, limit)
-                    if self._bytes_held > MAX_BYTES_HELD and size > MAX_JSON_BYTES:
-                        raise RequestError(429, "too many large requests are under way; try again in a second")
-        except TimeoutError:
-            raise RequestError(408, f"the body did not arrive within {_BODY_SECONDS} s; send smaller ones") from None
+    def _reserve(self, headers: Headers, limit: int) -> int:
+        """Make room for a body before it comes, so that no upload is turned away half done."""
+        size = limit if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
+        _check_size(size, limit)
+        if size > MAX_JSON_BYTES and self._bytes_held + size > MAX_BYTES_HELD:
+            raise RequestError(429, "too many large requests are under way; try again in a second")
+        self._bytes_held += size
+        return size
+
+
+async def _read_body(headers: Headers, receive: Receive, limit: int) -> bytes:
+    if headers.get(b"content-encoding", b"identity") != b"identity":
+        raise RequestError(415, "the body is compressed; send it plain, with no Content-Encoding")
+    body, more = bytearray(), True
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            while more:
+                message = await receive()
+                if message["type"] == "http.disconnect":
+                    raise RequestError(400, "the connection closed before the body was complete")
+                body += message.get("body", b"")
+                more = message.get("more_body", False)
+                _check_size(len(body), limit)
+    except TimeoutError:
+        raise RequestError(408, f"the body did not arrive within {_BODY_SECONDS} s; send smaller ones") from None
+    return bytes(body)
 
 
 def _check_size(size: int, limit: int) -> None:

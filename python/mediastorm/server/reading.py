@@ -3,8 +3,7 @@
 import dataclasses
 from typing import Annotated, Any
 
-import numpy as np
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 
 from mediastorm.api import browse, uploads
 from mediastorm.api.collection import Collection
@@ -17,26 +16,32 @@ from mediastorm.server.backend import backend_of
 from mediastorm.server.replies import RequestError, reply
 from mediastorm.server.schemas import Name
 
-router = APIRouter(prefix="/v1/collections")
+router = schemas.router("/v1/collections")
 
 
+# It takes its name from the path itself: FastAPI's way would add a tenth to the time of a search.
 @router.post(
-    "/{name}/search", tags=["search"], response_model=schemas.Hits, openapi_extra=schemas.json_body(schemas.Search)
+    "/{name}/search",
+    tags=["search"],
+    response_model=schemas.Hits,
+    openapi_extra=schemas.json_body(schemas.Search) | schemas.NAME_IN_PATH,
 )
-async def search(name: Name, request: Request) -> Response:
+async def search(request: Request) -> Response:
     """The nearest records to a vector, or to a record that the collection has."""
-    options = vars(schemas.Search.model_validate_json(request.state.body, strict=True))
+    options = vars(schemas.Search.of_body(request))
     vector, id, backend = options.pop("vector"), options.pop("id"), backend_of(request)
+    if request.scope["query_string"]:
+        raise UsageError("this route takes its options in the body, not in the address")
     if (vector is None) == (id is None):
         raise UsageError("give either vector or id; an image goes to /search/image")
 
     def find(collection: Collection) -> Response:
         if id is None:
-            return reply({"hits": next(collection.search(np.array(vector), **options).as_json())})
+            return reply({"hits": next(backend.search(collection, vector, options).as_json())})
         vectors = _record(collection, id).vectors
         return _hits(uploads.search_vectors_of_one(collection, vectors, SearchOptions(**options)))
 
-    return await backend.on(backend.reads, name, find)
+    return await backend.on(backend.reads, request.path_params["name"], find)
 
 
 @router.post("/{name}/search/image", tags=["search"], response_model=schemas.Hits, openapi_extra=schemas.IMAGE_BODY)

@@ -1,8 +1,9 @@
 """What requests and replies hold. The OpenAPI document is made from these."""
 
-from typing import Annotated, Any, Literal
+import codecs
+from typing import Annotated, Any, Literal, Self
 
-from fastapi import Path
+from fastapi import APIRouter, Path, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from mediastorm.limits import MAX_DIMENSIONS, MAX_ID_BYTES, MAX_K
@@ -21,6 +22,10 @@ Next = Annotated[str | None, Field(description="Give this as `after` for the nex
 class _Asked(BaseModel):
     # A misspelt option must not pass: without its filter, a search would return what the caller meant to hide.
     model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def of_body(cls, request: Request) -> Self:
+        return cls.model_validate_json(request.state.body.removeprefix(codecs.BOM_UTF8), strict=True)
 
 
 class NewCollection(_Asked):
@@ -207,6 +212,10 @@ class JobReport(BaseModel):
     refusals: list[Refusal] = Field(description="The latest 20, newest first.")
 
 
+def router(prefix: str, **options: Any) -> APIRouter:
+    return APIRouter(prefix=prefix, responses=_ERRORS, generate_unique_id_function=lambda route: route.name, **options)
+
+
 def json_body(model: type[BaseModel]) -> dict[str, Any]:
     """Routes parse their own bodies, whatever the Content-Type, and so must describe them."""
     return body({"application/json": model.model_json_schema()})
@@ -216,5 +225,16 @@ def body(schemas: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {kind: {"schema": one} for kind, one in schemas.items()}}}
 
 
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {
+        "model": Error,
+        "description": "400 wrong request, 401 no token, 403 not allowed, 404 not there, 409 name taken, "
+        "413 body too large, 429 overloaded: try again.",
+    },
+    "5XX": {"model": Error, "description": "503: a service is down. A write may still have happened."},
+}
+NAME_IN_PATH = {
+    "parameters": [{"name": "name", "in": "path", "required": True, "schema": {"type": "string", "pattern": _NAME}}]
+}
 BYTES = {"type": "string", "format": "binary"}
 IMAGE_BODY = body({"application/octet-stream": BYTES})

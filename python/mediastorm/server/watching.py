@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -15,7 +15,7 @@ from mediastorm.server import schemas
 from mediastorm.server.backend import Backend, backend_of
 from mediastorm.server.replies import RequestError, reply
 
-router = APIRouter(tags=["operations"])
+router = schemas.router("", tags=["operations"])
 
 
 @router.get("/healthz", response_model=schemas.Health, openapi_extra={"security": []})

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import Depends, Query, Request, Response
 
 from mediastorm.api import uploads
 from mediastorm.api.writers import AddReport
@@ -55,7 +55,7 @@ async def _require_writer(request: Request) -> None:
         raise RequestError(403, "this token is read-only; a write needs the full token")
 
 
-router = APIRouter(prefix="/v1/collections", dependencies=[Depends(_require_writer)])
+router = schemas.router("/v1/collections", dependencies=[Depends(_require_writer)])
 
 
 @router.post(
@@ -66,7 +66,7 @@ router = APIRouter(prefix="/v1/collections", dependencies=[Depends(_require_writ
     openapi_extra=schemas.json_body(schemas.NewCollection),
 )
 async def create_collection(request: Request) -> Response:
-    asked, backend = schemas.NewCollection.model_validate_json(request.state.body, strict=True), backend_of(request)
+    asked, backend = schemas.NewCollection.of_body(request), backend_of(request)
     return reply(await backend.writes.run(lambda: described(backend.home.create(**vars(asked)))), 201)
 
 
@@ -75,6 +75,7 @@ async def drop_collection(name: Name, request: Request) -> Response:
     """Stop its jobs, and remove its rows, checkpoints and topics for good."""
     backend = backend_of(request)
     await backend.writes.run(lambda: backend.home.drop(name))
+    await backend.outlast_trust()
     return Response(status_code=204)
 
 
@@ -82,7 +83,7 @@ async def drop_collection(name: Name, request: Request) -> Response:
 async def add_records(name: Name, query: Waiting, request: Request) -> Response:
     """Add or replace records: whatever the `records` topic takes. A bad record is refused alone."""
     message, backend = request.state.body, backend_of(request)
-    return _written(await backend.on(backend.writes, name, lambda one: uploads.add_message(one, message, query.wait)))
+    return _written(await backend.write(name, lambda one: uploads.add_message(one, message, query.wait)))
 
 
 @router.post("/{name}/images", openapi_extra=schemas.IMAGE_BODY, **_A_WRITE)
@@ -94,18 +95,14 @@ async def add_image(name: Name, query: Annotated[schemas.Upload, Query()], reque
         raise UsageError(f"the image was not written: {error}") from None
     image = ImageMessage(query.id, request.state.body, None, tags.decode() if tags else None, query.version)
     backend = backend_of(request)
-    return _written(
-        await backend.on(backend.writes, name, lambda one: uploads.add_image(one, backend.decoders, image, query.wait))
-    )
+    return _written(await backend.write(name, lambda one: uploads.add_image(one, backend.decoders, image, query.wait)))
 
 
 @router.post("/{name}/delete", openapi_extra=schemas.json_body(schemas.Deletion), **_A_WRITE)
 async def delete_records(name: Name, query: Waiting, request: Request) -> Response:
     """Delete records or photos by id. An id that is not there is no error."""
-    asked, backend = schemas.Deletion.model_validate_json(request.state.body, strict=True), backend_of(request)
-    return _written(
-        await backend.on(backend.writes, name, lambda one: uploads.delete(one, asked.ids, asked.version, query.wait))
-    )
+    asked, backend = schemas.Deletion.of_body(request), backend_of(request)
+    return _written(await backend.write(name, lambda one: uploads.delete(one, asked.ids, asked.version, query.wait)))
 
 
 def _written(report: AddReport) -> Response:

@@ -35,6 +35,7 @@ export function thumbnail(collection, id) {
 }
 
 export function card(collection, { id, tags = {} }, note, badge) {
+  const cut = id.lastIndexOf("/") + 1; // most photos' ids are paths
   const chips = Object.entries(tags).map(([name, value]) =>
     element("li", {}, element("bdi", {}, name), " ", element("b", {}, element("bdi", {}, String(value)))),
   );
@@ -45,7 +46,7 @@ export function card(collection, { id, tags = {} }, note, badge) {
       "a",
       { href: link("search", { collection: collection.name, id }) },
       collection.thumbnails && thumbnail(collection, id),
-      element("bdi.id", {}, id),
+      element("bdi.id", {}, element("span.folder", {}, id.slice(0, cut)), element("span.file", {}, id.slice(cut))),
     ),
     badge && element("span.badge", {}, badge),
     note && element("span.note", {}, note),

@@ -23,8 +23,13 @@ export function searchView(collection, parameters, signal) {
       show(results, "Searching", async () => {
         const query = id ? { id } : photo ? { photo } : { vector: numbersIn(vector) };
         return matches(collection, query, options);
-      });
+      }).then(reveal);
     }
+  }
+
+  // On a phone the matches are below the form.
+  function reveal() {
+    if (results.getBoundingClientRect().top > innerHeight / 2) results.scrollIntoView();
   }
 
   function take(file) {
