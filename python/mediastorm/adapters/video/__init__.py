@@ -1,0 +1,1 @@
+"""Video files and cameras, the messages of the `frames` topic, and gesture files."""

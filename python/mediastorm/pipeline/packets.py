@@ -1,0 +1,71 @@
+"""What travels between stages: a frame's value, or the reason why it has none."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mediastorm.index import rows
+from mediastorm.methods.recognition.tiles import Tile
+from mediastorm.pipeline.stage import Frame
+
+DROPPED, REFUSED, PROCESSED = "dropped", "refused", "processed"
+PROBE = "probe"  # the status of a packet that only wakes the workers on its way
+
+_BUFFER = "\0buffer"
+
+
+@dataclass(frozen=True)
+class Packet:
+    sequence: int  # counts the frames that were let in, over all streams
+    arrived: float
+    frame: Frame
+    source: str = ""  # the frame's place in its topic or file
+    scale: int = 1  # pixels of the original along one of the frame's
+    stage: str = ""  # the one that it comes from
+    part: int = 0
+    parts: int = 1
+    status: str = PROCESSED  # with any other, it has no value and stages pass it on untouched
+    reason: str = ""
+    value: Any = None
+
+    def but(self, **changes: Any) -> "Packet":
+        return dataclasses.replace(self, **changes)
+
+    def failed(self, status: str, reason: str) -> "Packet":
+        return self.but(status=status, reason=reason, value=None) if self.status == PROCESSED else self
+
+
+def encode_packet(packet: Packet) -> bytes:
+    """Raises TypeError for a value that cannot travel."""
+    buffers: list[Any] = []
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, bytes):
+            buffers.append(value)
+            return {_BUFFER: [len(buffers) - 1, None, None]}
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+            buffers.append(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+            return {_BUFFER: [len(buffers) - 1, value.dtype.str, value.shape]}
+        raise TypeError(f"it gave a {type(value).__name__}; give arrays of numbers, bytes, and what JSON can hold")
+
+    text = json.dumps(vars(packet) | {"frame": vars(packet.frame)}, default=set_aside)
+    return rows.frame({}, [text.encode(), *buffers])
+
+
+def decode_packet(data: bytes | memoryview) -> Packet:
+    text, *buffers = rows.unframe(data)[1]
+
+    def take_back(found: dict[str, Any]) -> Any:
+        if _BUFFER not in found:
+            return found
+        at, kind, shape = found[_BUFFER]
+        return bytes(buffers[at]) if kind is None else np.frombuffer(buffers[at], kind).reshape(shape).copy()
+
+    fields = json.loads(bytes(text), object_hook=take_back)
+    tile = fields["frame"].pop("tile")
+    return Packet(**fields | {"frame": Frame(**fields["frame"], tile=tile and Tile(*tile[:2], tuple(tile[2])))})

@@ -1,0 +1,80 @@
+"""What a stage is: `stage(value, frame, **options)`, or a class whose instances are called so."""
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mediastorm.adapters.files.toml_keys import advise
+from mediastorm.errors import UsageError
+from mediastorm.methods.recognition.tiles import Tile
+from mediastorm.settings import Settings
+
+BUILT_IN = {
+    "grey": "objects:grey",
+    "sift": "objects:sift",
+    "join_points": "objects:join_points",
+    "match_gallery": "objects:MatchGallery",
+    "verify": "objects:verify",
+    "shrink": "gestures:shrink",
+    "motion": "gestures:Flow",
+    "match_gestures": "gestures:MatchGestures",
+    "suppress": "gestures:Suppress",
+}
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The frame that a value came from."""
+
+    stream: str
+    number: int
+    time: float  # seconds
+    width: int = 0  # of the pixels that the first stages were given
+    height: int = 0
+    tile: Tile | None = None  # between the adapters `tiles` and `merge`
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Given to a stage's `open`: which of how many copies it is."""
+
+    index: int
+    count: int
+    settings: Settings
+    folder: Path  # the template's, to which its paths are relative
+
+
+def find_stage(run: str, folder: Path) -> Callable[..., Any]:
+    """`run` is a built-in stage, FILE.py:NAME or MODULE:NAME."""
+    if ":" not in run and run not in BUILT_IN:
+        raise UsageError(f'there is no stage {run!r:.80}; {advise(run, BUILT_IN)} (your own is "FILE.py:NAME")')
+    place, _, name = (f"mediastorm.pipeline.{BUILT_IN[run]}" if run in BUILT_IN else run).rpartition(":")
+    try:
+        if place.endswith(".py"):
+            spec: Any = importlib.util.spec_from_file_location(f"_pipeline_{Path(place).stem}", folder / place)
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        else:
+            module = importlib.import_module(place)
+        return getattr(module, name)
+    except Exception as error:  # importing runs the user's code
+        raise UsageError(f"the stage {run} cannot be loaded ({type(error).__name__}: {error})") from None
+
+
+def make_stage(run: str, options: Mapping[str, Any], folder: Path) -> Callable[[Any, Frame], Any]:
+    """Not yet opened."""
+    found = find_stage(run, folder)
+    try:
+        if inspect.isclass(found):
+            inspect.signature(found).bind(**options)
+        else:
+            inspect.signature(found).bind(None, None, **options)
+    except TypeError as error:
+        raise UsageError(f"{run} cannot be called with (value, frame) and these options: {error}") from None
+    return found(**options) if inspect.isclass(found) else functools.partial(found, **options)
