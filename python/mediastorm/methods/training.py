@@ -64,7 +64,7 @@ def train(id: str, spec: Spec, sample: np.ndarray, rows: int) -> Codebook:
 
 def _quantiser(vectors: np.ndarray) -> dict:
     # A few wild vectors must not cost the rest their resolution. Searches allow for what is clipped.
-    ordered, wild = np.sort(vectors, axis=0), len(vectors) // 1000
+    ordered, wild = np.sort(vectors, axis=0).astype(np.float64), len(vectors) // 1000
     low, high = ordered[wild], ordered[-1 - wild]
     return {"centre": (low + high) / 2, "step": float((high - low).max()) * 1.4 / 255 or 1.0}
 

@@ -1,0 +1,41 @@
+"""Talk to the jobs as any program can: with kafka-python, and nothing of mediastorm."""
+
+import contextlib
+import json
+import time
+
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+
+def produce(address, topic, *values, partition=0, key=None):
+    """Dictionaries are sent as JSON. Returns the last offset."""
+    with contextlib.closing(KafkaProducer(bootstrap_servers=address, max_request_size=2**26)) as producer:
+        encoded = [json.dumps(value).encode() if isinstance(value, dict) else value for value in values]
+        sent = [producer.send(topic, value, key, partition=partition) for value in encoded]
+        return [one.get(60) for one in sent][-1].offset
+
+
+def consume(address, topic, enough, seconds=120):
+    """The topic's JSON messages from its start, once `enough` of them says so."""
+    deadline, seen = time.monotonic() + seconds, []
+    with contextlib.closing(KafkaConsumer(bootstrap_servers=address, auto_offset_reset="earliest")) as consumer:
+        consumer.assign([TopicPartition(topic, 0)])
+        while not enough(seen):
+            assert time.monotonic() < deadline, f"{topic} has only {seen[-5:]}"
+            seen += [json.loads(message.value) for batch in consumer.poll(200).values() for message in batch]
+    return seen
+
+
+def await_receipt(address, topic, offset, partition=0):
+    def covers(receipt):
+        return (receipt["topic"], receipt["partition"]) == (topic, partition) and receipt["through_offset"] >= offset
+
+    consume(address, f"{topic.rsplit('.', 1)[0]}.receipts", lambda seen: any(map(covers, seen)))
+
+
+def ask(address, name, *queries):
+    """The search job's answers, by query id."""
+    wanted = {query["query_id"] for query in queries}
+    produce(address, f"mediastorm.{name}.queries", *queries)
+    seen = consume(address, f"mediastorm.{name}.results", lambda seen: wanted <= {one["query_id"] for one in seen})
+    return {answer["query_id"]: answer for answer in seen}
