@@ -108,7 +108,7 @@ def _tilted(places: np.ndarray, side: float, random: np.random.Generator) -> np.
 
 def _relit(photo: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Another gamma, and light that changes from one side to the other."""
-    light = np.linspace(*random.uniform(0.5, 1.2, 2).tolist(), photo.shape[1])[:, None]
+    light = np.linspace(random.uniform(0.5, 1.2), random.uniform(0.5, 1.2), photo.shape[1])[:, None]
     return (255 * (photo / 255) ** random.uniform(0.7, 1.4) * light).clip(0, 255).astype(np.uint8)
 
 

@@ -32,6 +32,8 @@ _CONFIG = {
     "python.fn-execution.bundle.size": "1",
     "execution.buffer-timeout.interval": "0 ms",
     "python.operator-chaining.enabled": "false",  # the template says what shares a worker
+    # Aligning barriers would make every frame wait for the slowest worker.
+    "execution.checkpointing.mode": "AT_LEAST_ONCE",
     "execution.checkpointing.timeout": "1 min",
     "execution.state-recovery.ignore-unclaimed-state": "true",  # the timers of stages that a new template lacks
 }
@@ -88,11 +90,12 @@ def _gate_inputs(env: StreamExecutionEnvironment, settings: Settings, name: str)
         starts = {"frames": None, "acks": topics.offsets(topic_name(name, "acks"), earliest=False)}
     message = Types.ROW([Types.BOOLEAN(), bytes_type(), bytes_type(), Types.INT(), Types.LONG(), Types.INSTANT()])
     plain = Types.ROW([Types.INT(), message])
+    group = f"mediastorm.{name}.recognize"
+    sources = {kind: read_topic(env, settings, topic_name(name, kind), group, at, True) for kind, at in starts.items()}
     tables, parts = StreamTableEnvironment.create(env), []
-    for kind, start in starts.items():
-        messages = read_topic(env, settings, topic_name(name, kind), f"mediastorm.{name}.recognize", start, True)
+    tables.get_config().set("table.exec.uid.generation", "DISABLED")  # these steps have no state, and would share ids
+    for kind, messages in sources.items():
         fields = map(col, ("payload", "key", "partition", "offset", "timestamp"))
-        tables.get_config().set("table.exec.uid.format", f"gate-{kind}-<transformation>")
         table = tables.from_data_stream(messages).select(lit(0), row(lit(kind == "frames"), *fields))
         parts.append(tables.to_data_stream(table))
         # The same rows, under the plain type that a keyed Python operator insists on.

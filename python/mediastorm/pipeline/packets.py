@@ -68,4 +68,4 @@ def decode_packet(data: bytes | memoryview) -> Packet:
 
     fields = json.loads(bytes(text), object_hook=take_back)
     tile = fields["frame"].pop("tile")
-    return Packet(**fields | {"frame": Frame(**fields["frame"], tile=tile and Tile(*tile[:2], tuple(tile[2])))})
+    return Packet(**fields | {"frame": Frame(**fields["frame"], tile=tile and Tile(tile[0], tile[1], tuple(tile[2])))})

@@ -50,7 +50,7 @@ class Worker:
     folder: Path  # the template's, to which its paths are relative
 
 
-def find_stage(run: str, folder: Path) -> Callable[..., Any]:
+def find_stage(run: str, folder: Path) -> Any:
     """`run` is a built-in stage, FILE.py:NAME or MODULE:NAME."""
     if ":" not in run and run not in BUILT_IN:
         raise UsageError(f'there is no stage {run!r:.80}; {advise(run, BUILT_IN)} (your own is "FILE.py:NAME")')
@@ -70,11 +70,9 @@ def find_stage(run: str, folder: Path) -> Callable[..., Any]:
 def make_stage(run: str, options: Mapping[str, Any], folder: Path) -> Callable[[Any, Frame], Any]:
     """Not yet opened."""
     found = find_stage(run, folder)
+    is_class = bool(inspect.isclass(found))
     try:
-        if inspect.isclass(found):
-            inspect.signature(found).bind(**options)
-        else:
-            inspect.signature(found).bind(None, None, **options)
+        inspect.signature(found).bind(*(() if is_class else (None, None)), **options)
     except TypeError as error:
         raise UsageError(f"{run} cannot be called with (value, frame) and these options: {error}") from None
-    return found(**options) if inspect.isclass(found) else functools.partial(found, **options)
+    return found(**options) if is_class else functools.partial(found, **options)

@@ -122,7 +122,8 @@ def parse_template(document: dict[str, Any], path: Path) -> Template:
             raise UsageError(f"{path}, stage {name}: {error}") from None
     leaves = tuple(name for name in tables if not any(name in others for others in inputs.values()))
     stages = wiring.stages | {EVENTS: Stage(EVENTS, inputs=leaves, via="order", gathers=True, host=EVENTS)}
-    return Template(stages, wiring.folder, **top | {"latency": top.get("latency", Template.latency) or None})
+    latency, patience = top.get("latency", Template.latency), top.get("patience", Template.patience)
+    return Template(stages, wiring.folder, latency or None, patience)
 
 
 class _Wiring:

@@ -1,9 +1,11 @@
 """Lay an object's thumbnail over a frame, slide it until their detail lines up, and say how much of it does."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
-from mediastorm.methods.recognition.geometry import fit, project
+from mediastorm.methods.recognition.geometry import corners, fit, project
 
 _ROUNDS = 5
 _PATCH = 13
@@ -12,6 +14,7 @@ _FLAT = 3.0  # grey levels of local contrast, below which a patch is mostly nois
 _ALIKE = 0.7  # the correlation at which two patches count as the same
 _TRACKED_ALIKE = 0.55
 _TOLERANCE = 1.2  # pixels of the thumbnail
+_TRACKING = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.05
 _FEWEST_PATCHES = 5
 _HOPELESS = 0.02, 0.08  # the share alike before the first round, and after it
 
@@ -37,19 +40,10 @@ def align(thumbnail: np.ndarray, frame: Pyramid, transform: np.ndarray) -> tuple
     Each patch is tracked alone and the map is fitted to those that agree, so a covered part does not pull it away.
     """
     size = thumbnail.shape[1], thumbnail.shape[0]
-    scale = float(
-        np.sqrt(
-            cv2.contourArea(project(transform, np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * size).astype("f4"))
-            / thumbnail.size
-        )
-    )
-    blur = max(0.9, 1 / scale)
-    wanted, contrast = _detail(thumbnail, blur)
-    grid = (
-        np.mgrid[_PATCH // 2 : size[0] - _PATCH // 3 : _GRID, _PATCH // 2 : size[1] - _PATCH // 3 : _GRID]
-        .reshape(2, -1)
-        .T
-    )
+    scale = (cv2.contourArea(project(transform, corners(*size)).astype(np.float32)) / thumbnail.size) ** 0.5
+    wanted, contrast = _detail(thumbnail, max(0.9, 1 / scale))
+    across, down = (slice(_PATCH // 2, side - _PATCH // 3, _GRID) for side in size)
+    grid = np.mgrid[across, down].reshape(2, -1).T
     grid = grid[contrast[grid[:, 1], grid[:, 0]] > _FLAT]
     if len(grid) < 2 * _FEWEST_PATCHES:
         return transform, 0
@@ -61,20 +55,12 @@ def align(thumbnail: np.ndarray, frame: Pyramid, transform: np.ndarray) -> tuple
         gained, best = share - best[1], max(best, (transform, share), key=lambda one: one[1])
         if round_ == _ROUNDS or (round_ > 1 and gained < 0.02) or share > 0.97 or best[1] < _HOPELESS[min(round_, 1)]:
             break
-        criteria = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.05
-        moved = cv2.calcOpticalFlowPyrLK(
-            wanted,
-            there,
-            places,
-            places.copy(),
-            winSize=(_PATCH, _PATCH),
-            maxLevel=1 if round_ < 2 else 0,
-            criteria=criteria,
-        )[0]
+        reach: dict[str, Any] = {"winSize": (_PATCH, _PATCH), "maxLevel": int(round_ < 2), "criteria": _TRACKING}
+        moved = cv2.calcOpticalFlowPyrLK(wanted, there, places, places.copy(), **reach)[0]
         alike = (patches * _patches(there, np.rint(moved).astype(int))).sum(axis=1) > _TRACKED_ALIKE
-        if alike.sum() < _FEWEST_PATCHES or not (
-            fitted := fit(places[alike], project(transform, moved[alike]), size, _TOLERANCE * scale)
-        ):
+        if alike.sum() < _FEWEST_PATCHES:
+            break
+        if not (fitted := fit(places[alike], project(transform, moved[alike]), size, _TOLERANCE * scale)):
             break
         transform = fitted[0]
     return best
@@ -83,8 +69,8 @@ def align(thumbnail: np.ndarray, frame: Pyramid, transform: np.ndarray) -> tuple
 def _detail(grey: np.ndarray, blur: float) -> tuple[np.ndarray, np.ndarray]:
     """The picture without its light, as uint8, and its local contrast."""
     smooth = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), blur)
-    detail = smooth - cv2.blur(smooth, (9, 9))
-    contrast = cv2.sqrt(cv2.blur(detail * detail, (_PATCH, _PATCH)) + 0.01)
+    detail = cv2.subtract(smooth, cv2.blur(smooth, (9, 9)))
+    contrast = cv2.sqrt(cv2.blur(cv2.multiply(detail, detail), (_PATCH, _PATCH)) + 0.01)
     return (128 + 45 * detail / (contrast + _FLAT / 2)).clip(0, 255).astype(np.uint8), contrast
 
 

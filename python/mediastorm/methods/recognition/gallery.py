@@ -80,9 +80,8 @@ def _cluster(owners: np.ndarray, weights: np.ndarray, seen: np.ndarray, known: n
         agree = np.abs(here[members] - here[seed] - expected) < _SLACK_PIXELS + _SLACK * np.abs(expected)
         agree &= np.abs(np.log(turns[members] / turns[seed])) < _TURN_SLACK
         groups, members = groups[agree], members[agree]
-        totals = np.bincount(groups, weights[members], len(seeds)) * (
-            np.bincount(groups, 1 / repeats[same[members]], len(seeds)) > 1.5
-        )
+        places = np.bincount(groups, 1 / repeats[same[members]], len(seeds))
+        totals = np.bincount(groups, weights[members], len(seeds)) * (places > 1.5)
         for group in np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]:
             own = members[groups == group]
             if sum(len(one.seen) < MANY for one in found) >= MOST_GUESSES and len(own) < MANY:

@@ -39,7 +39,7 @@ class Motion:
         rows, cols = small.shape[0] // CELL, small.shape[1] // CELL
         if time - then < STEP_SECONDS / 4:
             return np.zeros((rows, cols, 2), np.float32)
-        velocity = cv2.calcOpticalFlowFarneback(before, small, None, 0.5, 3, 11, 2, 5, 1.1, 0) / (time - then)  # type: ignore[call-overload]
+        velocity = cv2.calcOpticalFlowFarneback(before, small, None, 0.5, 3, 11, 2, 5, 1.1, 0) / (time - then)
         # Flow is a guess where nothing changed, as on a bare wall beside something that moves.
         change = cv2.blur(cv2.absdiff(before, small).astype(np.float32), (5, 5)) ** 2
         weight = change / (change + _NOISE**2) / (np.linalg.norm(velocity, axis=2) + _HALF_SPEED)
