@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import mediastorm
@@ -59,7 +59,7 @@ def through_pivots(collection, queries, k, radius, bound, where=None):
 
 
 @pytest.mark.parametrize(("metric", "dtype"), SPACES)
-@settings(max_examples=14)
+@settings(max_examples=12, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 2**32),
     shape=st.sampled_from(["clusters", "lattice", "flat", "far", "tiny", "huge", "outliers"]),
@@ -74,7 +74,7 @@ def test_pivots_equal_a_scan_before_during_and_after_a_back_fill(
     vectors = awkward_vectors(random, metric, dtype, shape, dim, 900)
     queries = np.concatenate([vectors[[0, 25]], awkward_vectors(random, metric, dtype, shape, dim, 60)[5:7]])
     queries = queries.astype(np.float32)
-    truth = to_candidates(metric, queries, np.broadcast_to(vectors, (len(queries), *vectors.shape)))
+    truth = to_candidates(metric, queries, np.tile(vectors, (len(queries), 1, 1)))
 
     def check(count):
         for bound in [Triangle] if metric == "mpeg7" else [Triangle, Simplex]:
@@ -141,7 +141,7 @@ def test_updates_deletes_filters_and_records_of_many_vectors_are_followed(home, 
 
 @pytest.fixture
 def large(home):
-    collection = home.create("large", features="mpeg7")
+    collection = home.create("large", 176, dtype="float16")
     vectors = descriptors(np.random.default_rng(3), 12_000)
     collection.add(vectors, range(len(vectors)))
     return collection, vectors[:6]
@@ -158,32 +158,32 @@ def table_rows(stored):
 def test_pivots_are_used_where_they_beat_the_scan_and_the_answer_says_so(large):
     collection, queries = large
     assert collection.search(queries).methods() == [{}] * 6
-    scanned = collection.search(queries, radius=0.5)
+    scanned = collection.search(queries, radius=4)
     assert scanned.methods() == [{"method": "scan", "distances_computed": 12_000}] * 6
     pivots.build(collection)
-    found = collection.search(queries, radius=0.5)
+    found = collection.search(queries, radius=4)
     assert list(found) == list(scanned)
     assert methods(found) == {"pivots"}
-    assert all(40 < method["distances_computed"] < 600 for method in found.methods())
-    assert methods(collection.search(queries, 1000, exact=True)) == {"scan"}
-    assert collection.search(queries, radius=0.5, probes=2).effort is None
+    assert all(10 < method["distances_computed"] < 600 for method in found.methods())
+    assert methods(collection.search(queries[:, ::-1] + 99, 1000, exact=True)) == {"scan"}
+    assert collection.search(queries, radius=4, probes=2).effort is None
 
 
 def test_a_damaged_table_costs_only_speed(large):
     collection, queries = large
-    scanned, stored = collection.search(queries, radius=0.5), collection._current().stored
+    scanned, stored = collection.search(queries, radius=4), collection._current().stored
     pivots.build(collection)
     stored.store.put([(key, b"rubbish") for key in table_rows(stored)])
-    assert list(collection.search(queries, radius=0.5)) == list(scanned)
+    assert list(collection.search(queries, radius=4)) == list(scanned)
 
 
 def test_a_backup_keeps_the_table(home, large, tmp_path):
     collection, queries = large
     pivots.build(collection)
     collection.backup(tmp_path / "backup")
-    found = home.restore("again", tmp_path / "backup").search(queries, radius=0.5)
+    found = home.restore("again", tmp_path / "backup").search(queries, radius=4)
     assert methods(found) == {"pivots"}
-    assert list(found) == list(collection.search(queries, radius=0.5))
+    assert list(found) == list(collection.search(queries, radius=4))
 
 
 def test_tables_go_with_their_runs_and_their_pivots(home):

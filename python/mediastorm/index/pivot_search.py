@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mediastorm.errors import DamagedError
-from mediastorm.index.mirror import ROW_BITS, Mirror, MirroredRun
+from mediastorm.index.mirror import Mirror, MirroredRun
+from mediastorm.index.numbered_rows import NumberedRows
 from mediastorm.index.pivot_table import columns_of, read_table
 from mediastorm.index.pivots import read_pivots
 from mediastorm.index.scan import RunSet
@@ -24,7 +25,6 @@ Bound = Triangle | Simplex
 _GROUP = 32  # queries that share one pass over the table
 _GROUP_BYTES = 32 * 2**20
 _TRIAL = 4  # queries in the first group, which shows whether a bound is of use
-_STEP_VALUES = 2**18
 _QUERY_NANOSECONDS = 60_000
 
 
@@ -38,7 +38,7 @@ def scan_nanoseconds(spec: Spec, queries: int) -> float:
 
 
 def _distance_nanoseconds(spec: Spec) -> float:
-    return 600 if spec.metric == "mpeg7" else 60 + 1.5 * spec.dim
+    return 400 if spec.metric == "mpeg7" else 60 + 1.5 * spec.dim
 
 
 @dataclass
@@ -60,42 +60,13 @@ class _Table:
     slack: float
 
 
-class _Rows:
-    """The allowed rows of all runs, numbered through."""
-
-    def __init__(self, rows: RunSet, where: Filter | None) -> None:
-        self.set, self.runs = rows, list(rows.runs.values())
-        self.starts = np.cumsum([0, *(run.info.rows for run in self.runs)])
-        self.allowed = np.concatenate([run.allowed(where)[run.owners] for run in self.runs])
-        self.hidden, self.count = np.flatnonzero(~self.allowed), int(self.allowed.sum())
-        self._shifts = np.array([run.first_name for run in self.runs]) - self.starts[:-1]
-
-    def names(self, numbers: np.ndarray) -> np.ndarray:
-        return numbers + self._shifts[np.searchsorted(self.starts, numbers, "right") - 1]
-
-    def distances(self, query: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        names, step = self.names(numbers), max(1, _STEP_VALUES // len(query))
-        parts = (self.set.distances(query[None], names[None, at : at + step])[0] for at in range(0, len(names), step))
-        return np.concatenate([np.empty(0), *parts])
-
-    def nearest(self, numbers: np.ndarray, distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The k nearest records. Among equals the earlier row wins, as in a scan."""
-        order = np.lexsort([numbers, distances])
-        if self.set.has_many_vectors:
-            names, owners = self.names(numbers[order]), np.empty(len(order), np.int64)
-            for run, places, rows in self.set.by_run(names):
-                owners[places] = run.owners[rows].astype(np.int64) + (run.number << ROW_BITS)
-            order = order[np.sort(np.unique(owners, return_index=True)[1])]
-        return numbers[order[:k]], distances[order[:k]]
-
-
 class PivotSearch:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror, self._spec = mirror, mirror.stored.spec
         self._id = ""
         self._bounds: dict[type[Bound], Bound] = {}
         self._tables: dict[tuple[type[Bound], str], _Table] = {}
-        self._rows: tuple[Filter | None, _Rows] | None = None
+        self._rows: tuple[Filter | None, NumberedRows] | None = None
 
     def find(
         self,
@@ -131,9 +102,9 @@ class PivotSearch:
         """How many distances a scan computes."""
         return self._numbered(rows, where).count if rows.runs else 0
 
-    def _numbered(self, rows: RunSet, where: Filter | None) -> _Rows:
+    def _numbered(self, rows: RunSet, where: Filter | None) -> NumberedRows:
         if not self._rows or self._rows[0] != where or self._rows[1].set is not rows:
-            self._rows = where, _Rows(rows, where)
+            self._rows = where, NumberedRows(rows, where)
         return self._rows[1]
 
     def _kinds(self, radius: float | None) -> list[type[Bound]]:
@@ -174,7 +145,7 @@ class PivotSearch:
 class _Search:
     pivots: Pivots
     bound: Bound
-    rows: _Rows
+    rows: NumberedRows
     k: int
     radius: float | None
     affordable: float  # distances for one query, beyond which the scan is quicker
@@ -221,8 +192,7 @@ class _Search:
             new = np.flatnonzero(chosen)
             new = new[rows.allowed[new]]
             answers.computed[place] += len(new)
-            measured = rows.distances(query, new)
-            new, measured = new[measured <= radius], measured[measured <= radius]
+            new, measured = rows.within(query, new, radius)
             numbers, distances = rows.nearest(np.append(numbers, new), np.append(distances, measured), self.k)
             reached, radius = limit, float(distances[-1]) if len(numbers) == self.k else radius
         answers.names[place, : len(numbers)], answers.distances[place, : len(numbers)] = rows.names(numbers), distances

@@ -14,10 +14,13 @@ import numpy as np
 LEAST_SCORE = 0.72
 _LEAST_COARSE = 0.5
 _LEAST_FITTED = 0.6
+_LEAST_IN_PLACE = 0.9
+_SURE = 0.8  # without a fit
 _LEAST_DETAIL = 0.03  # the share of a picture that has detail, below which it is blank
 _FAINT, _CLEAR = 1.5, 3  # grey levels of detail: what compression alone can make, and what counts in full
 
 _GRID, _COARSE_SIDE, _MIDDLE_SIDE, _SIDE = 12, 32, 64, 128
+_BANDS = np.s_[: 8 * _GRID], np.s_[4 * _GRID :]  # the upper and the lower two thirds
 _ITERATIONS = 10
 _TRIES = 3
 _LEAST_OVERLAP = 0.6
@@ -93,11 +96,26 @@ class Comparison:
 
     def score(self, other: Look) -> float:
         """From 0 to 1. A copy has at least LEAST_SCORE."""
-        best = 0.0
+        best = self._score_in_place(other)
+        if best >= LEAST_SCORE:
+            return 0.0 if other.is_blank else best
         for guess in self._guesses(other):
             if (best := max(best, _score(*guess))) >= LEAST_SCORE:
                 return 0.0 if other.is_blank else best
         return best
+
+    def _score_in_place(self, other: Look) -> float:
+        """Most edits move nothing. Those need no fit, which a bold caption on a plain picture would lead astray."""
+        own, turned = self._look.wholes[0], other.wholes
+        match = np.max(
+            [_unit_rows(turned[:, kept].copy()) @ _unit_rows(own[None, kept].copy())[0] for kept in _BANDS], axis=0
+        )
+        if match[orientation := int(match.argmax())] < _LEAST_IN_PLACE:
+            return 0.0
+        greys = _oriented(other.grey, orientation).astype(np.float32), self._look.grey.astype(np.float32)
+        pixels = np.minimum(other.shape[::-1] if orientation & 4 else other.shape, self._look.shape)
+        score = _agreement(*greys, np.ones_like(greys[0]), pixels)
+        return score if score >= _SURE else 0.0
 
     def _guesses(self, other: Look) -> Iterator[tuple[Look, Look, int, np.ndarray]]:
         """Which lies in which, how it is turned, and where: as a map between unit squares. The likeliest first."""

@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import njit, types
 
 from mediastorm.methods.kernels import kernel, reads, writes
 from mediastorm.methods.pivots.selection import Pivots
 
 _STEPS = 200  # codes to the largest distance. What lies beyond code 255 is clipped, which only weakens the bound.
-_BLOCK = 512  # rows whose codes stay in the first cache while every query visits them
-_AT_ONCE = 8  # pivots
+_BLOCK = 1024  # rows whose codes stay in the cache while every query visits them
+_AT_ONCE = 4  # pivots
 
 
 def _codes(distances: np.ndarray) -> np.ndarray:
@@ -50,22 +50,23 @@ class Triangle:
         return int(min(radius / self._largest * _STEPS + 1.01, self.worst))
 
 
+@njit(inline="always")
+def _gap(first: Any, second: Any) -> Any:
+    return np.uint8(max(first, second) - min(first, second))
+
+
 @kernel(reads(types.uint8, 3), reads(types.uint8, 2), writes(types.uint8, 2), types.int64, types.int64)
 def _largest_gaps(blocks: Any, queries: Any, bounds: Any, start: int, stop: int) -> None:
-    gaps = np.empty(_BLOCK, np.uint8)
     for number in range(len(blocks)):
-        at = start + number * _BLOCK
+        block, at = blocks[number], start + number * _BLOCK
         for query in range(len(queries)):
-            gaps[:] = 0
-            for first in range(0, queries.shape[1], _AT_ONCE):
-                codes, own = blocks[number, first : first + _AT_ONCE].reshape(-1), queries[query, first:]
-                held = own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]
-                for row in range(_BLOCK):
-                    gap = gaps[row]
-                    for pivot in range(_AT_ONCE):
-                        code = codes[np.uint64(pivot * _BLOCK + row)]
-                        gap = max(gap, np.uint8(max(code, held[pivot]) - min(code, held[pivot])))
-                    gaps[row] = gap
-            found = bounds[query, at : min(at + _BLOCK, stop)]
-            for row in range(len(found)):
-                found[row] = gaps[row]
+            gaps, own = bounds[query, at : min(at + _BLOCK, stop)], queries[query]
+            for row in range(len(gaps)):
+                gaps[row] = 0
+            for first in range(0, len(own), _AT_ONCE):
+                # Spelled out, or the compiler does not vectorise the loop over rows.
+                a, b, c, d = own[first], own[first + 1], own[first + 2], own[first + 3]
+                for row in range(len(gaps)):
+                    left = max(_gap(block[first, row], a), _gap(block[first + 1, row], b))
+                    right = max(_gap(block[first + 2, row], c), _gap(block[first + 3, row], d))
+                    gaps[row] = max(gaps[row], max(left, right))
