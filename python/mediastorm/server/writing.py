@@ -74,7 +74,14 @@ async def create_collection(request: Request) -> Response:
 async def drop_collection(name: Name, request: Request) -> Response:
     """Stop its jobs, and remove its rows, checkpoints and topics for good."""
     backend = backend_of(request)
-    await backend.writes.run(lambda: backend.home.drop(name))
+
+    def drop() -> None:
+        home = backend.home
+        if not home.catalog.is_taken(name):
+            home.catalog.open(name)  # raises; `drop` would go on to remove a trained model of this name
+        home.drop(name)
+
+    await backend.writes.run(drop)
     await backend.outlast_trust()
     return Response(status_code=204)
 
