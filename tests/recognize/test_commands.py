@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from mediastorm.adapters.video.reader import Video
+from support.homes import run
 from support.pictures import encoded
 from support.video import backdrop, moving, scene, write_video
 
@@ -41,9 +42,11 @@ def test_an_unreadable_video_gets_one_clear_line(cli, tmp_path, counting):
     reasons = ["cut short", "not a video", "is empty", "does not exist", "is a folder"]
     for name, reason in zip([*files, "missing.mp4", "."], reasons, strict=True):
         ran = cli("recognize", tmp_path / name, *counting)
-        assert (ran.status, ran.out, ran.err.count("\n")) == (1, "", 1)
+        assert (ran.status, ran.out) == (1, "")
         assert str(tmp_path / name) in ran.err
         assert reason in ran.err
+    # In a process of its own, where FFmpeg has not yet been set to print its own complaints.
+    assert run(tmp_path / "home", "recognize", tmp_path / "cut.mp4", *counting).err.count("\n") == 1
 
 
 def test_a_video_that_ends_early_gives_what_it_has_and_counts_the_rest(cli, tmp_path, counting):

@@ -43,13 +43,14 @@ def test_the_job_through_bad_frames_a_new_object_a_rescale_and_a_stuck_worker(cl
         tables[gallery] = cluster.restore(fresh_name(), tmp_path / gallery).name
     cluster.alias(alias, tables["few"])
     (tmp_path / "own.py").write_text(SLOW % str(tmp_path / "go"))
-    clip = write_video(tmp_path / "clip.avi", moving((0.6, 60, 0), (0.8, 0, 0)))
+    clip = write_video(tmp_path / "clip.avi", moving((0.6, 60, 0), (0.8, 0, 0), patch="rocket"))
     recognize.cut_gesture(clip, tmp_path / "swipe.gesture", 0, 0.5)
     stages = built_in(alias, ["swipe.gesture"], most=1)
     stages["match_gallery"]["parallelism"] = 2
     stages["slow"] = {"run": "own.py:slow", "from": "shrink", "via": "round-robin", "parallelism": [1, 2]}
     recognize.set_up(settings, name, Setup({"latency": BOUND, "patience": 2, "stages": stages}, tmp_path / "t.toml"))
     try:
+        cluster.submit("recognize", name)
         with Sender(settings) as sender, Outputs(settings, name, ["events", "outcomes", "refused"]) as outputs:
             trial = Trial(cluster, name, sender, outputs)
             trial.finds_objects_among_bad_frames(tmp_path)
@@ -69,7 +70,7 @@ class Trial:
     def __init__(self, cluster, name, sender, outputs):
         self.cluster, self.name, self.sender, self.outputs, self.got = cluster, name, sender, outputs, outputs.got
         self.job, self.sent = RecognizeJob(cluster.settings, name), 0
-        self.id = cluster.submit("recognize", name)["id"]
+        self.id = self.job.find()
 
     def send(self, stream, number, rgb):
         self.send_raw(encode_frame(stream, number, number / 10, rgb))

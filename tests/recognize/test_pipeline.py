@@ -44,7 +44,7 @@ class Who:
         self.worker = worker
 
     def __call__(self, value, frame):
-        return [self.worker.index, self.worker.count]
+        return [self.worker.index, self.worker.shard, self.worker.shards]
 
 class Sticky(Who):
     sticky = True
@@ -74,9 +74,9 @@ def values(results):
 
 def test_round_robin_deals_frames_in_turn_and_a_sticky_stage_keeps_its_stream(template):
     dealt = template("a = {run = 'Who', via = 'round-robin', parallelism = 3}", "b = {run = 'report'}")
-    assert values(run(dealt)) == [[0, 3], [1, 3], [2, 3], [0, 3]]
+    assert values(run(dealt)) == [[index, 0, 1] for index in (0, 1, 2, 0)]
     stuck = template("a = {run = 'Sticky', via = 'round-robin', parallelism = 2}", "b = {run = 'report'}")
-    workers = [index for index, _ in values(run(stuck, "adadad"))]
+    workers = [index for index, *_ in values(run(stuck, "adadad"))]
     assert workers in ([0, 1] * 3, [1, 0] * 3)
 
 
@@ -86,7 +86,7 @@ def test_merge_gets_every_copy_tile_and_branch_in_order(template):
         "tiles = {run = 'core_sum', from = 'frames', via = 'tiles', tiles = [2, 1], overlap = 9, parallelism = 3}",
         "both = {run = 'report', from = ['tiles', 'copies'], via = 'merge', parallelism = 2}",
     )
-    assert values(run(wired)) == [[PIXELS[:, :35].sum(), PIXELS[:, 35:].sum(), [0, 2], [1, 2]]] * 4
+    assert values(run(wired)) == [[PIXELS[:, :35].sum(), PIXELS[:, 35:].sum(), [0, 0, 2], [1, 1, 2]]] * 4
 
 
 @given(st.integers(1, 90), st.integers(1, 90), st.integers(1, 8), st.integers(1, 8), st.integers(0, 40))
@@ -149,7 +149,7 @@ def test_values_survive_the_way_between_workers():
         (["grey = {parallelism = 2}"], "shares the workers"),
         (["grey = {via = 'tiles', parallelism = [3, 2]}"], r"\[LEAST, MOST\]"),
         (["grey = {via = 'tiles'}", "sift = {via = 'duplicate'}"], "in parts already"),
-        (["grey = {}", "sift = {from = ['grey', 'frames']}"], "several stages"),
+        (["grey = {via = 'round-robin'}", "sift = {from = ['grey', 'frames']}"], "several stages"),
         (["shrink = {via = 'round-robin', parallelism = [1, 2]}", "motion = {}"], "may overtake"),
         (["grey = {latency = 1}"], "move it above the first heading"),
         (["events = {run = 'same'}"], "cannot name a stage"),

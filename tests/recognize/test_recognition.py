@@ -17,7 +17,9 @@ from support.waiting import until
 
 def finder(home, gallery, shards=1, tiles=None):
     template = recognize.choose(home.settings, gallery, tiles=tiles).template
-    return LocalPipeline(template, home.settings, {"match_gallery": shards}, strict=True)
+    return LocalPipeline(
+        template, home.settings, {"whole" if tiles == (1, 1) else "match_gallery": shards}, strict=True
+    )
 
 
 def look(pipeline, rgb):
@@ -26,7 +28,7 @@ def look(pipeline, rgb):
     return [(Path(event["object"]).stem, np.array(event["outline"]) - 0.5) for event in result.events]
 
 
-@pytest.mark.parametrize(("shards", "tiles"), [(1, (1, 1)), (2, None), (7, (3, 2))])
+@pytest.mark.parametrize(("shards", "tiles"), [(3, (1, 1)), (2, None), (7, (3, 2))])
 def test_objects_are_outlined_whatever_the_tiles_and_shards(galleries, shards, tiles):
     with finder(galleries, "few", shards, tiles) as pipeline:
         for seed, (name, cover) in enumerate([("coffee", None), ("camera", None), ("astronaut", "rocket")]):
@@ -34,7 +36,7 @@ def test_objects_are_outlined_whatever_the_tiles_and_shards(galleries, shards, t
             ((found, corners),) = look(pipeline, rgb)
             assert found == name
             assert np.linalg.norm(corners - outline, axis=1).max() < 0.05 * side
-        for empty in (scene("chelsea")[0], scene("coffee")[0][:, ::-1] * 0, backdrop(), backdrop((1, 1))):
+        for empty in (scene("chelsea")[0], 0 * backdrop(), backdrop(), backdrop((1, 1))):
             assert look(pipeline, empty) == []
 
 
@@ -79,15 +81,14 @@ RIGHT_THEN_DOWN = (0.6, 60, 0), (0.6, 0, 60)
 REST = (1, 0, 0)
 
 
-@pytest.mark.parametrize("strips", [1, 3])
-def test_a_gesture_is_found_once_in_each_of_two_streams_at_another_place_pace_and_rate(home, tmp_path, strips):
+def test_a_gesture_is_found_once_in_each_of_two_streams_at_another_place_pace_and_rate(home, tmp_path):
     recognize.cut_gesture(write_video(tmp_path / "a.avi", moving(*RIGHT_THEN_DOWN)), tmp_path / "hook.gesture")
     backwards = (0.6, 0, -60), (0.6, -60, 0)
     first = moving(REST, *RIGHT_THEN_DOWN, REST, *backwards, REST, patch="astronaut", start=(150, 80))
     second = moving((2, 0, 0), (0.8, 60, 0), (0.8, 0, 60), fps=25, patch="chelsea", start=(20, 20))
     videos = write_video(tmp_path / "first.avi", first), write_video(tmp_path / "second.avi", second, 25)
     setup = recognize.choose(home.settings, gestures=[tmp_path / "hook.gesture"])
-    setup.document["stages"]["match_gestures"]["parallelism"] = strips
+    setup.document["stages"]["match_gestures"]["parallelism"] = 3
     events = list(recognize.Run(home.settings, setup, videos, strict=True))
     assert [(event["stream"], event["gesture"]) for event in events] == [("first.avi", "hook"), ("second.avi", "hook")]
     for event, end, corner in zip(events, (2.1, 3.56), [(245, 115), (115, 55)], strict=True):

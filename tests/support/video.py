@@ -27,7 +27,7 @@ def save_photos(folder, *names):
 
 
 def backdrop(size=SIZE):
-    return cv2.cvtColor(cv2.resize(skimage.data.brick()[:150, :200], size), cv2.COLOR_GRAY2RGB)
+    return cv2.resize(photo("brick")[:90, :120], size)
 
 
 def scene(name, seed=0, cover=None):

@@ -60,8 +60,8 @@ def measure_objects(scenes: Scenes, frames: int, report: Report) -> Iterator[Fig
         report(f"Indexing a gallery of {len(scenes.gallery)} photos")
         home.create("gallery", features="sift").add(scenes.gallery, engine="process")
         tiled, whole = (
-            stack.enter_context(LocalPipeline(setup.template, home.settings, {"match_gallery": shards}, strict=True))
-            for tiles, shards in ((None, _TWO_WORKERS), ((1, 1), 1))
+            stack.enter_context(LocalPipeline(setup.template, home.settings, shards, strict=True))
+            for tiles, shards in ((None, {"match_gallery": _TWO_WORKERS}), ((1, 1), None))
             for setup in [recognize.choose(home.settings, "gallery", tiles=tiles)]
         )
         for kind in KINDS:

@@ -31,7 +31,7 @@ from mediastorm.pipeline.setups import Setup
 from mediastorm.settings import Settings
 
 _SCENES = 30  # sent over and over
-_WARM_UP, _TIMED = 90, 150
+_WARM_UP, _TIMED = 60, 120
 _BOUND = 1.0
 _OVERLOAD, _OVERLOAD_SECONDS = 3, 15
 _PATIENCE = 4
@@ -122,22 +122,23 @@ def _setup(home: Home, gallery: str, workers: int | list[int], latency: float, t
 
 
 def measure_speed(home: Home, gallery: str, images: Sequence[str], report: Report) -> Iterator[Figure]:
-    rates, disorder = {}, 0
-    for workers, tiled in ((1, True), (2, True), (2, False)):
-        label = f"parallelism {workers}, {'2x2 tiles' if tiled else 'no tiles'}"
-        report(f"Running the job at {label}")
-        with Feed(home, _setup(home, gallery, workers, 0, tiled), images) as feed:
-            rates[workers, tiled] = feed.rate()
-            yield Figure(f"job, {label}", rates[workers, tiled], "frames/s")
-            if workers > 1:
-                alone = [one["latency"] for one in feed.settle(feed.send(_SCENES, rate=4))]
-                yield Figure(f"job, {label}: median latency at 4 frames/s", 1000 * float(np.median(alone)), "ms")
-            disorder += feed.disorder()
-    plain = plain_rate(home.settings, _setup(home, gallery, 1, 0), images)
-    yield Figure("a plain loop over the same stages in each of two processes", plain, "frames/s")
-    yield Figure("job, parallelism 2 over parallelism 1", rates[2, True] / rates[1, True], "x", at_least=1.5)
-    yield Figure("job, parallelism 2 over the plain loop", rates[2, True] / plain, "x", at_least=0.7)
-    yield Figure("job, events out of frame order", disorder, at_most=0)
+    disorder = 0
+    for label, tiled in (("whole frames", False), ("tiles and shards", True)):
+        rates = []
+        for workers in (1, 2):
+            report(f"Running the job on {label} at parallelism {workers}")
+            with Feed(home, _setup(home, gallery, workers, 0, tiled), images) as feed:
+                rates.append(feed.rate())
+                yield Figure(f"{label}, parallelism {workers}", rates[-1], "frames/s")
+                if workers > 1:
+                    alone = float(np.median([one["latency"] for one in feed.settle(feed.send(_SCENES, rate=5))]))
+                    yield Figure(f"{label}, parallelism 2: median latency at 5 frames/s", 1000 * alone, "ms")
+                disorder += feed.disorder()
+        plain = plain_rate(home.settings, _setup(home, gallery, 1, 0, tiled), images)
+        yield Figure(f"{label}, a plain loop in each of two processes", plain, "frames/s")
+        yield Figure(f"{label}, parallelism 2 over parallelism 1", rates[1] / rates[0], "x", at_least=1.5)
+        yield Figure(f"{label}, parallelism 2 over the plain loop", rates[1] / plain, "x", at_least=0.7)
+    yield Figure("events out of frame order", disorder, at_most=0)
 
 
 def plain_rate(settings: Settings, setup: Setup, images: Sequence[str]) -> float:

@@ -55,7 +55,7 @@ class MatchGestures:
     def open(self, worker: Worker) -> None:
         gestures = [read_gesture(worker.folder / file) for file in self._files]
         self._matchers = _per_stream(
-            lambda: [Matcher(gesture, self._threshold, worker.index, worker.count) for gesture in gestures]
+            lambda: [Matcher(gesture, self._threshold, worker.shard, worker.shards) for gesture in gestures]
         )
 
     def __call__(self, field: np.ndarray, frame: Frame) -> list[Detection]:

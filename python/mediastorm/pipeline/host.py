@@ -60,11 +60,15 @@ class Host:
         self.seconds: dict[str, float] = collections.defaultdict(float)  # spent in each stage
         self._complained: set[str] = set()
         self._calls: dict[str, Any] = {}
+        copy = index, parallelism[name]
+        worker = Worker(
+            *copy, *(copy if template.stages[name].via == "duplicate" else (0, 1)), settings, template.folder
+        )
         with contextlib.ExitStack() as stack:
             for stage in template.stages.values():
                 if stage.host == name and stage.run:
                     call = self._calls[stage.name] = make_stage(stage.run, stage.options, template.folder)
-                    getattr(call, "open", lambda _: None)(Worker(index, parallelism[name], settings, template.folder))
+                    getattr(call, "open", lambda _: None)(worker)
                     stack.callback(getattr(call, "close", lambda: None))
             self.close = stack.pop_all().close
 
@@ -73,7 +77,7 @@ class Host:
         for packet in self.inbox.take(packets, self._clock()):
             if stage.gathers and packet.status == PROCESSED:
                 packet = packet.but(value=[part.value for part in packet.value])
-            yield from self._run(self._name, packet)
+            yield from self._run(packet)
 
     def finish(self, frame: Frame) -> Iterator[tuple[str, Any]]:
         """After a stream's last frame: what the last stages were still holding back."""
@@ -81,17 +85,24 @@ class Host:
             if hasattr(call, "finish") and name in self._template.stages[EVENTS].inputs:
                 yield name, call.finish(frame)
 
-    def _run(self, name: str, packet: Packet) -> Iterator[Delivery]:
-        packet = self._apply(name, packet).but(stage=name)
-        for following in self._template.after(name):
-            if not following.via:
-                yield from self._run(following.name, packet)
-                continue
+    def _run(self, packet: Packet) -> Iterator[Delivery]:
+        made: dict[str, Packet] = {}
+        for stage in (stage for stage in self._template.stages.values() if stage.host == self._name):
+            if stage.name != self._name:
+                given = [made[source] for source in stage.inputs]
+                packet = next((one for one in given if one.status != PROCESSED), given[0])
+                if len(given) > 1 and packet.status == PROCESSED:
+                    packet = packet.but(value=[one.value for one in given])
+            made[stage.name] = self._apply(stage.name, packet).but(stage=stage.name)
+            yield from self._pass_on(made[stage.name])
+
+    def _pass_on(self, packet: Packet) -> Iterator[Delivery]:
+        for following in (stage for stage in self._template.after(packet.stage) if stage.via):
             for worker, part in deal(packet, following, self._parallelism[following.name]):
                 try:
                     data = encode_packet(part)
                 except (TypeError, ValueError, RecursionError) as error:
-                    data = encode_packet(self._refuse(name, part, error))
+                    data = encode_packet(self._refuse(packet.stage, part, error))
                 yield Delivery(following.name, worker, data)
 
     def _apply(self, name: str, packet: Packet) -> Packet:

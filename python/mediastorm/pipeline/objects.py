@@ -20,8 +20,8 @@ _MOST_POINTS = 4000  # in a frame, so that gravel or noise cannot take many time
 _FOLLOW_SECONDS = 1
 
 
-def grey(rgb: np.ndarray, frame: Frame) -> np.ndarray:
-    return cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+def grey(pixels: np.ndarray, frame: Frame) -> np.ndarray:
+    return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.ndim == 3 else pixels
 
 
 def sift(pixels: np.ndarray, frame: Frame) -> Points:
@@ -47,7 +47,7 @@ class MatchGallery:
         self._name, self._closed = gallery, threading.Event()
 
     def open(self, worker: Worker) -> None:
-        self._shard = GalleryShard(worker.settings, self._name, worker.index, worker.count)
+        self._shard = GalleryShard(worker.settings, self._name, worker.shard, worker.shards)
         self._follower = threading.Thread(target=self._follow, name=f"gallery {self._name}", daemon=True)
         self._follower.start()
 

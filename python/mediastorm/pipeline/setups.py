@@ -27,14 +27,15 @@ def built_in(
     stages: dict[str, dict[str, Any]] = {}
     hint = {"parallelism": [1, most]}
     if gallery:
-        stages["grey"] = {"from": "frames"}
-        if tiles == (1, 1):
-            stages["sift"] = {"via": "round-robin", **hint}
+        stages["grey"], options = {"from": "frames"}, {"options": {"gallery": gallery}}
+        if tiles == (1, 1):  # a frame stays in one worker, which holds the whole gallery
+            stages["whole"] = {"run": "grey", "via": "round-robin", **hint}
+            stages |= {"sift": {}, "match_gallery": options, "verify": {"from": ["whole", "match_gallery"]}}
         else:
             stages["sift"] = {"via": "tiles", "tiles": list(tiles), **hint}
             stages["join_points"] = {"via": "merge"}
-        stages["match_gallery"] = {"via": "duplicate", **hint, "options": {"gallery": gallery}}
-        stages["verify"] = {"from": ["grey", "match_gallery"], "via": "merge", **hint}
+            stages["match_gallery"] = {"via": "duplicate", **hint, **options}
+            stages["verify"] = {"from": ["grey", "match_gallery"], "via": "merge", **hint}
     if gestures:
         stages["shrink"] = {"from": "frames"}
         stages["motion"] = {"via": "round-robin", **hint}

@@ -46,6 +46,8 @@ class Worker:
 
     index: int
     count: int
+    shard: int  # its part of the work on each frame: `index` of `count` behind the adapter `duplicate`, else 0 of 1
+    shards: int
     settings: Settings
     folder: Path  # the template's, to which its paths are relative
 

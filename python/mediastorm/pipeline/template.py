@@ -140,10 +140,10 @@ class _Wiring:
         least, most = (hint, hint) if isinstance(hint, int) else hint
         make_stage(run, options, self.folder)
         sticky = bool(getattr(find_stage(run, self.folder), "sticky", False))
-        in_parts = len(inputs) > 1 or inputs[0] in self._in_parts
+        in_parts = (len(inputs) > 1 and via in GATHERING) or inputs[0] in self._in_parts
 
-        if len(inputs) > 1 and via not in GATHERING:
-            raise UsageError('it reads from several stages; add via = "merge"')
+        if len(inputs) > 1 and via not in GATHERING and (via or len({self.stages[one].host for one in inputs}) > 1):
+            raise UsageError('it reads from several stages in other workers; give it via = "merge"')
         if via in ("tiles", "duplicate") and in_parts:
             raise UsageError(f'its input is in parts already; put a stage with via = "merge" before this {via!r}')
         if via == "merge" and not in_parts:
