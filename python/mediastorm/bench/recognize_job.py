@@ -178,7 +178,7 @@ def measure_control(home: Home, gallery: str, images: Sequence[str], report: Rep
             return [orjson.loads(line)["action"] for line in (log.read_bytes().splitlines() if log.exists() else ())]
 
         # Once it says that it has to drop, it has made every change that it can.
-        rising = feed.send(_WAIT_SECONDS * offered, offered, lambda: {"raise", "drop"} <= set(actions()[-2:]))
+        rising = feed.send(_WAIT_SECONDS * offered, offered, lambda: "raise" in actions() and actions()[-1] == "drop")
         steady = feed.send(_OVERLOAD_SECONDS * offered, offered)
         report("Offering it little")
         light = capacity / 5

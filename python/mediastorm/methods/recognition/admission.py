@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 # Shares of the latency bound. The rest is for frames that turn out slower than those before them.
-_QUEUE_SHARE = 0.5
-_TOTAL_SHARE = 0.7
+_QUEUE_SHARE = 0.45
+_TOTAL_SHARE = 0.75
 _SMOOTHING = 0.25
 
 SUPERSEDED = "the pipeline was full, and a newer frame took its place"
@@ -42,10 +42,11 @@ class Admission:
         if self._bound:
             # One that is overdue no longer counts, so that a lost frame cannot keep the others out.
             self._inside = {key: entry for key, entry in self._inside.items() if now - entry[0] < 2 * self._bound}
-        way = self._turn * (len(self._inside) + 1)
+        queue = self._turn * len(self._inside)
         for one in self.waiting.values():
             if not (self._bound and self._inside) or (
-                way <= _QUEUE_SHARE * self._bound and now - one.arrived + way <= _TOTAL_SHARE * self._bound
+                queue <= _QUEUE_SHARE * self._bound
+                and now - one.arrived + queue + self._turn <= _TOTAL_SHARE * self._bound
             ):
                 return self.waiting.pop(one.stream)
         return None
