@@ -11,10 +11,13 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import mediastorm
+from mediastorm.adapters.shedding.model_file import model_path, write_model
 from mediastorm.index.runs import table_bytes
+from mediastorm.settings import Settings
 from support.homes import fresh_name
 from support.pictures import encoded
 from support.server import photo, reason
+from support.shedding import walks
 from support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -127,6 +130,14 @@ def test_wrong_paths_and_methods_get_a_reason_too(api):
     assert "method" in reason(api.put("/v1/collections"), 405)
     assert "a-z" in reason(api.get("Photos"), 400)
     assert "mpeg7" in reason(api.post("/v1/collections", json={"name": "a", "features": "model.onnx"}), 400)
+
+
+def test_a_trained_model_is_reported_on_and_is_no_collection_to_drop(api):
+    name = fresh_name()
+    assert "shed train" in reason(api.get(f"/v1/jobs/shed/{name}"), 404)
+    write_model(walks(steps=50).model, model_path(Settings.load(api.home), name))
+    assert "no collection" in reason(api.delete(name), 404)
+    assert api.get(f"/v1/jobs/shed/{name}").json() == {"status": None, "refusals": []}
 
 
 def test_another_process_writes_and_swaps_an_alias_while_the_server_runs(api):

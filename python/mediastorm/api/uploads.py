@@ -41,7 +41,8 @@ class Decoders:
     def of(self, spec: Spec) -> Guard:
         key = repr((spec.features, spec.thumbnails))
         with self._lock:
-            guard = self._guards[key] = self._guards.pop(key, None) or extraction.open_guard(spec)
+            guard = self._guards.setdefault(key, extraction.open_guard(spec))  # its child starts when it is first used
+            self._guards.move_to_end(key)
             oldest = self._guards.popitem(last=False)[1] if len(self._guards) > _MOST_DECODERS else None
         if oldest:
             oldest.close()

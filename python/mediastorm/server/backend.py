@@ -79,9 +79,10 @@ class Backend:
         if not self._home.settings.embedded:
             await asyncio.sleep(_TRUSTED_SECONDS)
 
-    def search(self, collection: Collection, vector: list[float], options: dict[str, Any]) -> Results:
-        now = time.monotonic()
-        refresh = self._home.settings.embedded or now - self._refreshed.get(collection, -math.inf) > _TRUSTED_SECONDS
+    def search(self, collection: Collection, vector: list[float], options: dict[str, Any], arrived: float) -> Results:
+        """One look at the store serves all the searches that had arrived before it."""
+        needed, now = arrived - (0 if self._home.settings.embedded else _TRUSTED_SECONDS), time.monotonic()
+        refresh = self._refreshed.get(collection, -math.inf) <= needed
         found = collection.search(np.array(vector), **options, refresh=refresh)
         if refresh:
             self._refreshed[collection] = now

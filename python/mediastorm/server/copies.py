@@ -65,6 +65,7 @@ class _GroupSearch:
         self._state, self.done, self.delivered = state, 0.0, False
         self.asked = time.monotonic()
         self.answer = lane.run(lambda: self._find(collection))
+        self.answer.add_done_callback(asyncio.Future.exception)  # or an abandoned search is logged as a fault
 
     def serves(self, state: object) -> bool:
         if not self.delivered and not self._is_forgotten():

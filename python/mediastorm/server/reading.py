@@ -1,6 +1,7 @@
 """The routes that read a collection."""
 
 import dataclasses
+import time
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
@@ -35,9 +36,11 @@ async def search(request: Request) -> Response:
     if (vector is None) == (id is None):
         raise UsageError("give either vector or id; an image goes to /search/image")
 
+    arrived = time.monotonic()
+
     def find(collection: Collection) -> Response:
         if id is None:
-            return reply({"hits": next(backend.search(collection, vector, options).as_json())})
+            return reply({"hits": next(backend.search(collection, vector, options, arrived).as_json())})
         vectors = _record(collection, id).vectors
         return _hits(uploads.search_vectors_of_one(collection, vectors, SearchOptions(**options)))
 

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from mediastorm.api import prometheus
 from mediastorm.api.home import Home
 from mediastorm.api.job_reports import job_report
-from mediastorm.errors import MediastormError
+from mediastorm.errors import MediastormError, UsageError
 from mediastorm.server import schemas
 from mediastorm.server.backend import Backend, backend_of
 from mediastorm.server.replies import RequestError, reply
@@ -55,7 +55,10 @@ async def get_status(request: Request) -> Response:
 async def get_job_report(job: Literal["filter", "shed"], name: schemas.JobName, request: Request) -> Response:
     """What a job last published: a filter's operating points, or a shedder's budget, and its latest refusals."""
     backend = backend_of(request)
-    return reply(await backend.watching.run(lambda: job_report(backend.home.settings, job, name)))
+    try:
+        return reply(await backend.watching.run(lambda: job_report(backend.home.settings, job, name)))
+    except UsageError as error:  # the home has no such model
+        raise RequestError(404, str(error)) from None
 
 
 def register_metrics(registry: CollectorRegistry, backend: Backend) -> None:
