@@ -1,10 +1,14 @@
+import contextlib
 import threading
 
 import numpy as np
 import pytest
 
 import mediastorm
-from mediastorm.index.catalog import CollectionExistsError
+from mediastorm.adapters.stores import embedded_store
+from mediastorm.index.catalog import Catalog, CollectionExistsError
+from mediastorm.methods.spec import Spec
+from support.homes import fresh_name
 from support.waiting import until
 
 ONE = np.ones((1, 2), np.float32)
@@ -78,3 +82,16 @@ def test_the_command_sets_shows_lists_and_removes(two, cli):
     assert cli("alias", "live", "--remove").status == 0
     assert cli("alias", "live").status == 1
     assert cli("create", "live", "--dim", 3).status == 0
+
+
+@pytest.mark.stack
+def test_up_carries_an_alias_over_with_its_collection(stack):
+    name, alias = fresh_name(), fresh_name()
+    with contextlib.closing(embedded_store(stack)) as store, mediastorm.open(stack.home) as home:
+        embedded = Catalog(store)
+        embedded.create(name, Spec(2))
+        embedded.set_alias(alias, name)
+        home.up()
+        assert (home.collection(alias).info()["name"], embedded.aliases()) == (name, {})
+        home.alias(alias, None)
+        home.drop(name)
