@@ -82,6 +82,7 @@ def test_pivots_are_chosen_from_the_stream_and_back_filled_across_a_restore(job)
     collection, first, second = job.collection, scattered(0, 4000, 12), scattered(1, 4000, 9)
     collection.add(first, range(4000))
     check_pivots(collection, 12 + photo_pivots(collection))
+    until(lambda: len(pivots.describe(collection)["stages"]) == 4, what="every stage's figures")
     stages = {stage["stage"]: stage for stage in pivots.describe(collection)["stages"]}
     assert stages.keys() == {"SIEVE", "SELECT", "TABLE", "VERDICT"}
     assert all(stage["service_ms"] > 0 and 0 < stage["utilisation"] <= 1 for stage in stages.values())

@@ -1,6 +1,8 @@
 """`bench duplicates`: how many edited copies get their original in the verdict, and how many photos a wrong one."""
 
+import hashlib
 import itertools
+import os
 import random
 import subprocess
 import tempfile
@@ -24,6 +26,7 @@ from mediastorm.bench.figures import Figure
 from mediastorm.bench.peer_env import peer_python
 from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import MediastormError
+from mediastorm.settings import user_cache
 
 PEERS = ("pdqhash==0.2.8", "imagehash==4.3.2")
 MOST_WRONG = 0.003
@@ -106,7 +109,7 @@ def _trial(folder: Path, queries: int, scratch: Path) -> _Trial:
     )
     groups = ([numbers[name] for name in line.split() if name in numbers] for line in lines.splitlines())
     real = {pair for group in groups for pair in itertools.permutations(group, 2)}
-    return _Trial(photos, names, reported, originals, copies, real)  # type: ignore[arg-type]
+    return _Trial(photos, names, reported, originals, copies, real)
 
 
 def _found_figures(name: str, found: dict, has_targets: bool) -> Iterator[Figure]:
@@ -118,12 +121,17 @@ def _found_figures(name: str, found: dict, has_targets: bool) -> Iterator[Figure
 
 
 def _peer_bits(trial: _Trial, scratch: Path, report: Report) -> dict[str, np.ndarray]:
-    python, listing, out = peer_python(PEERS, report), scratch / "files.json", scratch / "bits.npz"
-    report("Hashing with PDQ and pHash")
-    listing.write_bytes(orjson.dumps([str(file) for file in itertools.chain(trial.photos, *trial.copies.values())]))
-    command = [python, "-I", Path(__file__).with_name("hash_peers.py"), listing, out]
-    if (done := subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)).returncode:
-        raise MediastormError(f"the peers failed: {done.stderr[-600:]}")
+    """They take minutes, so they are kept in the user's cache."""
+    files, listing = list(itertools.chain(trial.photos, *trial.copies.values())), scratch / "files.json"
+    digest = hashlib.sha256(repr((PEERS, [zlib.crc32(file.read_bytes()) for file in files])).encode()).hexdigest()
+    if not (out := user_cache() / "bench" / f"hashes-{digest[:16]}.npz").exists():
+        python, draft = peer_python(PEERS, report), out.with_name(f"draft-{os.getpid()}.npz")
+        report("Hashing with PDQ and pHash")
+        listing.write_bytes(orjson.dumps(list(map(str, files))))
+        command = [python, "-I", Path(__file__).with_name("hash_peers.py"), listing, draft]
+        if (done := subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)).returncode:
+            raise MediastormError(f"the peers failed: {done.stderr[-600:]}")
+        draft.replace(out)
     return dict(np.load(out))
 
 

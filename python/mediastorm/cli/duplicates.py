@@ -65,7 +65,7 @@ def _of_collection(collection: "Collection", html: Path | None) -> list["Verdict
         print(f"group {number}: {len(group):,} photos\n{table(('', id) for id in group)}")
     note(f"{len(numbers):,} of {len(verdicts):,} photos are in {len(groups):,} groups of copies. Nothing was deleted.")
     if html:
-        rows = [
+        rows: list[Row] = [
             (
                 (group[0], None, f"Group {number}: {len(group):,} photos"),
                 [(id, "Copy") for id in group[1:_SHOWN_OF_A_GROUP]],

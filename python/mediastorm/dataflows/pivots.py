@@ -92,15 +92,16 @@ class Select(Metered, KeyedProcessFunction):
         start, spec, id = time.monotonic(), self._target.spec, self._stored.manifest().pivots
         arrived = np.frombuffer(bytes(rows.unframe(value)[1][0]), spec.dtype).reshape(-1, spec.dim)
         header, parts = rows.unframe(saved) if (saved := self._state.value()) else ({"id": None}, [])
-        if header["id"] == id:
-            known, sample = pivots.decode(spec, parts[0]), np.frombuffer(bytes(parts[1]), spec.dtype)
-        else:
-            known, sample = pivots.read_pivots(self._stored, id), arrived[:0]
+        known = pivots.decode(spec, parts[0]) if header["id"] == id else None
+        stale = known is None or not known.largest  # another writer may have estimated it
+        if known is None or stale:
+            known = pivots.read_pivots(self._stored, id)
+        sample = np.frombuffer(bytes(parts[1]), spec.dtype) if parts else arrived[:0]
         waiting = np.concatenate([sample.reshape(-1, spec.dim), arrived])
         grows = known.offered(waiting) is not known
         if grows:
             known = pivots.offer(self._stored, id, waiting)
-        if grows or not known.largest or header["id"] != id:
+        if grows or stale:
             kept = waiting[:0] if known.largest else waiting[-SAMPLE:]
             self._state.update(rows.frame({"id": id}, [pivots.encode(known), kept]))
         self._meter.add(len(arrived), start)

@@ -79,7 +79,9 @@ class Amend(KeyedProcessFunction):
 
     def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[bytes]:
         saved = rows.unframe(state)[0] if (state := self._known.value()) else None
-        known, verdict = heard(saved and News.from_json(saved["news"]), News.from_json(rows.unframe(value[1])[0]))
+        known, verdict = heard(
+            News.from_json(saved["news"]) if saved else None, News.from_json(rows.unframe(value[1])[0])
+        )
         until = ctx.timer_service().current_processing_time() + _AMENDABLE_MS
         if not saved:
             ctx.timer_service().register_processing_time_timer(until)

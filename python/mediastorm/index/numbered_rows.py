@@ -19,6 +19,7 @@ class NumberedRows:
         self.starts = np.cumsum([0, *(run.info.rows for run in self.runs)])
         self.allowed = np.concatenate([run.allowed(where)[run.owners] for run in self.runs])
         self.hidden, self.count = np.flatnonzero(~self.allowed), int(self.allowed.sum())
+        self._size = sum(run.info.size for run in self.runs)
         self._shifts = np.array([run.first_name for run in self.runs]) - self.starts[:-1]
 
     def names(self, numbers: np.ndarray) -> np.ndarray:
@@ -44,7 +45,7 @@ class NumberedRows:
         for run, first, start, stop in zip(self.runs, self.starts.tolist(), cuts, cuts[1:], strict=False):
             if start < stop:
                 yield run, numbers[start:stop] - first
-                self.set.memory.used(min(run.info.size, (stop - start) * _FAULT_BYTES))
+        self.set.memory.used(min(self._size, len(numbers) * _FAULT_BYTES))
 
     def nearest(self, numbers: np.ndarray, distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The k nearest records. Among equals the earlier row wins, as in a scan."""

@@ -34,7 +34,7 @@ def scan_nanoseconds(spec: Spec, queries: int) -> float:
         return 35 + 400 / queries
     if is_lossless(spec) and spec.key == "cells":
         return spec.dim * (0.025 + 0.03 / queries)
-    return 2 + spec.dim * (0.05 + 2 / queries)
+    return 2 + spec.dim * (0.08 + 1.5 / queries)
 
 
 def _distance_nanoseconds(spec: Spec) -> float:
@@ -86,7 +86,7 @@ class PivotSearch:
         for kind in [only] if only else self._kinds(radius):
             if len(pending := np.flatnonzero(~answers.answered)):
                 scan = numbered.count * scan_nanoseconds(self._spec, len(pending))
-                spare = scan - _QUERY_NANOSECONDS - len(numbered.allowed) * kind.nanoseconds(columns)
+                spare = scan - _QUERY_NANOSECONDS - len(numbered.allowed) * kind.nanoseconds(columns, len(pending))
                 if (affordable := math.inf if only else spare / _distance_nanoseconds(self._spec)) > columns:
                     self._follow(columns)
                     search = _Search(self._pivots, self._bound(kind), numbered, k, radius, affordable)
@@ -184,7 +184,7 @@ class _Search:
             chosen = bounds <= limit
             if reached > -math.inf:
                 chosen &= bounds > reached
-            elif np.count_nonzero(chosen) > 4 * first:
+            elif np.count_nonzero(chosen) > max(4 * first, len(bounds) // 20):
                 limit = min(limit, _low_enough_for(bounds, first))
                 chosen = bounds <= limit
             if (spent := spent + int(np.count_nonzero(chosen))) > self.affordable:

@@ -32,7 +32,8 @@ class Verdict:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Verdict":
-        return cls(**values | {"duplicates": [Copy(**copy) for copy in values["duplicates"]]})
+        copies = [Copy(**copy) for copy in values["duplicates"]]
+        return cls(values["id"], values["status"], copies, values["more"], values.get("reason"))
 
     def to_json(self) -> dict[str, Any]:
         copies = [{"id": copy.id, "score": copy.score} for copy in self.duplicates]

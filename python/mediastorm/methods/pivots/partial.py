@@ -31,6 +31,10 @@ def may_be_within(own: np.ndarray, descriptors: np.ndarray, rows: np.ndarray, ra
     *(types.float64, writes(types.boolean)),
 )
 def _compare(query: Any, bits: Any, rows: Any, whole: Any, radius: float, found: Any) -> None:
+    # The rows are scattered. A first pass of loads that wait for nothing has memory fetch many at once.
+    for place in range(len(rows)):
+        row = rows[place]
+        found[place] = (bits[row, 80] ^ bits[row, 111] ^ bits[row, 143] ^ bits[row, 175]) == 0
     for place in range(len(rows)):
         stored, colour = bits[rows[place]], 0
         for value in range(EDGE_CODES, EDGE_CODES + COLOR_COEFFICIENTS):

@@ -25,7 +25,7 @@ class Simplex:
         self._largest = pivots.largest
         corners = euclidean_form(pivots.metric, pivots.vectors)
         edges = (corners - corners[0]) / pivots.largest
-        axes, used = np.empty((0, edges.shape[1])), []
+        axes, used = np.empty((0, edges.shape[1])), list[int]()
         for number, edge in enumerate(edges):
             rest = edge - axes @ edge @ axes
             rest -= axes @ rest @ axes
@@ -37,8 +37,8 @@ class Simplex:
         self._inverse = np.tril(np.linalg.inv(edges[self._used] @ axes.T))
 
     @staticmethod
-    def nanoseconds(columns: int) -> float:
-        return 0.7 + 0.04 * columns
+    def nanoseconds(columns: int, queries: int) -> float:
+        return 1.5 + columns * (0.05 + 0.12 / queries)
 
     def prepare(self, table: np.ndarray) -> tuple[np.ndarray, float]:
         points, squares, slacks, trusted = self._points(table)

@@ -29,9 +29,9 @@ class Triangle:
         self._largest = pivots.largest
 
     @staticmethod
-    def nanoseconds(columns: int) -> float:
-        """For one row and one query."""
-        return 0.2 + 0.015 * columns
+    def nanoseconds(columns: int, queries: int) -> float:
+        """For one row and one of so many queries."""
+        return 0.3 + columns * (0.025 + 0.03 / queries)
 
     def prepare(self, table: np.ndarray) -> tuple[np.ndarray, float]:
         """A (columns, rows) table as `fill` takes it, and how far its rounding can raise a bound."""
