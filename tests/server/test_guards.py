@@ -13,7 +13,6 @@ import pytest
 from mediastorm.errors import UsageError
 from mediastorm.server.access import Tokens
 from mediastorm.server.gate import MAX_BODY_BYTES, MAX_BYTES_HELD, MAX_JSON_BYTES
-from support.homes import run
 from support.server import READ_TOKEN, TOKEN, Api, reason
 from support.waiting import until
 
@@ -37,9 +36,9 @@ def test_any_other_address_needs_a_token(cli, monkeypatch):
         assert (ran.status, "MEDIASTORM_TOKEN" in ran.err) == (2, True)
 
 
-def test_a_port_that_is_taken_is_named(api):
+def test_a_port_that_is_taken_is_named(api, cli):
     port = api.url.rsplit(":", 1)[1]
-    ran = run(api.home, "serve", "--port", port)
+    ran = cli("serve", "--port", port)
     assert (ran.status, f"port {port}" in ran.err, "--port" in ran.err) == (1, True, True)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import orjson
 
 from mediastorm.api.collection import Collection
-from mediastorm.errors import UsageError
+from mediastorm.errors import DamagedError, UsageError
+from mediastorm.index.lookup import Record, get_records
 from mediastorm.index.mirror import Mirror, MirroredRun
 from mediastorm.methods.records import column, take
 from mediastorm.methods.where import Filter, parse_where
@@ -21,6 +22,18 @@ class Page(NamedTuple):
     next: str | None  # `after` for the following page, if there is one
 
 
+def catch_up(collection: Collection) -> None:
+    """`record` and `records` answer as of the last call of this, or of any later read."""
+    collection._read(lambda opened: opened.searcher.refresh())
+
+
+def record(collection: Collection, id: str) -> Record | None:
+    try:
+        return collection._read(lambda opened: get_records(opened.mirror, [id])).get(id)
+    except DamagedError:  # its run was merged and swept meanwhile
+        return collection.get([id])[0]
+
+
 def records(collection: Collection, limit: int, after: str | None = None, where: str | None = None) -> Page:
     """Live ids with their tags, the latest written first. One that stays unchanged is on exactly one page."""
     start, wanted = _cursor(after, 2), None if where is None else parse_where(where)
@@ -29,9 +42,9 @@ def records(collection: Collection, limit: int, after: str | None = None, where:
         found = [one for run in mirror.runs.values() for one in _latest(run, wanted, start, limit + 1)]
         found.sort(key=lambda one: one[0], reverse=True)
         following = "{:x}-{:x}".format(*found[limit - 1][0]) if len(found) > limit else None
-        return Page([record for _, record in found[:limit]], following)
+        return Page([listed for _, listed in found[:limit]], following)
 
-    return collection._read_mirror(read)
+    return collection._read(lambda opened: read(opened.mirror))
 
 
 def refusals(collection: Collection, limit: int, after: str | None = None) -> Page:

@@ -88,11 +88,13 @@ def search_image(collection: Collection, decoders: Decoders, image: bytes, optio
     return search_vectors_of_one(collection, _features(collection, decoders, image).vectors, options)
 
 
-def search_vectors_of_one(collection: Collection, vectors: np.ndarray, options: SearchOptions) -> list[Hit]:
+def search_vectors_of_one(
+    collection: Collection, vectors: np.ndarray, options: SearchOptions, refresh: bool = True
+) -> list[Hit]:
     """The hits for one photo or record. Of a photo's many vectors each has a vote; else the nearest counts."""
-    spec = collection.spec
+    spec = collection._read(lambda opened: opened.stored.spec)
     asked: dict[str, Any] = vars(options_for_vectors(spec, options))
-    found = photo_results(spec, collection.search(vectors.astype(np.float32), **asked), options)
+    found = photo_results(spec, collection.search(vectors.astype(np.float32), **asked, refresh=refresh), options)
     nearest: dict[str, Hit] = {}
     for hit in sorted((hit for hits in found for hit in hits), key=lambda hit: (hit.distance, hit.id)):
         nearest.setdefault(hit.id, hit)

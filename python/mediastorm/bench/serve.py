@@ -26,7 +26,8 @@ _Request = tuple[str, bytes | None]  # a path, and a body to post
 _Outcome = tuple[int, float, bytes]  # the status, the seconds it took, and the reply if it failed
 
 _ROUNDS, _ROUND_SECONDS = 9, 0.4
-_CHECKED_QUERIES, _WARMING_QUERIES = 200, 3000  # a new searcher packs its rows over its first queries
+_CHECKED_QUERIES = 200
+_ROWS_A_WARMING_QUERY = 200  # a new searcher moves a few more to the newest codebook with each of its first queries
 _CLIENTS = {"search": 26, "search by id": 2, "get": 1, "browse": 1, "write": 2}
 _LOAD_VECTORS, _INGEST_RATE = 200_000, 20_000
 
@@ -55,7 +56,7 @@ def _one_client(home: Home, name: str, data: Dataset, truth: Truth, store: str) 
     with running_server(home.settings.home) as server, contextlib.closing(Client(server.url)) as client:
         answers = [orjson.loads(_answered(client, one))["hits"] for one in _searches(name, truth.queries)]
         empty, searches = itertools.repeat(("/healthz", None)), itertools.cycle(_searches(name, data.queries))
-        for request in itertools.islice(searches, _WARMING_QUERIES):
+        for request in itertools.islice(searches, len(data.base) // _ROWS_A_WARMING_QUERY):
             _answered(client, request)
         # In turns, so that whatever else the machine does slows both alike.
         rates = [(_rate(client, empty), _rate(client, searches)) for _ in range(_ROUNDS)]

@@ -9,15 +9,13 @@ import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-import numpy as np
 from fastapi import Request
 
-from mediastorm.api import monitoring
+from mediastorm.api import browse, monitoring
 from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
 from mediastorm.api.uploads import Decoders
 from mediastorm.errors import NoSuchCollectionError, ServiceError, UsageError
-from mediastorm.index.results import Results
 from mediastorm.server.lanes import Lane
 from mediastorm.settings import Settings
 
@@ -79,14 +77,19 @@ class Backend:
         if not self._home.settings.embedded:
             await asyncio.sleep(_TRUSTED_SECONDS)
 
-    def search(self, collection: Collection, vector: list[float], options: dict[str, Any], arrived: float) -> Results:
-        """One look at the store serves all the searches that had arrived before it."""
-        needed, now = arrived - (0 if self._home.settings.embedded else _TRUSTED_SECONDS), time.monotonic()
-        refresh = self._refreshed.get(collection, -math.inf) <= needed
-        found = collection.search(np.array(vector), **options, refresh=refresh)
-        if refresh:
-            self._refreshed[collection] = now
-        return found
+    def read(self, name: str, call: Callable[[Collection], T]) -> Awaitable[T]:
+        """Catch up with the store once for all the reads that wait: in an ingest, each look finds costly news."""
+        needed = time.monotonic() - (0 if self._home.settings.embedded else _TRUSTED_SECONDS)
+
+        def work(collection: Collection) -> T:
+            with collection._reading:
+                if self._refreshed.get(collection, -math.inf) <= needed:
+                    now = time.monotonic()
+                    browse.catch_up(collection)
+                    self._refreshed[collection] = now
+                return call(collection)
+
+        return self.on(self.reads, name, work)
 
     def snapshot(self) -> dict[str, Any]:
         """All who watch share one, since it takes many calls to Kafka and Flink."""

@@ -1,9 +1,9 @@
 """The routes that read a collection."""
 
 import dataclasses
-import time
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import Query, Request, Response
 
 from mediastorm.api import browse, uploads
@@ -36,15 +36,13 @@ async def search(request: Request) -> Response:
     if (vector is None) == (id is None):
         raise UsageError("give either vector or id; an image goes to /search/image")
 
-    arrived = time.monotonic()
-
     def find(collection: Collection) -> Response:
         if id is None:
-            return reply({"hits": next(backend.search(collection, vector, options, arrived).as_json())})
+            return reply({"hits": next(collection.search(np.array(vector), **options, refresh=False).as_json())})
         vectors = _record(collection, id).vectors
-        return _hits(uploads.search_vectors_of_one(collection, vectors, SearchOptions(**options)))
+        return _hits(uploads.search_vectors_of_one(collection, vectors, SearchOptions(**options), refresh=False))
 
-    return await backend.on(backend.reads, request.path_params["name"], find)
+    return await backend.read(request.path_params["name"], find)
 
 
 @router.post("/{name}/search/image", tags=["search"], response_model=schemas.Hits, openapi_extra=schemas.IMAGE_BODY)
@@ -83,7 +81,7 @@ async def get_collection(name: Name, request: Request) -> Response:
 async def list_records(name: Name, query: Annotated[schemas.Browsing, Query()], request: Request) -> Response:
     """Ids and tags, the latest written first."""
     backend = backend_of(request)
-    page = await backend.on(backend.reads, name, lambda one: browse.records(one, **vars(query)))
+    page = await backend.read(name, lambda one: browse.records(one, **vars(query)))
     return reply({"records": page.items, "next": page.next})
 
 
@@ -91,7 +89,7 @@ async def list_records(name: Name, query: Annotated[schemas.Browsing, Query()], 
 async def get_record(name: Name, query: Annotated[schemas.ById, Query()], request: Request) -> Response:
     """One record, in the form that adding takes."""
     backend = backend_of(request)
-    record = await backend.on(backend.reads, name, lambda one: _record(one, query.id))
+    record = await backend.read(name, lambda one: _record(one, query.id))
     single = len(record.vectors) == 1 and record.points is None
     vectors = {"vector": record.vector} if single else {"vectors": record.vectors, "points": record.points}
     fields = {"id": record.id, **vectors, "tags": record.tags, "version": record.version}
@@ -122,7 +120,7 @@ def described(collection: Collection) -> dict[str, Any]:
 
 
 def _record(collection: Collection, id: str) -> Record:
-    (record,) = collection.get([id])
+    record = browse.record(collection, id)
     if record is None:
         raise RequestError(404, f"{collection.name} has no record with the id {id!r}")
     return record
