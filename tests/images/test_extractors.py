@@ -98,10 +98,10 @@ def test_an_unfit_model_is_refused(tmp_path, graph, reason):
         choose_extractor(model(tmp_path, graph))
 
 
-@pytest.mark.parametrize(("name", "module", "extra"), [("a.onnx", "onnxruntime", "onnx"), ("timm/x", "timm", "timm")])
-def test_a_missing_extra_is_named(monkeypatch, name, module, extra):
+@pytest.mark.parametrize(("name", "module"), [("a.onnx", "onnxruntime"), ("timm/x", "timm")])
+def test_a_missing_extra_is_named(monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UsageError, match=rf"pip install 'mediastorm\[{extra}\]'"):
+    with pytest.raises(UsageError, match=f"pip install '{module}>="):
         choose_extractor(name)
 
 

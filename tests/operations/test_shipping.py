@@ -2,6 +2,8 @@ import subprocess
 import sys
 import zipfile
 
+import onnx
+import onnx.parser
 import pytest
 
 from mediastorm.adapters.shipping import shipped, write_archive
@@ -34,6 +36,24 @@ def test_models_of_one_name_in_two_folders_both_arrive(tmp_path):
     assert shipped(models[0]) == models[0]
     code = f"from mediastorm.adapters.shipping import shipped\nfor m in {list(map(str, models))}: "
     assert on_a_worker(tmp_path, models, code + "print(shipped(m).read_text())") == ["a", "b"]
+
+
+@pytest.mark.slow
+def test_workers_load_the_shipped_copies(tmp_path):
+    model, stage = tmp_path / "model.onnx", tmp_path / "mine.py"
+    graph = "(float[1,3,2,2] x) => (float[1,12] y) { y = Flatten(x) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> model {graph}'), model)
+    stage.write_text(STAGE)
+    code = f"""
+from pathlib import Path
+from mediastorm.adapters.chains.scorers import load_scorer, own_scorer
+from mediastorm.adapters.images import choose_extractor
+from mediastorm.pipeline.stage import find_stage
+print(choose_extractor({str(model)!r}).description.dim)
+print(load_scorer(own_scorer("", {f"{stage}:stage"!r}), False)(0, 0))
+print(find_stage("mine.py:stage", Path({str(tmp_path)!r}))(0, 0))
+"""
+    assert on_a_worker(tmp_path, [model, stage], code) == ["12", "[]", "[]"]
 
 
 def test_a_model_that_is_gone_is_named_before_the_job_starts(tmp_path):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mediastorm.adapters.files.toml_keys import Rule, check_keys, is_number
+from mediastorm.adapters.shipping import shipped
 from mediastorm.adapters.video.gesture_file import read_gesture
 from mediastorm.methods.recognition import motion
 from mediastorm.methods.recognition.gestures import THRESHOLD, Detection, Matcher, Suppressor
@@ -53,7 +54,7 @@ class MatchGestures:
         self._files, self._threshold = files, threshold
 
     def open(self, worker: Worker) -> None:
-        gestures = [read_gesture(worker.folder / file) for file in self._files]
+        gestures = [read_gesture(shipped(worker.folder / file)) for file in self._files]
         self._matchers = _per_stream(
             lambda: [Matcher(gesture, self._threshold, worker.shard, worker.shards) for gesture in gestures]
         )

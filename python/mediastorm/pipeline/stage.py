@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mediastorm.adapters.files.toml_keys import advise
+from mediastorm.adapters.shipping import shipped
 from mediastorm.errors import UsageError
 from mediastorm.methods.recognition.tiles import Tile
 from mediastorm.settings import Settings
@@ -59,7 +60,7 @@ def find_stage(run: str, folder: Path) -> Any:
     place, _, name = (f"mediastorm.pipeline.{BUILT_IN[run]}" if run in BUILT_IN else run).rpartition(":")
     try:
         if place.endswith(".py"):
-            spec: Any = importlib.util.spec_from_file_location(f"_pipeline_{Path(place).stem}", folder / place)
+            spec: Any = importlib.util.spec_from_file_location(f"_pipeline_{Path(place).stem}", shipped(folder / place))
             module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
         else:

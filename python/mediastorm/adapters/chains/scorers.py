@@ -14,6 +14,7 @@ from PIL import Image
 from mediastorm.adapters.chains.model import Own
 from mediastorm.adapters.chains.stage_file import PIXELS
 from mediastorm.adapters.images import REDUCTION, Description, Guard, choose_extractor, decode, neural, read_image_file
+from mediastorm.adapters.shipping import shipped
 from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.chains.classifier import Classifier
 
@@ -57,7 +58,7 @@ def own_scorer(onnx: str, function: str) -> Own:
     if not onnx and not file.lower().endswith(".py"):
         return Own(onnx, function, "")
     try:
-        return Own(onnx, function, hashlib.sha256(Path(file).read_bytes()).hexdigest())
+        return Own(onnx, function, hashlib.sha256(shipped(file).read_bytes()).hexdigest())
     except OSError as error:
         raise UsageError(f"{file} cannot be read: {error.strerror}; it must be there wherever the stage runs") from None
 
@@ -98,7 +99,7 @@ def _function(name: str) -> Score:
     place, _, attribute = name.rpartition(":")
     try:
         if place.lower().endswith(".py"):
-            spec: Any = importlib.util.spec_from_file_location(f"_mediastorm_stage_{Path(place).stem}", place)
+            spec: Any = importlib.util.spec_from_file_location(f"_mediastorm_stage_{Path(place).stem}", shipped(place))
             module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
         else:
@@ -112,11 +113,11 @@ def _onnx_on_rows(path: str) -> Score:
     try:
         import onnxruntime
     except ImportError:
-        raise UsageError(f"{path} needs onnxruntime; run `pip install 'mediastorm[onnx]'`") from None
+        raise UsageError(f"{path} needs onnxruntime; run `pip install onnxruntime`") from None
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(str(shipped(path)), options, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise UsageError(f"{path} is not an ONNX model: {str(error)[:300]}") from None
     given = session.get_inputs()

@@ -73,7 +73,7 @@ def choose_extractor(name: str) -> Extractor:
         return _build("timm", neural.TIMM_PREFIX + name.removeprefix(neural.TIMM_PREFIX))
     raise UsageError(
         f"there are no features named {name!r}; give mpeg7, sift, a FILE.onnx, or a model such as "
-        "timm/resnet18.a1_in1k (which needs `pip install 'mediastorm[timm]'`)"
+        "timm/resnet18.a1_in1k (which needs `pip install timm`)"
     )
 
 

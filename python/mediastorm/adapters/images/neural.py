@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mediastorm.adapters.requirements import install_command, requirements
+from mediastorm.adapters.shipping import shipped
 from mediastorm.errors import InputError, MediastormError, UsageError
 from mediastorm.limits import MAX_DIMENSIONS
 
@@ -48,10 +50,10 @@ def load_onnx(path: Path) -> Network:
     """A model in one file, whose one input is a batch of RGB pictures. docs/mpeg7.md gives the conventions."""
     runtime = _import_extra("onnxruntime", "onnx")
     try:
-        content = path.read_bytes()
+        content = shipped(path).read_bytes()
     except OSError as error:
         raise UsageError(
-            f"the model {path} cannot be read: {error.strerror}; it must be at that path wherever photos are read"
+            f"the model {path} cannot be read: {error.strerror}; it must be at that path for every command"
         ) from None
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # Errors arrive as exceptions.
@@ -146,7 +148,7 @@ def _import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UsageError(f"this model needs {module} ({error}); run `pip install 'mediastorm[{extra}]'`") from None
+        raise UsageError(f"this model needs {module} ({error}); run `{install_command(requirements(extra))}`") from None
 
 
 def _brief(error: Exception) -> str:
