@@ -96,14 +96,14 @@ class Catalog:
             raise exists
         if old["state"] == "alias":
             raise CollectionExistsError(f"{name} is an alias of {old['target']}; choose another name")
-        if old["state"] != "free":
-            self._purge(old["uid"])
         stored = StoredCollection(self.store, name, secrets.token_hex(8), spec)
         entry = {"state": "filling", "uid": stored.uid, "spec": spec, "hash": HASH_NAME, "origin": origin}
         filling = self._replace(name, previous, entry)
         if not filling:
             raise exists
         try:
+            if old["state"] != "free":
+                self._purge(old["uid"])  # only now, or another writer could have finished it meanwhile
             key = rows.manifest_key(stored.uid)
             self.store.put([(key, rows.seal_json(key, fill(stored)))])
             if not self._replace(name, filling, entry | {"state": "ready"}):
