@@ -96,7 +96,7 @@ def streams(cluster, tmp_path_factory):
         yield both
 
 
-def send(streams, done, pause=0.1):
+def send(streams, done):
     """As a careful producer does: a message that was not acknowledged is sent again before any later one."""
     waiting = []
     while waiting or not done():
@@ -107,7 +107,14 @@ def send(streams, done, pause=0.1):
                     sender.send(*message)
                 sender.flush()
                 waiting = []
-                time.sleep(pause)
+                time.sleep(0.2)
+
+
+def send_to_every_partition(streams):
+    with Sender(streams[0].home.settings) as sender:
+        for stream in streams * 4:
+            sender.send(stream.topic, *stream.next_message())
+        sender.flush()
 
 
 @contextlib.contextmanager
@@ -193,15 +200,6 @@ def test_every_write_to_hbase_fails_for_a_while(cluster, streams):
             hbase.enable_table(cluster.settings.hbase_table)
 
 
-def test_kill_the_jobmanager(cluster, streams):
-    with storm(streams):
-        kill(cluster, "jobmanager")
-        says_which_is_down(cluster, streams[0].name, "JobManager")
-        cluster.up()
-        assert cluster.status()["jobs"] == []
-        each(streams, Stream.submit)
-
-
 def test_stop_and_submit_at_another_parallelism(cluster, streams):
     with storm(streams):
         each(streams, lambda stream: (cluster.stop("index", stream.name), stream.submit(1)))
@@ -220,17 +218,26 @@ def test_submit_with_the_savepoint_gone_and_the_whole_topic_replayed(cluster, st
     assert not any(each(streams, Stream.restores))
 
 
+def test_kill_the_jobmanager(cluster, streams):
+    with storm(streams):
+        kill(cluster, "jobmanager")
+        says_which_is_down(cluster, streams[0].name, "JobManager")
+        cluster.up()
+        assert cluster.status()["jobs"] == []
+        each(streams, lambda stream: stream.submit(1))
+
+
 def test_input_that_kafka_expired_is_reported_and_the_rest_is_indexed(cluster, streams):
     each(streams, lambda stream: cluster.stop("index", stream.name, force=True))
     kept = [(set(stream.bad), stream.ends()) for stream in streams]
-    send(streams, partial(next, iter([False] * 9 + [True] * 2)), pause=0)
+    send_to_every_partition(streams)
     with contextlib.closing(KafkaAdminClient(bootstrap_servers=cluster.settings.kafka)) as admin:
         for stream, (bad, _) in zip(streams, kept, strict=True):
             admin.delete_records({TopicPartition(stream.topic, p): end for p, end in stream.ends().items()})
             stream.unseen, stream.bad = [], bad
     each(streams, lambda stream: stream.submit(1))
-    with storm(streams):
-        pass
+    send_to_every_partition(streams)
+    each(streams, Stream.check)
     for stream, (_, ends) in zip(streams, kept, strict=True):
         losses = sorted(refusal.source for refusal in stream.collection.refused() if not refusal.id)
         assert [loss.split(" offset")[0] for loss in losses] == [f"{stream.topic} partition {p}" for p in range(4)]
