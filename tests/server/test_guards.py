@@ -13,6 +13,7 @@ import pytest
 from mediastorm.errors import UsageError
 from mediastorm.server.access import Tokens
 from mediastorm.server.gate import MAX_BODY_BYTES, MAX_BYTES_HELD, MAX_JSON_BYTES
+from support.homes import run
 from support.server import READ_TOKEN, TOKEN, Api, reason
 from support.waiting import until
 
@@ -36,9 +37,9 @@ def test_any_other_address_needs_a_token(cli, monkeypatch):
         assert (ran.status, "MEDIASTORM_TOKEN" in ran.err) == (2, True)
 
 
-def test_a_port_that_is_taken_is_named(api, cli):
+def test_a_port_that_is_taken_is_named(api):
     port = api.url.rsplit(":", 1)[1]
-    ran = cli("serve", "--port", port)
+    ran = run(api.home, "serve", "--port", port)
     assert (ran.status, f"port {port}" in ran.err, "--port" in ran.err) == (1, True, True)
 
 
