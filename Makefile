@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo lint quick test format lock
+.PHONY: help install demo lint quick test test-stack test-embedded browser format lock
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-8s %s\n", $$1, $$2}' Makefile
@@ -22,8 +22,21 @@ lint: install ## ruff, mypy and the import rules; edits nothing
 quick: install ## the tests that need no JVM
 	$(BIN)/pytest -q -m "not stack and not slow"
 
-test: lint ## all that CI runs; starts Kafka, HBase and Flink, and stops them again
-	$(BIN)/pytest -q --durations=15
+# The stack's tests spend much of their time waiting, so the others run beside them.
+test: install browser ## all that CI runs; starts Kafka, HBase and Flink, and stops them again
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-stack lint test-embedded
+
+test-stack: install
+	$(BIN)/pytest -q -m stack --durations=15
+
+test-embedded: install
+	$(BIN)/pytest -q -m "not stack" --durations=15
+
+# Only as root, as in a container. Elsewhere the browser's tests say how to install it.
+browser:
+	@command -v chromium >/dev/null || ! [ "$$(id -u)" = 0 ] || ! command -v apt-get >/dev/null \
+		|| { apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null; }
 
 format: install ## format the code, and mend what ruff can
 	$(BIN)/ruff check --fix .

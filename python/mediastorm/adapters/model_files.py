@@ -13,7 +13,7 @@ from mediastorm.settings import Settings
 
 NAME = re.compile(r"[a-z0-9_-]{1,64}")
 
-_JOBS = ("filter", "shed")
+_JOBS = ("filter", "shed", "recognize")
 _Model = TypeVar("_Model")
 
 

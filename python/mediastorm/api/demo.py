@@ -64,7 +64,7 @@ def _copy_photos(folder: Path) -> dict[str, Path]:
 def _cropped_and_turned(rgb: np.ndarray) -> np.ndarray:
     rows, cols = rgb.shape[:2]
     side, centre = min(rows, cols) // 2, np.array([0.42 * cols, 0.42 * rows])
-    turn = cv2.getRotationMatrix2D(tuple(centre), _DEGREES, 1)
+    turn = np.array(cv2.getRotationMatrix2D(tuple(centre), _DEGREES, 1), np.float64)
     turn[:, 2] += side / 2 - centre
     return cv2.warpAffine(rgb, turn, (side, side))
 

@@ -64,12 +64,12 @@ class Run:
         name: str,
         path: _Path,
         rate: float | None = None,
-        pins: Mapping[str, float] | None = None,
+        pins: Mapping[str, float | str] | None = None,
     ) -> None:
         chain = read_chain(chain_path(settings, name))
-        self._path, self._rate, self._pins = Path(path), _checked_rate(rate), dict(pins or {})
-        for stage, point in self._pins.items():
-            checked_pin(chain, stage, point)
+        self._path, self._rate = Path(path), _checked_rate(rate)
+        points = {stage: checked_pin(chain, stage, point).point for stage, point in (pins or {}).items()}
+        self._pins = {stage: point for stage, point in points.items() if point is not None}
         unlimited = tuple(dataclasses.replace(stage, capacity=(math.inf,)) for stage in chain.stages)
         self._chain = chain if rate else dataclasses.replace(chain, stages=unlimited)
         self._items = read_items(self._chain, self._path, rate)

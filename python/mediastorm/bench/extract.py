@@ -52,8 +52,8 @@ def through_the_job(home: Home, photos: Sequence[bytes], warm: float, report: Re
     home.create(name, features="mpeg7")
     try:
         report("Submitting extract and index")
-        for job in ("extract", "index"):
-            home.submit(job, name)
+        for kind in ("extract", "index"):
+            home.submit(kind, name)
         with (
             Sender(home.settings, batch_size=2**19, linger_ms=20) as sender,
             Receipts(home.settings, name, "images") as receipts,

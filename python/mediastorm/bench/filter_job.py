@@ -70,7 +70,8 @@ class _Feed:
                 wanted[id] = self._query.wanted[photo]
             self._sender.send(topic_name(self.name, "images"), self._photos[photo], key=id.encode())
         self._sender.flush()
-        decisions, deadline = {}, time.monotonic() + _PATIENCE_SECONDS
+        decisions: dict[str, dict[str, Any]] = {}
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         while len(decisions) < len(wanted):
             if time.monotonic() > deadline:
                 raise ServiceError(f"the job decided {len(decisions)} of {len(wanted)}; see {self._settings.logs}")

@@ -91,14 +91,16 @@ def _watch(
 ) -> Seen:
     """Search for one vector of each message until it is found, and ask ordinary queries in between."""
     mirror = Mirror(Catalog(open_store(settings, 60)).open(name), Memory(settings.search_memory_mb * 2**20))
-    searcher, options, ids = Searcher(mirror), SearchOptions(), {}
+    searcher, options = Searcher(mirror), SearchOptions()
+    ids: dict[int, pa.Array] = {}
     vectors, queries = vectors.astype(np.float32), queries.astype(np.float32)
     searcher.search(queries, options)
     searcher.tidy(2**40)
     seen, asked, version, advanced = Seen(np.zeros(len(marks))), 0, -1, time.monotonic()
     ready.set()
     while len(waiting := np.flatnonzero(seen.found_at == 0)):
-        numbers, hits = np.arange(asked, asked + _QUERIES_A_LOOK) % len(queries), []
+        numbers = np.arange(asked, asked + _QUERIES_A_LOOK) % len(queries)
+        hits: list[Results] = []
         for number in numbers:
             start = time.monotonic()
             hits.append(searcher.search(queries[number, None], options, refresh=not hits))

@@ -102,7 +102,6 @@ def measure_gestures(data: Path, report: Report) -> Iterator[Figure]:
         setup.document["stages"]["match_gestures"]["parallelism"] = _TWO_WORKERS
         run = recognize.Run(settings, setup, [data / "video" / name for name in fps], strict=True)
         events = list(run)
-    totals = np.zeros(3, int)
     for gesture, (name, spans) in MOVEMENTS.items():
         hits, wrong = set(), 0
         for event in (event for event in events if event["gesture"] == gesture):
@@ -111,10 +110,6 @@ def measure_gestures(data: Path, report: Report) -> Iterator[Figure]:
             wrong += span is None or span in hits
             hits |= {span} - {None}
         right, others = len(hits - {spans[0]}), len(spans) - 1
-        totals += right, others, wrong
-        yield Figure(f"gestures, {gesture}: recall of its {others} other occurrences", right / others)
-        yield Figure(f"gestures, {gesture}: precision", right / max(right + wrong, 1))
-    right, others, wrong = totals.tolist()
-    yield Figure(f"gestures, all: recall of {others} other occurrences", right / others, at_least=0.7)
-    yield Figure("gestures, all: precision", right / max(right + wrong, 1), at_least=0.7)
+        yield Figure(f"gestures, {gesture}: recall of its {others} other occurrences", right / others, at_least=0.7)
+        yield Figure(f"gestures, {gesture}: precision", right / max(right + wrong, 1), at_least=0.7)
     yield Figure("gestures, a frame's time in all stages", sum(run.summary()["stage_ms"].values()), "ms")

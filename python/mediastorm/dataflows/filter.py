@@ -27,7 +27,7 @@ from mediastorm.dataflows.environment import Submission, run_job
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
 from mediastorm.dataflows.workers import Counters
 from mediastorm.errors import InputError
-from mediastorm.index.extraction import _allowed
+from mediastorm.index.extraction import allowed_path
 from mediastorm.methods.records import Refusal
 
 _STATUS_MS = 1000
@@ -52,7 +52,7 @@ class RunNode(BroadcastProcessFunction):
     """The source (stage -1), or one replica of a stage. Its points, pin and recent scores are its broadcast state."""
 
     def __init__(self, name: str, chain: Chain, stage: int, replica: int, folders: Sequence[str]) -> None:
-        self._allowed = functools.partial(_allowed, folders=folders)
+        self._allowed = functools.partial(allowed_path, folders=folders)
         self._topic, self._chain, self._stage, self._replica = topic_name(name, chain.input), chain, stage, replica
 
     def open(self, context: RuntimeContext) -> None:

@@ -83,14 +83,14 @@ def extract(guard: Guard, spec: Spec, message: ImageMessage, folders: Sequence[s
     version = check_version(message.version, spec)
     if message.delete:
         return Extracted(message.id, None, version)
-    image = message.image if message.image is not None else read_image_file(_allowed(message.path or "", folders))
+    image = message.image if message.image is not None else read_image_file(allowed_path(message.path or "", folders))
     (features,) = guard.extract([image])
     if isinstance(features, InputError):
         raise features
     return Extracted(message.id, message.tags, version, fingerprint(image), features)
 
 
-def _allowed(path: str, folders: Sequence[str] | None) -> Path:
+def allowed_path(path: str, folders: Sequence[str] | None) -> Path:
     # Links are resolved first, so that none leads out of an allowed folder.
     real = Path(os.path.realpath(path))
     if folders is None or (os.path.isabs(path) and any(real.is_relative_to(os.path.realpath(one)) for one in folders)):

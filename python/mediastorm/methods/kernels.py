@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit, types
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from mediastorm.methods.tiles import TILE_ROWS, score_tile, takes_bytes
 
@@ -17,6 +17,8 @@ HIDDEN_BIAS = 2**30
 FAVOURED_BIAS = -(2**30)
 
 _BLOCK_BYTES = 128 * 1024  # tiles that stay in the cache while every query visits them
+
+trailing_zeros: Any = numbers.trailing_zeros
 
 
 def reads(kind: Any, rank: int = 1) -> Any:
@@ -183,7 +185,7 @@ def scan(
 def _lowest(scores: Any, chosen: Any) -> None:
     """Fill `chosen` with the places of the lowest scores. Halving a threshold has no branch for each score."""
     low, high, wanted = np.int64(scores.min()), np.int64(NO_SCORE), len(chosen)
-    below = 0  # how many are under `low`
+    below = np.int64(0)  # how many are under `low`
     while high - low > 1:
         middle, count = np.int32((low + high) // 2), np.int32(0)
         for place in range(len(scores)):

@@ -72,7 +72,7 @@ def load_scorer(scorer: Classifier | Own, pixels: bool) -> Score:
         return _function(scorer.function)
     if pixels:
         network = neural.load_onnx(Path(scorer.onnx))
-        return lambda pictures: [network._run(Image.fromarray(rgb)) for rgb in pictures]
+        return lambda pictures: [network.run(Image.fromarray(rgb)) for rgb in pictures]
     return _onnx_on_rows(scorer.onnx)
 
 

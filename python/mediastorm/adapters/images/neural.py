@@ -29,7 +29,7 @@ class Network:
     """A loaded model that has been tried on one picture."""
 
     def __init__(self, name: str, run: Callable[[Image.Image], np.ndarray], checksum: str) -> None:
-        self._run, self.checksum = run, checksum
+        self.run, self.checksum = run, checksum
         try:
             self.dim = len(run(Image.new("RGB", (_USUAL_SIDE, _USUAL_SIDE), "grey")))
         except Exception as error:  # Neither library has a base class for its errors.
@@ -39,7 +39,7 @@ class Network:
 
     def embed(self, rgb: np.ndarray) -> np.ndarray:
         """(dim,) float32, of length 1."""
-        vector = self._run(Image.fromarray(rgb)).astype(np.float64)
+        vector = self.run(Image.fromarray(rgb)).astype(np.float64)
         length = np.linalg.norm(vector)
         if not 0 < length < np.inf:
             raise InputError("the model's vector for it is zero or not finite, so it has no cosine with any other")
