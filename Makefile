@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
+CHOSEN := not long
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo lint quick test test-stack test-embedded browser format lock
+.PHONY: help install demo lint quick test test-all test-stack test-embedded browser format lock
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
 
 install: .venv/installed ## install mediastorm and its tools into .venv
 
@@ -23,14 +24,18 @@ quick: install ## the tests that need no JVM
 	$(BIN)/pytest -q -m "not stack and not slow"
 
 # The stack's tests spend much of their time waiting, so the others run beside them.
-test: install browser ## all that CI runs; starts Kafka, HBase and Flink, and stops them again
-	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-stack lint test-embedded
+test: ## all that CI runs; starts Kafka, HBase and Flink, and stops them again
+	@$(MAKE) --no-print-directory --jobs=2 install browser
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-stack lint test-embedded
+
+test-all: ## the same, and the long tests too
+	@$(MAKE) --no-print-directory test CHOSEN="(long or not long)"
 
 test-stack: install
-	$(BIN)/pytest -q -m stack --durations=15
+	$(BIN)/pytest -q -m "stack and $(CHOSEN)" --durations=15
 
 test-embedded: install
-	$(BIN)/pytest -q -m "not stack" --durations=15
+	$(BIN)/pytest -q -m "not stack and $(CHOSEN)" --durations=15
 
 # Only as root, as in a container. Elsewhere the browser's tests say how to install it.
 browser:

@@ -207,6 +207,7 @@ def test_stop_and_submit_at_another_parallelism(cluster, streams):
     assert all(stream.stored.manifest().runs[-1].lane == "0/1" for stream in streams)
 
 
+@pytest.mark.long
 def test_submit_with_the_savepoint_gone_and_the_whole_topic_replayed(cluster, streams):
     def lose_all_progress(stream):
         shutil.rmtree(cluster.stop("index", stream.name)["savepoint"].removeprefix("file:"))
@@ -227,6 +228,7 @@ def test_kill_the_jobmanager(cluster, streams):
         each(streams, lambda stream: stream.submit(1))
 
 
+@pytest.mark.long
 def test_input_that_kafka_expired_is_reported_and_the_rest_is_indexed(cluster, streams):
     each(streams, lambda stream: cluster.stop("index", stream.name, force=True))
     kept = [(set(stream.bad), stream.ends()) for stream in streams]

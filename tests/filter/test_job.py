@@ -16,7 +16,7 @@ from mediastorm.methods.parsing.images import parse_image_message
 from support.jobs import Outputs, checkpoints, counters, kill_taskmanager, take_checkpoint
 from support.waiting import until
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.long]
 
 
 class Job(Outputs):

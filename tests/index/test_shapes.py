@@ -32,6 +32,7 @@ def test_100000_identical_vectors_are_all_kept_and_harm_no_other_query(home, key
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_5000_single_writes_end_within_three_times_one_batch(home, key):
     vectors = clustered(np.random.default_rng(1), 5000, 128, "uint8")
     home.create("batch", 128, dtype="uint8", key=key).add(vectors, range(5000))

@@ -25,7 +25,7 @@ from mediastorm.settings import Settings
 from support.homes import fresh_name, run
 from support.waiting import until
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.long]
 
 VECTORS = np.random.default_rng(0).random((50, 8), np.float32)
 

@@ -20,7 +20,7 @@ from support.copies import blanks, jpeg, photo
 from support.homes import fresh_name, run
 from support.waiting import until
 
-pytestmark = [pytest.mark.stack, pytest.mark.slow]
+pytestmark = [pytest.mark.stack, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

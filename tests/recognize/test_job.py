@@ -21,7 +21,7 @@ from support.jobs import Outputs
 from support.video import backdrop, moving, scene, write_video
 from support.waiting import until
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.long]
 
 # The bound is generous, and the load is sleep, so that a busy machine changes nothing here.
 BOUND = 8

@@ -20,7 +20,7 @@ from support.jobs import Outputs, checkpoints, counters, kill_taskmanager, take_
 from support.shedding import coin, vote, walks
 from support.waiting import until
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.long]
 
 
 @pytest.fixture
