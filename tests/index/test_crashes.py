@@ -130,7 +130,9 @@ def store(request, home, monkeypatch):
 def test_a_fault_at_any_write_changes_nothing(store, key, fault):
     world, struck = World(store, key, seed=len(fault)), set()
     rounds = 3 if type(store).__name__ == "SqliteStore" else 1
-    for countdown in [*range(1, 11)] * rounds:
+    # Not every turn has a merge, and so that many writes. A place that no fault reached is tried again.
+    again = (countdown for countdown in [*range(1, 7)] * 4 if countdown not in struck)
+    for countdown in itertools.chain([*range(1, 11)] * rounds, again):
         faulty, message = Faulty(store, fault, countdown, world.others_work), world.new_message()
         try:
             world.work(world.through(faulty), message)
