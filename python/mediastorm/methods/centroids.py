@@ -7,6 +7,8 @@ import numpy as np
 from mediastorm.methods import kernels
 from mediastorm.methods.tiling import Best, Tiling, signed
 
+FEW_CELLS = 512  # up to here, groups save nothing
+
 _ITERATIONS = 5
 _NEIGHBOURING_CELLS = 32
 _NEIGHBOURHOOD_BYTES = 2**20
@@ -33,7 +35,7 @@ class Grouped:
 def k_means(codes: np.ndarray, cells: int, random: np.random.Generator) -> np.ndarray:
     """Lloyd's algorithm on distinct, shuffled codes. After the first round a code looks only around its own cell."""
     centroids, queries = codes[:cells], signed(codes)
-    nearest = Tiling.of(centroids).nearest(queries, 1)[:, 0]
+    nearest = Grouped(centroids).near(queries) if cells > FEW_CELLS else Tiling.of(centroids).nearest(queries, 1)[:, 0]
     for round in range(_ITERATIONS):
         if round:
             nearest = _nearest_around(centroids, queries, nearest)

@@ -6,14 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from mediastorm.methods import kernels
-from mediastorm.methods.centroids import Grouped
+from mediastorm.methods.centroids import FEW_CELLS, Grouped
 from mediastorm.methods.distances import euclidean_form
 from mediastorm.methods.spec import Spec
 from mediastorm.methods.tiling import Tiling, signed, squared_distances
 
 IDENTITY = ""  # the id of the codebook that a collection starts with
-
-_UNGROUPED_CELLS = 512
 
 
 def is_lossless(spec: Spec) -> bool:
@@ -48,7 +46,7 @@ class Codebook:
 
     def cells(self, codes: np.ndarray) -> np.ndarray:
         """Each code's nearest centroid, or among many centroids one that is nearly so."""
-        if len(self.centroids) > _UNGROUPED_CELLS:
+        if len(self.centroids) > FEW_CELLS:
             return self._grouped.near(signed(codes))
         if not len(self.centroids):
             return np.zeros(len(codes), np.int64)

@@ -44,7 +44,7 @@ _READERS: dict[str, type[ImageFile.ImageFile]] = {
     "HEIC": pillow_heif.HeifImageFile,
 }
 _LARGEST_JPEG_STEP = 8
-_JPEG_METADATA_MARKER = b"\xff\xe1"
+_JPEG_METADATA, _JPEG_PIXELS = 0xFFE1, 0xFFDA
 _JPEG_DATA_LOST = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 _HEIF_SIZE_BOX = re.compile(rb"\0\0\0\x14ispe\0\0\0\0(.{8})", re.DOTALL)
 _UNSUPPORTED_KIND = re.compile("cannot handle|unsupported|not supported", re.IGNORECASE)
@@ -109,10 +109,21 @@ def _decode_plain_jpeg(data: bytes, most_pixels: int) -> Picture | None:
         return None
     if step > early:
         rgb = np.asarray(Image.fromarray(rgb).reduce(step // early))
-    if _JPEG_METADATA_MARKER in data:
+    if _may_have_metadata(data):
         with contextlib.suppress(Exception):  # Pillow gives up on some metadata, and the pixels are sound.
             rgb = _upright(rgb, _READERS["JPEG"](io.BytesIO(data)))
     return Picture(rgb, step)
+
+
+def _may_have_metadata(jpeg: bytes) -> bool:
+    """Steps over the segments before the pixels, as a search of the whole file would cost 5% of its decoding."""
+    at = 2
+    while at + 4 <= len(jpeg):
+        marker, size = struct.unpack_from(">HH", jpeg, at)
+        if marker in (_JPEG_METADATA, _JPEG_PIXELS) or not 0xFFC0 <= marker < 0xFFFF:
+            return marker != _JPEG_PIXELS
+        at += 2 + size
+    return True
 
 
 def _decode_any(data: bytes, kind: str, most_pixels: int) -> Picture:
