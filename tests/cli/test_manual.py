@@ -47,6 +47,7 @@ def test_a_first_index(tmp_path):
 
 
 @pytest.mark.stack
+@pytest.mark.long
 def test_producing_to_kafka(cluster, tmp_path):
     assert "Dropped storm" in follow("docs/kafka.md", tmp_path, MEDIASTORM_HOME=str(cluster.settings.home))
 

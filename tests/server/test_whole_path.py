@@ -13,7 +13,7 @@ from support.homes import fresh_name
 from support.server import photo, reason, serving
 from support.waiting import until
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.long]
 
 WANTED, UNWANTED = ("chelsea", "coffee", "astronaut"), ("brick", "grass", "gravel")
 STAGES = """
