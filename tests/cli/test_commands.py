@@ -129,7 +129,7 @@ def finish_and_compare(home, large):
 @pytest.mark.slow
 @pytest.mark.parametrize("key", ["cells", "dvc"])
 def test_an_add_that_was_killed_can_be_run_again(home, large, key):
-    stored = home.create("c", 128, dtype="uint8", key=key)._current().stored
+    stored = home.create("c", 128, dtype="uint8", key=key).handle.current().stored
     with subprocess.Popen(command_line(home.settings.home, "add", "c", large)) as adding:
         until(lambda: stored.manifest().runs, pause=0.002)
         adding.kill()

@@ -128,7 +128,7 @@ def test_runs_of_older_codebooks_are_searched_before_and_while_they_are_moved(ho
     stale = []
     for some in np.split(queries, 10):
         assert collection.search(queries[0], exact=True).distances[0] == pytest.approx(exact)
-        stale.append(collection._opened.searcher.tidy(0))
+        stale.append(collection.handle.current().searcher.tidy(0))
         assert recall(collection, vectors, some) >= 0.88
     assert (stale[0], stale[1], stale[-1]) == (True, True, False)
 

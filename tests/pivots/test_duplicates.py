@@ -27,7 +27,7 @@ _offsets = itertools.count()
 
 def put(collection, images, time=0):
     """Index images under these ids, without the second that a decoding process takes to start."""
-    opened = collection._current()
+    opened = collection.handle.current()
     features = {image: opened.extractor.extract(image, with_thumbnail=True) for image in set(images.values())}
     extracted = [extraction.Extracted(id, None, 0, features=features[image]) for id, image in images.items()]
     phases.write_block(
@@ -165,7 +165,7 @@ def test_a_collection_of_sift_points_has_verdicts_too(home):
 def test_a_collection_without_pictures_is_refused(home):
     for collection in (home.create("a", 4), home.create("b", features="mpeg7", thumbnails=False)):
         with pytest.raises(UsageError, match=r"vectors, not photos|no thumbnails"):
-            Judge(collection._current().searcher)
+            Judge(collection.handle.current().searcher)
 
 
 def test_the_first_of_two_that_arrive_together_hears_of_the_second(photos):

@@ -50,7 +50,7 @@ def awkward_vectors(random, metric, dtype, shape, dim, count):
 
 
 def through_pivots(collection, queries, k, radius, bound, where=None):
-    mirror = collection._current().mirror
+    mirror = collection.handle.current().mirror
     mirror.refresh(with_vectors=True)
     runs = RunSet(collection.spec, (run for run in mirror.runs.values() if run.info.rows), mirror.memory)
     found = PivotSearch(mirror).find(runs, queries, k, radius, where and parse_where(where), only=bound)
@@ -91,7 +91,7 @@ def test_pivots_equal_a_scan_before_during_and_after_a_back_fill(
     with mediastorm.open(tmp_path_factory.mktemp("home")) as home:
         shaped = {"features": "mpeg7"} if metric == "mpeg7" else {"dim": dim, "dtype": dtype, "metric": metric}
         collection = home.create("c", **shaped)
-        stored = collection._current().stored
+        stored = collection.handle.current().stored
         collection.add(vectors[:600], range(600))
         largest = float(truth[3, 3:].max()) or 1.0
         id = adopt_rule(stored, {"alpha": alpha, "max_pivots": 20, "max_distance": max(largest, 1e-30)})
@@ -171,7 +171,7 @@ def test_pivots_are_used_where_they_beat_the_scan_and_the_answer_says_so(large):
 
 def test_a_damaged_table_costs_only_speed(large):
     collection, queries = large
-    scanned, stored = collection.search(queries, radius=4), collection._current().stored
+    scanned, stored = collection.search(queries, radius=4), collection.handle.current().stored
     pivots.build(collection)
     stored.store.put([(key, b"rubbish") for key in table_rows(stored)])
     assert list(collection.search(queries, radius=4)) == list(scanned)
@@ -189,7 +189,7 @@ def test_a_backup_keeps_the_table(home, large, tmp_path):
 def test_tables_go_with_their_runs_and_their_pivots(home):
     random, collection = np.random.default_rng(4), home.collection("c")
     collection.add(clustered(random, 600, 8), range(600))
-    stored = collection._current().stored
+    stored = collection.handle.current().stored
     pivots.build(collection)
     first = table_rows(stored)
     pivots.build(collection, alpha=0.3)

@@ -56,7 +56,7 @@ def scattered(seed, count, groups):
 
 def check_pivots(collection, count):
     until(lambda: (found := pivots.describe(collection))["pivots"] >= count and found["filled"] == 1, what="the table")
-    stored = collection._current().stored
+    stored = collection.handle.current().stored
     chosen = read_pivots(stored, stored.manifest().pivots)
     assert len(chosen) == count
     assert squareform(mpeg7.all_distances(chosen.vectors, chosen.vectors)).min() >= 0.5 * chosen.largest
@@ -111,6 +111,6 @@ def test_pivots_are_chosen_from_the_stream_and_back_filled_across_a_restore(job)
 
 def photo_pivots(collection):
     """How many of the pivots are real photos, whose colour coefficients go below zero."""
-    stored = collection._current().stored
+    stored = collection.handle.current().stored
     pivots = until(lambda: read_pivots(stored, stored.manifest().pivots), what="the first pivots")
     return int((pivots.vectors < 0).any(axis=1).sum())

@@ -29,7 +29,7 @@ def test_the_largest_distance_waits_for_a_sample_that_is_not_all_alike():
 
 
 def test_writers_that_race_and_repeat_keep_the_rule(home):
-    stored = home.create("c", 4)._current().stored
+    stored = home.create("c", 4).handle.current().stored
     id = adopt_rule(stored, {"alpha": 0.25, "max_pivots": 256})
     vectors = np.random.default_rng(1).random((4000, 4), np.float32)
     with ThreadPoolExecutor(4) as pool:
@@ -41,7 +41,7 @@ def test_writers_that_race_and_repeat_keep_the_rule(home):
 
 
 def test_the_advice_keeps_every_stage_below_half(home):
-    stored, now = home.create("c", 4)._current().stored, time.monotonic()
+    stored, now = home.create("c", 4).handle.current().stored, time.monotonic()
     for subtask in range(2):
         Meter(stored, "VERDICT", subtask, 2).add(100, now - 20)
     Meter(stored, "TABLE", 0, 2).add(1000, now - 1)

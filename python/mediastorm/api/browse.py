@@ -24,12 +24,12 @@ class Page(NamedTuple):
 
 def catch_up(collection: Collection) -> None:
     """`record` and `records` answer as of the last call of this, or of any later read."""
-    collection._read(lambda opened: opened.searcher.refresh())
+    collection.handle.read(lambda opened: opened.searcher.refresh())
 
 
 def record(collection: Collection, id: str) -> Record | None:
     try:
-        return collection._read(lambda opened: get_records(opened.mirror, [id])).get(id)
+        return collection.handle.read(lambda opened: get_records(opened.mirror, [id])).get(id)
     except DamagedError:  # its run was merged and swept meanwhile
         return collection.get([id])[0]
 
@@ -44,7 +44,7 @@ def records(collection: Collection, limit: int, after: str | None = None, where:
         following = "{:x}-{:x}".format(*found[limit - 1][0]) if len(found) > limit else None
         return Page([listed for _, listed in found[:limit]], following)
 
-    return collection._read(lambda opened: read(opened.mirror))
+    return collection.handle.read(lambda opened: read(opened.mirror))
 
 
 def refusals(collection: Collection, limit: int, after: str | None = None) -> Page:
@@ -55,7 +55,7 @@ def refusals(collection: Collection, limit: int, after: str | None = None) -> Pa
 
 def state(collection: Collection) -> object:
     """A value that stays equal for as long as no answer of the collection can have changed."""
-    return collection._read_mirror(lambda mirror: (mirror.stored.uid, mirror.version))
+    return collection.handle.read_mirror(lambda mirror: (mirror.stored.uid, mirror.version))
 
 
 def _latest(run: MirroredRun, where: Filter | None, start: tuple[int, ...], count: int) -> list[tuple[_Place, Any]]:

@@ -2,11 +2,9 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
 import random
 import secrets
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -17,21 +15,18 @@ import numpy as np
 from mediastorm.adapters.files import open_source, write_records
 from mediastorm.adapters.files.formats import has_vector_suffix
 from mediastorm.adapters.stores.sqlite import SqliteStore
+from mediastorm.api.handle import Handle, Opened
 from mediastorm.api.inputs import open_input, paths_in
 from mediastorm.api.progress import Progress, no_progress
 from mediastorm.api.writers import AddReport, Write
-from mediastorm.errors import InputError, NoSuchCollectionError, UsageError
+from mediastorm.errors import InputError, UsageError
 from mediastorm.index.catalog import Catalog, CollectionExistsError, check_name
 from mediastorm.index.copy import copy_collection
 from mediastorm.index.lookup import Record, get_attachments, get_fingerprints, get_records, live_records
-from mediastorm.index.memory import Memory
-from mediastorm.index.merger import Merger
 from mediastorm.index.mirror import Mirror
 from mediastorm.index.photo_search import options_for_vectors, photo_results
 from mediastorm.index.refusals import read_refusals
 from mediastorm.index.results import Results
-from mediastorm.index.searcher import Searcher
-from mediastorm.index.stored import StoredCollection
 from mediastorm.index.sweep import held
 from mediastorm.methods.options import SearchOptions
 from mediastorm.methods.parsing import check_queries
@@ -41,7 +36,6 @@ from mediastorm.methods.spec import Spec
 from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
-    from mediastorm.adapters.images import Extractor
     from mediastorm.api.duplicates import Verdict
 
 T = TypeVar("T")
@@ -67,35 +61,16 @@ class Answer(NamedTuple):
     error: str | None = None
 
 
-class _Opened:
-    """What is kept between calls for one collection."""
-
-    def __init__(self, settings: Settings, stored: StoredCollection) -> None:
-        self.stored, self.merger = stored, Merger(stored)
-        self.mirror = Mirror(stored, Memory(settings.search_memory_mb * 2**20, settings.home / "cache"))
-        self.searcher = Searcher(self.mirror)
-
-    @functools.cached_property
-    def extractor(self) -> "Extractor":
-        from mediastorm.adapters.images import Description, rebuild_extractor
-
-        if not self.stored.spec.features:
-            raise UsageError(f"{self.stored.name} holds vectors, not photos; search it with vectors")
-        return rebuild_extractor(Description.from_json(self.stored.spec.features))
-
-
 class Collection:
     """Keep one and reuse it: its first search copies the index into memory, and later ones only catch up."""
 
     def __init__(self, settings: Settings, catalog: Catalog, name: str) -> None:
         self.name = check_name(name)
-        self._settings, self._catalog = settings, catalog
-        self._opened: _Opened | None = None
-        self._reading, self._writing = threading.RLock(), threading.Lock()
+        self._catalog, self.handle = catalog, Handle(settings, catalog, name)
 
     @property
     def spec(self) -> Spec:
-        return self._current().stored.spec
+        return self.handle.current().stored.spec
 
     def add(
         self,
@@ -115,7 +90,7 @@ class Collection:
         Returns once they are searchable. A missing collection is created from the data. `engine` says where an
         embedded write runs.
         """
-        if engine not in ENGINES or (engine == "process" and not self._settings.embedded):
+        if engine not in ENGINES or (engine == "process" and not self.handle.settings.embedded):
             raise UsageError(f"engine is {engine!r}; choose auto, flink or, for the embedded store, process")
         columns = {"id": ids, "tags": tags, "version": versions}
         paths, existing = paths_in(data), self._catalog.find(self.name)
@@ -124,10 +99,10 @@ class Collection:
         if paths and _are_photos(paths, existing.spec if existing else None):
             return self._add_photos(paths, wait, engine, progress)
         choice = {"id_column": id_column, "vector_column": vector_column}
-        with contextlib.closing(open_input(data, columns, choice)) as source, self._writing:
+        with contextlib.closing(open_input(data, columns, choice)) as source, self.handle.writing:
             write = self._start_write(lambda: Spec(**source.guess()._asdict()), progress)
             write.report.skipped, blocks = source.skipped, source.blocks(self.spec)
-            if not self._settings.embedded:
+            if not self.handle.settings.embedded:
                 write.through_kafka(blocks, wait)
             elif _wants_flink(engine, source.file_bytes):
                 write.through_local_flink(blocks)
@@ -142,17 +117,17 @@ class Collection:
 
         progress("Looking for photos", None)
         photos = Photos(paths)
-        with self._writing:
+        with self.handle.writing:
             write, spec = self._start_write(lambda: photo_spec("mpeg7"), progress), self.spec
             if spec.ttl is None:  # else adding a photo again is how it is kept
-                photos.skip_unchanged(self._read_mirror(lambda mirror: get_fingerprints(mirror, photos.ids())))
+                photos.skip_unchanged(self.handle.read_mirror(lambda mirror: get_fingerprints(mirror, photos.ids())))
             write.report.skipped = photos.skipped
-            if not self._settings.embedded:
+            if not self.handle.settings.embedded:
                 write.through_kafka(photos.image_messages(), wait and bool(photos.files), "images")
             elif _wants_flink(engine, photos.file_bytes):
                 write.through_local_flink(photos.path_messages(), "images")
             else:
-                write.in_process(photos.records(spec, self._settings.parallelism))
+                write.in_process(photos.records(spec, self.handle.settings.parallelism))
         return write.report
 
     def _start_write(self, spec_if_missing: Callable[[], Spec], progress: Progress) -> Write:
@@ -164,8 +139,8 @@ class Collection:
                 if self._catalog.alias_target(self.name):
                     raise
                 time.sleep(random.uniform(0.05, 0.25))  # another writer is creating it
-        opened = self._current()
-        write = Write(self._settings, opened.stored, opened.merger, progress)
+        opened = self.handle.current()
+        write = Write(self.handle.settings, opened.stored, opened.merger, progress)
         write.report.created = created
         return write
 
@@ -225,15 +200,15 @@ class Collection:
                 yield Answer(Results.empty(1, options.k), photo.id, error=str(error))
 
     def _search(self, queries: Any, options: SearchOptions, refresh: bool = True) -> Results:
-        def search(opened: _Opened) -> Results:
+        def search(opened: Opened) -> Results:
             if refresh:
                 opened.searcher.refresh()  # first, since the name may now belong to a collection of another shape
             return opened.searcher.search(check_queries(queries, opened.stored.spec), options, refresh=False)
 
-        return self._read(search)
+        return self.handle.read(search)
 
     def _search_photo(self, image: bytes | Path, options: SearchOptions) -> Answer:
-        opened = self._current()
+        opened = self.handle.current()
         features, spec = opened.extractor.extract(image, with_thumbnail=True), opened.stored.spec
         found = self._search(features.vectors.astype(np.float32), options_for_vectors(spec, options))
         return Answer(photo_results(spec, found, options).costing(found), thumbnail=features.thumbnail)
@@ -251,13 +226,13 @@ class Collection:
         from mediastorm.index.extraction import thumbnail_in
 
         wanted = _ids(ids)
-        found = self._read_mirror(lambda mirror: get_attachments(mirror, wanted))
+        found = self.handle.read_mirror(lambda mirror: get_attachments(mirror, wanted))
         return [thumbnail_in(found.get(id)) for id in wanted]
 
     def get(self, ids: Any) -> list[Record | None]:
         """A record for each id, or None where there is none."""
         wanted = _ids(ids)
-        found = self._read_mirror(lambda mirror: get_records(mirror, wanted))
+        found = self.handle.read_mirror(lambda mirror: get_records(mirror, wanted))
         return [found.get(id) for id in wanted]
 
     def info(self) -> dict[str, Any]:
@@ -274,27 +249,29 @@ class Collection:
                 "stored_bytes": sum(run.size for run in manifest.runs),
             }
 
-        return self._read_mirror(describe)
+        return self.handle.read_mirror(describe)
 
     def refused(self) -> Iterator[Refusal]:
         """Every record that was refused, and every stretch of input that Kafka lost."""
-        return read_refusals(self._current().stored)
+        return read_refusals(self.handle.current().stored)
 
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write the live records in the format that the file's name says, and return how many."""
-        with held(self._current().stored) as renew:
+        with held(self.handle.current().stored) as renew:
 
             def write(mirror: Mirror) -> int:
                 return write_records(path, mirror.stored.spec, _each(live_records(mirror), renew))
 
-            return self._read_mirror(write)
+            return self.handle.read_mirror(write)
 
     def backup(self, path: str | os.PathLike[str], progress: Progress = no_progress) -> None:
         """Copy the collection as it is at one moment into a file, while indexing goes on."""
-        target, stored = Path(path), self._current().stored
+        target, stored = Path(path), self.handle.current().stored
         if target.is_dir() or not target.parent.is_dir():
             raise UsageError(f"cannot write {target}: name a file in a folder that exists")
-        if target.resolve().parent == self._settings.home and target.name.startswith(("store.sqlite", "mediastorm.")):
+        if target.resolve().parent == self.handle.settings.home and target.name.startswith(
+            ("store.sqlite", "mediastorm.")
+        ):
             raise UsageError(f"{target} is the home's own file; give the backup another name")
         draft = SqliteStore(target.with_name(f".{target.name}.{secrets.token_hex(4)}"), shared=False)
         try:
@@ -308,33 +285,6 @@ class Collection:
             draft.path.replace(target)
         finally:
             draft.path.unlink(missing_ok=True)
-
-    def _move(self, settings: Settings) -> None:
-        """Follow the home to its cluster."""
-        self._settings, self._opened = settings, None
-
-    def _current(self) -> _Opened:
-        stored = self._catalog.open(self.name)
-        if not self._opened or self._opened.stored.uid != stored.uid:
-            self._opened = _Opened(self._settings, stored)
-        return self._opened
-
-    def _read(self, read: Callable[[_Opened], T]) -> T:
-        with self._reading:
-            if self._opened:
-                with contextlib.suppress(NoSuchCollectionError):  # the name may belong to a new one
-                    return read(self._opened)
-            return read(self._current())
-
-    def _read_mirror(self, read: Callable[[Mirror], T]) -> T:
-        def refreshed(opened: _Opened) -> T:
-            def attempt(_: object) -> T:
-                opened.mirror.refresh()
-                return read(opened.mirror)
-
-            return opened.stored.consistently(attempt)
-
-        return self._read(refreshed)
 
 
 def _wants_flink(engine: str, file_bytes: int) -> bool:

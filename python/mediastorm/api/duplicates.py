@@ -1,15 +1,15 @@
 """Copies of images in a collection, and the groups of copies inside it. Nothing is changed or deleted."""
 
 import os
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from mediastorm.api.handle import Opened
 from mediastorm.api.photos import Photos
 from mediastorm.api.progress import Progress, no_progress
 from mediastorm.errors import InputError, UsageError
@@ -26,7 +26,7 @@ __all__ = ["Checked", "Copy", "Survey", "Verdict", "check", "groups", "survey", 
 
 Image = bytes | os.PathLike[str] | str  # an image's bytes, the path of a photo or a folder, or an id in the collection
 
-_judges: weakref.WeakKeyDictionary[Any, Judge] = weakref.WeakKeyDictionary()
+T = TypeVar("T")
 
 
 class Checked(NamedTuple):
@@ -46,7 +46,7 @@ def verdicts(collection: "Collection", images_or_ids: Image | Iterable[Image]) -
 
 def check(collection: "Collection", images_or_ids: Image | Iterable[Image]) -> Iterator[Checked]:
     """Like `verdicts`, with each image's thumbnail."""
-    check_has_thumbnails(collection._current().stored)
+    check_has_thumbnails(collection.handle.current().stored)
     items = [images_or_ids] if isinstance(images_or_ids, bytes | str | os.PathLike) else images_or_ids
     return (checked for item in items for checked in _check_one(collection, item))
 
@@ -57,12 +57,12 @@ def groups(collection: "Collection", progress: Progress = no_progress) -> list[l
 
 
 def survey(collection: "Collection", progress: Progress = no_progress) -> Survey:
-    check_has_thumbnails(collection._current().stored)
-    ids, found = collection._read_mirror(_live_ids), []
+    check_has_thumbnails(collection.handle.current().stored)
+    ids, found = collection.handle.read_mirror(_live_ids), []
     joined = DisjointSet(ids)
     for number, id in enumerate(ids):
         progress("Comparing", number / len(ids))
-        if checked := _judged(collection, partial(_of_id, id)):  # else it was deleted meanwhile
+        if checked := check_id_only(collection, id):  # else it was deleted meanwhile
             found.append(checked.verdict)
             for copy in checked.verdict.duplicates:
                 joined.add(copy.id)
@@ -71,10 +71,19 @@ def survey(collection: "Collection", progress: Progress = no_progress) -> Survey
     return Survey(sorted(several, key=lambda group: (-len(group), group)), found)
 
 
+def check_id_only(collection: "Collection", id: str) -> Checked | None:
+    """None if the collection has no such id. Unlike `check`, it never takes the text for a path."""
+    return _judged(collection, partial(_of_id, id))
+
+
+def check_photo(collection: "Collection", photo: Photo) -> Checked:
+    return Checked(_judged(collection, lambda judge: judge.verdict(photo)), photo.thumbnail)
+
+
 def _check_one(collection: "Collection", item: Image) -> Iterator[Checked]:
     if isinstance(item, bytes):
         yield _of_image(collection, None, item)
-    elif isinstance(item, str) and _is_id(item) and (checked := _judged(collection, partial(_of_id, item))):
+    elif isinstance(item, str) and _is_id(item) and (checked := check_id_only(collection, item)):
         yield checked
     elif isinstance(item, str) and not os.path.lexists(item):
         yield Checked(Verdict.failed(item, f"{collection.name} has no such id, and there is no such file"))
@@ -102,26 +111,23 @@ def _of_id(id: str, judge: Judge) -> Checked | None:
 
 def _of_image(collection: "Collection", id: str | None, image: bytes | Path) -> Checked:
     try:
-        features = collection._current().extractor.extract(image, with_thumbnail=True)
+        features = collection.handle.current().extractor.extract(image, with_thumbnail=True)
     except InputError as error:
         return Checked(Verdict.failed(id, error))
-    photo = Photo(id, features.vectors, features.thumbnail)
-    return Checked(_judged(collection, lambda judge: judge.verdict(photo)), photo.thumbnail)
+    return check_photo(collection, Photo(id, features.vectors, features.thumbnail))
 
 
-def _judged(collection: "Collection", work: Callable[[Judge], Any]) -> Any:
+def _judged(collection: "Collection", work: Callable[[Judge], T]) -> T:
     """Do `work` on the collection as it is now. Searches take their turn between two calls."""
 
-    def read(opened: Any) -> Any:
-        def attempt(_: object) -> Any:
+    def read(opened: Opened) -> T:
+        def attempt(_: object) -> T:
             opened.searcher.refresh()
-            if opened not in _judges:
-                _judges[opened] = Judge(opened.searcher)
-            return work(_judges[opened])
+            return work(opened.judge)
 
         return opened.stored.consistently(attempt)
 
-    return collection._read(read)
+    return collection.handle.read(read)
 
 
 def _live_ids(mirror: Mirror) -> list[str]:

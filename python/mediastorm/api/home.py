@@ -43,7 +43,7 @@ class Home(contextlib.AbstractContextManager):
     def __init__(self, settings: Settings) -> None:
         self.settings, self._catalog = settings, Catalog(open_store(settings))
         self._collections: dict[str, Collection] = {}
-        self._aliases = Aliases(self._catalog, left=lambda name: self._collections.pop(name, None))
+        self._aliases = Aliases(self._catalog, left=self.release)
 
     @property
     def catalog(self) -> Catalog:
@@ -62,6 +62,10 @@ class Home(contextlib.AbstractContextManager):
         return self._collections.get(name) or self._collections.setdefault(
             name, Collection(self.settings, self._catalog, name)
         )
+
+    def release(self, name: str) -> None:
+        """Let go of the memory that searches of this collection hold. Nothing stored is changed."""
+        self._collections.pop(name, None)
 
     def alias(self, name: str, collection: str | None) -> str | None:
         """Point an alias at a collection, or with None remove it. Returns where it pointed before.
@@ -133,7 +137,7 @@ class Home(contextlib.AbstractContextManager):
                 topics.delete_all(name)
         # Last, so that a drop that failed half way can be run again.
         self._catalog.drop(name)
-        self._collections.pop(name, None)
+        self.release(name)
 
     def restore(self, name: str, path: str | os.PathLike[str], progress: Progress = no_progress) -> Collection:
         """Create `name` from a backup."""
@@ -185,7 +189,7 @@ class Home(contextlib.AbstractContextManager):
         self._catalog.store.close()
         self.settings, self._catalog.store = settings, open_store(settings)
         for collection in self._collections.values():
-            collection._move(settings)
+            collection.handle.move(settings)
         with contextlib.closing(embedded_store(settings)) as store:
             embedded = Catalog(store)
             carried = {name: self._carry(embedded, name, progress) for name in embedded.names()}

@@ -50,7 +50,7 @@ def submit(
 
 def build(collection: "Collection", progress: Progress = no_progress, **rule: Any) -> None:
     """Choose pivots among what is stored, and compute all that the table lacks. It needs no cluster."""
-    stored = collection._current().stored
+    stored = collection.handle.current().stored
     progress("Choosing pivots", None)
     count = len(pivots.offer_stored(stored, _adopt(stored, rule)))
     while fill_table(stored):
@@ -59,7 +59,7 @@ def build(collection: "Collection", progress: Progress = no_progress, **rule: An
 
 
 def describe(collection: "Collection") -> dict[str, Any]:
-    stored = collection._current().stored
+    stored = collection.handle.current().stored
     pivots.check_has_metric(stored)
     manifest, loads = stored.manifest(), read_loads(stored)
     found = pivots.read_pivots(stored, manifest.pivots) if manifest.pivots else None

@@ -88,6 +88,6 @@ def _stored(collection: Collection, count: int) -> tuple[list[Any], np.ndarray]:
         records = get_records(mirror, ids)
         return {id: random.choice(record.vectors) for id, record in records.items() if len(record.vectors)}
 
-    if not (drawn := collection._read_mirror(draw)):
+    if not (drawn := collection.handle.read_mirror(draw)):
         raise InputError(f"{collection.name} has no vectors yet, so there is no recall to measure")
     return list(drawn), np.array(list(drawn.values()), np.float32)

@@ -4,7 +4,6 @@ import contextlib
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,7 +72,7 @@ def add_image(collection: Collection, decoders: Decoders, image: ImageMessage, w
     with _blaming("the image"):
         check_id(image.id)
         check_version(image.version, spec)
-    if not collection._settings.embedded:
+    if not collection.handle.settings.embedded:
         # Never the bare bytes: the job would take an upload that is JSON for a message, with a path or a delete.
         write.through_kafka([([(image.id, encode_image_message(image))], [], 1)], wait, "images")
         return write.report
@@ -92,7 +91,7 @@ def search_vectors_of_one(
     collection: Collection, vectors: np.ndarray, options: SearchOptions, refresh: bool = True
 ) -> list[Hit]:
     """The hits for one photo or record. Of a photo's many vectors each has a vote; else the nearest counts."""
-    spec = collection._read(lambda opened: opened.stored.spec)
+    spec = collection.handle.read(lambda opened: opened.stored.spec)
     asked: dict[str, Any] = vars(options_for_vectors(spec, options))
     found = photo_results(spec, collection.search(vectors.astype(np.float32), **asked, refresh=refresh), options)
     nearest: dict[str, Hit] = {}
@@ -102,16 +101,13 @@ def search_vectors_of_one(
 
 
 def judge_image(collection: Collection, decoders: Decoders, image: bytes) -> Verdict:
-    check_has_thumbnails(collection._current().stored)
+    check_has_thumbnails(collection.handle.current().stored)
     features = _features(collection, decoders, image)
-    return duplicates._judged(
-        collection, lambda judge: judge.verdict(Photo(None, features.vectors, features.thumbnail))
-    )
+    return duplicates.check_photo(collection, Photo(None, features.vectors, features.thumbnail)).verdict
 
 
 def judge_id(collection: Collection, id: str) -> Verdict | None:
-    """Not by `verdicts`, which takes an id that is not there for a path on this machine."""
-    checked = duplicates._judged(collection, partial(duplicates._of_id, id))
+    checked = duplicates.check_id_only(collection, id)
     return checked.verdict if checked else None
 
 
@@ -130,13 +126,13 @@ def _require_photos(name: str, spec: Spec) -> None:
 
 
 def _start_write(collection: Collection) -> tuple[Write, Spec]:
-    opened = collection._current()
-    return Write(collection._settings, opened.stored, opened.merger, no_progress), opened.stored.spec
+    opened = collection.handle.current()
+    return Write(collection.handle.settings, opened.stored, opened.merger, no_progress), opened.stored.spec
 
 
 def _send(collection: Collection, write: Write, batch: Batch, wait: bool) -> AddReport:
-    if collection._settings.embedded:
-        with collection._writing:
+    if collection.handle.settings.embedded:
+        with collection.handle.writing:
             write.in_process([batch])
     else:  # Kafka orders these, so that they can wait side by side
         write.through_kafka([batch], wait and bool(len(batch[0])))

@@ -116,7 +116,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def _forced(collection: Collection, queries: np.ndarray, k: int, radius: float | None, bound: type[Bound]) -> float:
     """Distances for a query with this bound, even where a search would rather scan."""
-    mirror = collection._current().mirror
+    mirror = collection.handle.current().mirror
     mirror.refresh(with_vectors=True)
     rows = RunSet(collection.spec, mirror.runs.values(), mirror.memory)
     return float(PivotSearch(mirror).find(rows, queries.astype(np.float32), k, radius, only=bound).computed.mean())

@@ -13,7 +13,7 @@ _WATCH_MS = 5000
 
 
 def keep_watch(timers: TimerService) -> None:
-    """Have the current key's `on_timer` called every few seconds. Call it there too.
+    """Have the current key's `on_timer` called every few seconds, for as long as it calls `keep_watch_from`.
 
     PyFlink leaves a timer out of a checkpoint if it was set in the bundle that the checkpoint ends, so after a restore
     state could wait for a timer that never comes. With two always ahead, one is from an earlier bundle.
@@ -21,6 +21,11 @@ def keep_watch(timers: TimerService) -> None:
     turn = timers.current_processing_time() // _WATCH_MS
     for ahead in (1, 2):
         timers.register_processing_time_timer((turn + ahead) * _WATCH_MS)
+
+
+def keep_watch_from(timestamp: int, timers: TimerService) -> None:
+    if timestamp % _WATCH_MS == 0:
+        keep_watch(timers)
 
 
 class Gathering(KeyedProcessFunction):
@@ -57,8 +62,8 @@ class Gathering(KeyedProcessFunction):
 
     def on_timer(self, timestamp: int, ctx: KeyedProcessFunction.OnTimerContext) -> Iterator[Any]:
         key = ctx.get_current_key()
-        if not self._bounded and timestamp % _WATCH_MS == 0:
-            keep_watch(ctx.timer_service())
+        if not self._bounded:
+            keep_watch_from(timestamp, ctx.timer_service())
         if timestamp >= self._due.get(key, 0):
             yield from self._flush(key)
 

@@ -16,6 +16,7 @@ from mediastorm.adapters.shedding.model_file import decode_model, encode_model, 
 from mediastorm.adapters.shedding.stream import INPUTS, OUTPUTS, Message, Stream
 from mediastorm.adapters.shedding.topics import ensure_topics, lane_offsets
 from mediastorm.dataflows.environment import Submission, run_job
+from mediastorm.dataflows.gathering import keep_watch, keep_watch_from
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
 from mediastorm.dataflows.workers import Counters
 from mediastorm.methods.shedding.model import Model
@@ -40,7 +41,7 @@ class Shed(KeyedCoProcessFunction):
         self._topics = Topics(self._settings)
         self._earliest = lane_offsets(self._topics, self._name, earliest=True)
         self._stream: Stream | None = None
-        self._turn_is_set = False
+        self._turn_is_set = self._is_watched = False
 
     def close(self) -> None:
         if hasattr(self, "_topics"):
@@ -56,6 +57,7 @@ class Shed(KeyedCoProcessFunction):
         self, timestamp: int, ctx: KeyedCoProcessFunction.OnTimerContext
     ) -> Iterator[tuple[OutputTag, bytes] | bytes]:
         self._turn_is_set = False
+        keep_watch_from(timestamp, ctx.timer_service())
         if self._stream is None:  # keyed state cannot be read in `open`
             model = decode_model(zlib.decompress(self._packed_model), "the job's model")
             self._stream = Stream(model, self._state, self._end_offsets, time.time)
@@ -75,6 +77,9 @@ class Shed(KeyedCoProcessFunction):
     def _receive(self, kind: str, value: Any, ctx: KeyedCoProcessFunction.Context) -> None:
         payload, partition, offset, arrived = value
         self._inbox.add((kind, partition, offset, arrived.to_epoch_milli(), payload or b""))
+        if not self._is_watched:
+            self._is_watched = True
+            keep_watch(ctx.timer_service())
         self._set_turn(ctx)
 
     def _set_turn(self, ctx: KeyedCoProcessFunction.Context) -> None:

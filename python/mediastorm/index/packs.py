@@ -16,6 +16,7 @@ from mediastorm.methods.where import Filter
 
 _STEP_BYTES = 2**20
 _LEAST_LIVE_SHARE = 0.6
+_REMEMBERED_FILTERS = 4
 
 
 @dataclass(frozen=True)
@@ -36,23 +37,29 @@ class Pack:
         self.rows = int(sizes.sum())
         self.tiling = Tiling(sizes, codebook.spec.dim, memory.allocate, any(run.has_many_vectors for run in runs))
         self._places = {run.number: self._fill(run) for run in runs}
-        self._packed = {run.number: run.live for run in runs}
-        self._selections: dict[Filter | None, Selection] = {None: Selection(self.tiling.bias, sizes)}
-        self._seen = dict(self._packed)
+        self._shown = {run.number: run.live for run in runs}
+        self._live = Selection(self.tiling.bias, sizes)
+        self._filtered: dict[Filter, Selection] = {}
 
     def follow(self, listed: set[int]) -> bool:
-        """Take note of runs that are gone and records that died. False if it is time to pack again."""
+        """Hide the runs that are gone and the records that died. False if it is time to pack again."""
+        for run in self.runs:
+            shown = self._shown[run.number]
+            if run.number not in listed:
+                self._hide(run, shown)
+                del self._shown[run.number], self._places[run.number]
+            elif run.live is not shown:
+                if (run.live & ~shown).any():  # a copy that lost to an equal one wins once a merge drops the other
+                    return False
+                self._hide(run, shown & ~run.live)
+                self._shown[run.number] = run.live
         self.runs = [run for run in self.runs if run.number in listed]
-        if len(self.runs) != len(self._seen) or any(run.live is not self._seen[run.number] for run in self.runs):
-            self._seen, self._selections = {run.number: run.live for run in self.runs}, {}
-            self._places = {number: self._places[number] for number in self._seen}
-            # A copy that lost to an equal one wins once a merge drops the other.
-            if any((run.live & ~self._packed[run.number]).any() for run in self.runs):
-                return False
-        return bool(self.runs) and self.select(None).cell_sizes.sum() >= _LEAST_LIVE_SHARE * self.rows
+        return bool(self.runs) and self._live.cell_sizes.sum() >= _LEAST_LIVE_SHARE * self.rows
 
     def select(self, where: Filter | None) -> Selection:
-        if where not in self._selections:
+        if where is None:
+            return self._live
+        if where not in self._filtered:
             bias, sizes = self._memory.allocate(len(self.tiling.bias), np.int32), np.zeros(self._cells, np.int64)
             bias[:] = kernels.HIDDEN_BIAS
             for run in self.runs:
@@ -61,11 +68,18 @@ class Pack:
                 bias[places] = self.tiling.bias[places]
                 sizes += np.bincount(run.cells[allowed], minlength=self._cells)
             self._memory.used(4 * bias.nbytes)
-            filters = [held for held in self._selections if held is not None]
-            if len(filters) >= 4:
-                del self._selections[filters[0]]
-            self._selections[where] = Selection(bias, sizes)
-        return self._selections[where]
+            if len(self._filtered) >= _REMEMBERED_FILTERS:
+                del self._filtered[next(iter(self._filtered))]
+            self._filtered[where] = Selection(bias, sizes)
+        return self._filtered[where]
+
+    def _hide(self, run: MirroredRun, records: np.ndarray) -> None:
+        places = self._places[run.number][records[run.owners]]
+        self.tiling.bias[places] = kernels.HIDDEN_BIAS
+        # Not from `run.cells`, which may by now be those of a newer codebook.
+        self._live.cell_sizes[:] -= np.bincount(self.tiling.cells_at(places), minlength=self._cells)
+        self._filtered = {}
+        self._memory.used(self.tiling.bias.nbytes)
 
     def _steps(self, run: MirroredRun) -> list[slice]:
         rows = max(1, _STEP_BYTES // self.codebook.spec.dim)

@@ -59,8 +59,8 @@ def winners(table: pa.RecordBatch) -> np.ndarray:
     repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
     if len(repeated):
         rivals = np.flatnonzero(among(hashes, repeated))
-        # Two ids can share a hash, so the ids themselves decide.
-        contest = take(table.select(["id", *_RANK]), rivals)
+        # Hashes are quick to sort, but two ids can share one, so the ids themselves decide.
+        contest = take(table.select(["hash", "id", *_RANK]), rivals)
         order = pc.sort_indices(contest, [(name, "ascending") for name in contest.schema.names])
         ids = contest.column("id").take(order)
         outranked = to_numpy(pc.equal(ids[:-1], ids[1:]))

@@ -72,6 +72,9 @@ class Tiling:
         kernels.fill_tiles(padded(codes), rows, places, self.tiles, self.bias)
         return places
 
+    def cells_at(self, places: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, places // TILE_ROWS, "right") - 1
+
     def scan(self, queries: np.ndarray, probes: np.ndarray | None, best: Best, bias: np.ndarray | None = None) -> None:
         """Improve `best` with each query's cells in `probes`, or with all cells."""
         starts = self.starts

@@ -63,7 +63,7 @@ class Backend:
             try:
                 return call(collection)
             except NoSuchCollectionError:
-                home._collections.pop(collection.name, None)  # or every mistyped name would be kept
+                home.release(collection.name)  # or every mistyped name would be kept
                 raise
 
         return lane.run(work)
@@ -82,7 +82,7 @@ class Backend:
         needed = time.monotonic() - (0 if self._home.settings.embedded else _TRUSTED_SECONDS)
 
         def work(collection: Collection) -> T:
-            with collection._reading:
+            with collection.handle.reading:
                 if self._refreshed.get(collection, -math.inf) <= needed:
                     now = time.monotonic()
                     browse.catch_up(collection)

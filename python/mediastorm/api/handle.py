@@ -1,0 +1,82 @@
+"""What the verbs of one collection share between calls: its searcher, its merger and their locks."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from mediastorm.errors import NoSuchCollectionError, UsageError
+from mediastorm.index.catalog import Catalog
+from mediastorm.index.memory import Memory
+from mediastorm.index.merger import Merger
+from mediastorm.index.mirror import Mirror
+from mediastorm.index.searcher import Searcher
+from mediastorm.index.stored import StoredCollection
+from mediastorm.settings import Settings
+
+if TYPE_CHECKING:
+    from mediastorm.adapters.images import Extractor
+    from mediastorm.index.judge import Judge
+
+T = TypeVar("T")
+
+
+class Opened:
+    def __init__(self, settings: Settings, stored: StoredCollection) -> None:
+        self.stored, self.merger = stored, Merger(stored)
+        self.mirror = Mirror(stored, Memory(settings.search_memory_mb * 2**20, settings.home / "cache"))
+        self.searcher = Searcher(self.mirror)
+
+    @functools.cached_property
+    def extractor(self) -> "Extractor":
+        from mediastorm.adapters.images import Description, rebuild_extractor
+
+        if not self.stored.spec.features:
+            raise UsageError(f"{self.stored.name} holds vectors, not photos; search it with vectors")
+        return rebuild_extractor(Description.from_json(self.stored.spec.features))
+
+    @functools.cached_property
+    def judge(self) -> "Judge":
+        from mediastorm.index.judge import Judge
+
+        return Judge(self.searcher)
+
+
+class Handle:
+    """Follows a name, also when its collection is dropped and created again. Not part of the public interface."""
+
+    def __init__(self, settings: Settings, catalog: Catalog, name: str) -> None:
+        self.settings, self._catalog, self._name = settings, catalog, name
+        self.reading, self.writing = threading.RLock(), threading.Lock()
+        self._opened: Opened | None = None
+
+    def move(self, settings: Settings) -> None:
+        """Follow the home to its cluster."""
+        self.settings, self._opened = settings, None
+
+    def current(self) -> Opened:
+        stored = self._catalog.open(self._name)
+        if not self._opened or self._opened.stored.uid != stored.uid:
+            self._opened = Opened(self.settings, stored)
+        return self._opened
+
+    def read(self, read: Callable[[Opened], T]) -> T:
+        """In turn with other readers, and without asking the store for news."""
+        with self.reading:
+            if self._opened:
+                with contextlib.suppress(NoSuchCollectionError):  # the name may belong to a new one
+                    return read(self._opened)
+            return read(self.current())
+
+    def read_mirror(self, read: Callable[[Mirror], T]) -> T:
+        """On the collection as it is now."""
+
+        def refreshed(opened: Opened) -> T:
+            def attempt(_: object) -> T:
+                opened.mirror.refresh()
+                return read(opened.mirror)
+
+            return opened.stored.consistently(attempt)
+
+        return self.read(refreshed)
