@@ -87,7 +87,8 @@ class SearchShard(ProcessFunction):
                 found = self._searcher.search(queries, options)
         except MediastormError as error:
             return rows.frame(header | {"error": str(error)}, [])
-        columns = {"k": options.k, "ids": found.ids.ravel().tolist(), "tags": found.tags_json.ravel().tolist()}
+        tags = found.tags_json.ravel().tolist()
+        columns = {"k": options.k, "ids": found.ids.ravel().tolist(), "tags": tags if any(tags) else None}
         return rows.frame(header | columns, [found.distances, *([] if found.effort is None else [found.effort])])
 
     def _vectors_of(self, image: bytes) -> np.ndarray:
@@ -128,14 +129,18 @@ def _results(spec: Spec, answers: list[tuple[dict, list[memoryview]]]) -> Iterat
         return
     parts = []
     for header, (distances, *exact) in answers:
-        columns = np.array(header["ids"], object), np.frombuffer(distances), np.array(header["tags"], object)
-        ids, nearness, tags = (column.reshape(-1, header["k"]) for column in columns)
+        ids, nearness = _objects(header["ids"], header["k"]), np.frombuffer(distances).reshape(-1, header["k"])
+        tags = _objects(header["tags"], header["k"]) if header["tags"] else np.empty_like(ids)
         parts.append(Results(ids, nearness, tags, np.frombuffer(exact[0], np.int64).reshape(-1, 2) if exact else None))
     found = Results.joined(parts, axis=1).nearest(parts[0].ids.shape[1])
     if photo := answers[0][0].get("photo"):
         found = photo_results(spec, found, SearchOptions(**photo)).costing(found)
     for query_id, hits, method in zip(query_ids, found.as_json(), found.methods(), strict=True):
         yield orjson.dumps({"query_id": query_id, "hits": hits, **method})
+
+
+def _objects(values: list, k: int) -> np.ndarray:
+    return np.fromiter(values, object, len(values)).reshape(-1, k)
 
 
 def wire_search(queries: DataStream, target: Target, parallelism: int) -> DataStream:

@@ -90,16 +90,37 @@ def parse_queries(payload: bytes | None, spec: Spec) -> list[QueryBatch | ImageQ
             return _group(content, gather_objects(vectors, spec.dim), spec)
         columns, size = content
         lists = _vector(columns)
+        gathered = gather_arrow(pa.nulls(size) if lists is None else lists, spec.dim)
+        if batch := _as_one_batch(columns, gathered, spec):
+            return [batch]
         values = {name: values_at(column, np.arange(size)) for name, column in columns.items() if name in _FIELDS}
         stranger = dict.fromkeys([name for name in columns if name not in _FIELDS][:1])
         queries = [{name: column[row] for name, column in values.items()} | stranger for row in range(size)]
-        return _group(queries, gather_arrow(pa.nulls(size) if lists is None else lists, spec.dim), spec)
+        return _group(queries, gathered, spec)
     except Exception as error:  # see parse_message
         return [QueryError(None, str(unreadable(error)))]
 
 
 def _vector(query: dict) -> Any:
     return query.get("vector", query.get("embedding"))
+
+
+def _as_one_batch(
+    columns: dict[str, pa.Array], gathered: tuple[np.ndarray, np.ndarray, Faults], spec: Spec
+) -> QueryBatch | None:
+    """The usual message, good vectors with the same options, needs no object for each query."""
+    rows, matrix, faults = gathered
+    if faults or not len(rows) or "query_id" not in columns or not columns.keys() <= {*_FIELDS} - {"image"}:
+        return None
+    given = {name: column for name, column in columns.items() if name in _OPTIONS}
+    matrix, misfits = convert(matrix, "float32", spec.metric == "cosine")
+    if misfits or not all(column[1:].equals(column[:-1]) for column in given.values()):
+        return None
+    try:
+        options = _given_options({name: values_at(column, rows[:1])[0] for name, column in given.items()})
+        return QueryBatch([*map(_query_id, values_at(columns["query_id"], rows))], matrix, SearchOptions(**options))
+    except (InputError, UsageError):
+        return None
 
 
 def _group(
