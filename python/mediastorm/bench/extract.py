@@ -1,5 +1,6 @@
 """`bench extract`: photos a second, beside OpenCV's decoder and beside a plain loop."""
 
+import itertools
 import multiprocessing
 import random
 import statistics
@@ -12,7 +13,7 @@ import cv2
 import numpy as np
 import skimage.data
 
-from mediastorm.adapters.images import Extractor, PhotoFile, choose_extractor, walk_photos
+from mediastorm.adapters.images import Extractor, PhotoFile, choose_extractor, decode, walk_photos
 from mediastorm.adapters.kafka import Sender, topic_name
 from mediastorm.api.home import Home
 from mediastorm.bench.figures import Figure
@@ -25,10 +26,18 @@ _TRIALS = 3
 
 def read_photos(folder: Path, count: int) -> list[bytes]:
     paths = sorted(one.path for one in walk_photos(folder) if isinstance(one, PhotoFile))
-    if not paths:
-        raise InputError(f"there are no photos in {folder}; give --data a folder with some")
     random.Random(0).shuffle(paths)
-    return [path.read_bytes() for path in paths[:count]]
+    if not (photos := list(itertools.islice(filter(_is_readable, map(Path.read_bytes, paths)), count))):
+        raise InputError(f"there are no photos in {folder}; give --data a folder with some")
+    return photos
+
+
+def _is_readable(photo: bytes) -> bool:
+    try:
+        decode(photo)
+    except InputError:
+        return False
+    return True
 
 
 def on_one_core(photos: Sequence[bytes]) -> Iterator[Figure]:
@@ -47,8 +56,8 @@ def on_one_core(photos: Sequence[bytes]) -> Iterator[Figure]:
 
 
 def through_the_job(home: Home, photos: Sequence[bytes], warm: float, report: Report) -> Iterator[Figure]:
-    """From the first send until the last photo is searchable. The loop works in memory and keeps nothing."""
-    name, partitions = scratch_name(), home.settings.partitions
+    """From the first send until the last photo is searchable. Every round has new ids. The loop keeps nothing."""
+    name, partitions, ids = scratch_name(), home.settings.partitions, itertools.count()
     home.create(name, features="mpeg7")
     try:
         report("Submitting extract and index")
@@ -61,7 +70,7 @@ def through_the_job(home: Home, photos: Sequence[bytes], warm: float, report: Re
         ):
 
             def job(_: object) -> None:
-                for number, photo in enumerate(photos):
+                for photo, number in zip(photos, ids, strict=False):
                     sender.send(topic_name(name, "images"), photo, number % partitions, b"%d" % number)
                 sender.flush()
                 for (_, partition), (_, last) in sender.sent.items():
@@ -71,7 +80,7 @@ def through_the_job(home: Home, photos: Sequence[bytes], warm: float, report: Re
             while time.monotonic() < until:
                 job(None)
             loop, ours = _median_seconds([b""], lambda _: pool.map(_with_thumbnail, photos, 64), job)
-        yield Figure("photos that are not searchable", len(photos) - home.collection(name).info()["count"], at_most=0)
+        yield Figure("photos that are not searchable", next(ids) - home.collection(name).info()["count"], at_most=0)
     finally:
         home.drop(name)
     yield Figure("a plain loop in two processes, with thumbnails", len(photos) / loop, "photos a second")
