@@ -7,7 +7,7 @@ import pytest
 import mediastorm
 from mediastorm import InputError, UsageError
 from mediastorm.adapters.files import open_source
-from mediastorm.index import packing
+from mediastorm.index import packing, packs
 from support.model import clustered, scan_distances
 
 KEYS = ["cells", "dvc"]
@@ -131,6 +131,31 @@ def test_runs_of_older_codebooks_are_searched_before_and_while_they_are_moved(ho
         stale.append(collection.handle.current().searcher.tidy(0))
         assert recall(collection, vectors, some) >= 0.88
     assert (stale[0], stale[1], stale[-1]) == (True, True, False)
+
+
+def test_answers_stay_exact_while_packs_are_joined_and_records_die(home, monkeypatch):
+    monkeypatch.setattr(packing, "_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr(packs, "_STEP_BYTES", 16 * 500)
+    random = np.random.default_rng(9)
+    vectors, live = clustered(random, 30_000, 16, "uint8"), np.zeros(30_000, bool)
+    collection = home.create("c", 16, dtype="uint8", sample=vectors)
+    searcher, joining = collection.handle.current().searcher, 0
+    for rows in np.split(np.arange(30_000), 10):
+        collection.add(vectors[rows], rows)
+        live[rows] = True
+        for _ in range(3):
+            dead = random.choice(np.flatnonzero(live), 40, replace=False)
+            collection.delete(dead)
+            live[dead] = False
+            found = collection.search(vectors[dead], exact=True)
+            assert live[found.ids.astype(int)].all()
+            assert found.distances[0] == pytest.approx(
+                np.sort(scan_distances("l2", vectors[dead[0]], vectors[live]))[:10]
+            )
+            joining += searcher.tidy(300)
+    assert joining > 10
+    assert not searcher.tidy(2**30)
+    assert len(searcher._packing.packs) <= 3
 
 
 def test_bad_searches_say_what_is_wrong(home):

@@ -140,7 +140,7 @@ def test_what_cannot_be_checked_is_an_error_and_never_no_copy(photos):
 
 def test_a_damaged_store_is_an_error(photos):
     put(photos, {str(n): image for n, image in enumerate(patchworks(200))})
-    opened = photos._current()
+    opened = photos.handle.current()
     opened.searcher.refresh()
     keys = [
         key
@@ -169,7 +169,7 @@ def test_a_collection_without_pictures_is_refused(home):
 
 
 def test_the_first_of_two_that_arrive_together_hears_of_the_second(photos):
-    judge, known, sent = UploadJudge(photos._current().searcher), {}, []
+    judge, known, sent = UploadJudge(photos.handle.current().searcher), {}, []
     for id, edit, time in (("first", "JPEG 30", 60_000), ("second", "mirror", 60_400), ("late", "grey", 90_000)):
         put(photos, {id: edited(photo("chelsea").crop((0, 0, 150, 150)), edit)}, time)
         for about, news in judge.news([Upload(id, [0])]):

@@ -53,7 +53,8 @@ class MirroredRun:
         self.cells_codebook = self.info.codebook
         start, stop = self.info.span("vectors")
         content, filled = memory.allocate(stop - start, np.uint8), 0
-        for piece in reader.pieces(start, stop):
+        # The store's client holds several copies of a reply, which a small budget cannot spare.
+        for piece in reader.pieces(start, stop, 8 if memory.budget > 2**26 else 1):
             content[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
             filled += len(piece)
             memory.used(len(piece))

@@ -3,6 +3,7 @@
 A scan then pays for each cell once, not once a run.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,8 @@ class Selection:
 
 
 class Pack:
+    """Of no use until `fill` has run to its end."""
+
     def __init__(self, codebook: Codebook, runs: list[MirroredRun], memory: Memory) -> None:
         self.codebook, self.runs, self._memory = codebook, runs, memory
         self._cells = max(1, len(codebook.centroids))
@@ -36,10 +39,17 @@ class Pack:
             sizes += np.bincount(run.cells[run.live[run.owners]], minlength=self._cells)
         self.rows = int(sizes.sum())
         self.tiling = Tiling(sizes, codebook.spec.dim, memory.allocate, any(run.has_many_vectors for run in runs))
-        self._places = {run.number: self._fill(run) for run in runs}
+        self._places: dict[int, np.ndarray] = {}
         self._shown = {run.number: run.live for run in runs}
         self._live = Selection(self.tiling.bias, sizes)
         self._filtered: dict[Filter, Selection] = {}
+
+    def fill(self) -> Iterator[int]:
+        """Yields after each step, with its rows. What dies meanwhile is packed too, and hidden by `follow`."""
+        for run in self.runs:
+            self._places[run.number] = self._memory.allocate(run.info.rows, np.int32)
+            for step in self._steps(run):
+                yield self._fill(run, step)
 
     def follow(self, listed: set[int]) -> bool:
         """Hide the runs that are gone and the records that died. False if it is time to pack again."""
@@ -85,18 +95,16 @@ class Pack:
         rows = max(1, _STEP_BYTES // self.codebook.spec.dim)
         return [slice(start, start + rows) for start in range(0, run.info.rows, rows)]
 
-    def _fill(self, run: MirroredRun) -> np.ndarray:
+    def _fill(self, run: MirroredRun, step: slice) -> int:
         tiling, spec = self.tiling, self.codebook.spec
-        all_places = self._memory.allocate(run.info.rows, np.int32)
-        for step in self._steps(run):
-            codes, rows = self.codebook.encode(run.vectors[step]), np.flatnonzero(run.live[run.owners[step]])
-            places = all_places[rows + step.start] = tiling.fill(codes, rows, run.cells[step][rows])
-            tiling.names[places] = rows + (run.first_name + step.start)
-            if len(tiling.owners):
-                tiling.owners[places] = run.owners[step][rows].astype(np.int64) + run.first_name
-            if spec.metric == "ip":
-                # Clipping hides how large a product is, so such rows are always looked at again.
-                clipped = ((codes.min(axis=1) == 0) | (codes.max(axis=1) == 255))[rows]
-                tiling.bias[places] = np.where(clipped, kernels.FAVOURED_BIAS, ranking_bias(spec, tiling.bias[places]))
-            self._memory.used(run.vectors[step].nbytes)
-        return all_places
+        codes, rows = self.codebook.encode(run.vectors[step]), np.flatnonzero(self._shown[run.number][run.owners[step]])
+        places = self._places[run.number][rows + step.start] = tiling.fill(codes, rows, run.cells[step][rows])
+        tiling.names[places] = rows + (run.first_name + step.start)
+        if len(tiling.owners):
+            tiling.owners[places] = run.owners[step][rows].astype(np.int64) + run.first_name
+        if spec.metric == "ip":
+            # Clipping hides how large a product is, so such rows are always looked at again.
+            clipped = ((codes.min(axis=1) == 0) | (codes.max(axis=1) == 255))[rows]
+            tiling.bias[places] = np.where(clipped, kernels.FAVOURED_BIAS, ranking_bias(spec, tiling.bias[places]))
+        self._memory.used(run.vectors[step].nbytes)
+        return len(codes)

@@ -83,8 +83,8 @@ def _attachment_sections(run: Run) -> tuple[Any, Any]:
     return (ends, content[: ends[-1]]) if ends[-1] else (b"", b"")
 
 
-def _groups(chunks: range) -> Iterator[range]:
-    return (chunks[start : start + _CHUNKS_A_CALL] for start in range(0, len(chunks), _CHUNKS_A_CALL))
+def _groups(chunks: range, size: int = _CHUNKS_A_CALL) -> Iterator[range]:
+    return (chunks[start : start + size] for start in range(0, len(chunks), size))
 
 
 class RunReader:
@@ -95,12 +95,12 @@ class RunReader:
         self._cuts = info.cuts()
         self._last: dict[int, memoryview] = {}  # neighbouring sections share a chunk
 
-    def pieces(self, start: int, stop: int) -> Iterator[memoryview]:
+    def pieces(self, start: int, stop: int, chunks_a_call: int = _CHUNKS_A_CALL) -> Iterator[memoryview]:
         cuts = self._cuts
         needed = (
             range(bisect.bisect_right(cuts, start) - 1, bisect.bisect_left(cuts, stop)) if stop > start else range(0)
         )
-        for group in _groups(needed):
+        for group in _groups(needed, chunks_a_call):
             keys = {chunk: rows.chunk_key(self._stored.uid, self.info.id, chunk) for chunk in group}
             missing = [key for chunk, key in keys.items() if chunk not in self._last]
             values = dict(zip(missing, self._stored.store.get(missing) if missing else [], strict=True))

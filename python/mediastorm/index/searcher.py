@@ -51,12 +51,12 @@ class Searcher:
         self._version = mirror.version
 
     def tidy(self, rows: int) -> bool:
-        """Move up to this many rows to the current codebook, which speeds up searches. True if more are left."""
+        """Move or join about this many rows, which speeds up searches. True if more are left."""
         version, self._version = self._version, -1  # after an error, `refresh` must pack what is missing
         if self._packing.advance(rows):
             self._group_packs()
         self._version = version
-        return bool(self._packing.stale())
+        return not self._packing.is_tidy
 
     def search(self, queries: np.ndarray, options: SearchOptions, refresh: bool = True) -> Results:
         """`queries` is (n, dim) float32, as check_queries gives it."""
@@ -68,7 +68,7 @@ class Searcher:
             self.refresh()
         if options.radius is not None and options.probes is None and options.window is None:
             options = dataclasses.replace(options, exact=True)
-        if not options.exact and self._packing.stale():
+        if not options.exact and not self._packing.is_tidy:
             self.tidy(len(queries) * _ROWS_MOVED_A_QUERY)
         where = None if options.where is None else _parsed(options.where)
         batch = max(1, min(_BATCH_HITS, self.mirror.memory.budget // 2048) // options.k)

@@ -77,8 +77,11 @@ def among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
 
 def matching(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Indexes of the entries of `ordered` that are in `wanted`. Both are sorted, and `wanted` has no repeats."""
-    if len(wanted) * 2 > len(ordered):
+    if len(ordered):  # a shard's hashes are one stretch of all
+        wanted = wanted[wanted.searchsorted(ordered[0]) : wanted.searchsorted(ordered[-1], "right")]
+    if len(wanted) > len(ordered):
         return np.flatnonzero(among(ordered, wanted))
+    wanted = wanted[among(wanted, ordered)]
     first = np.searchsorted(ordered, wanted, "left")
     counts = np.searchsorted(ordered, wanted, "right") - first
     return np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
