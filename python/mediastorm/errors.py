@@ -1,5 +1,7 @@
 """The errors that users see. Each message says where, what and how to mend it."""
 
+WHEN_DOWN = "`mediastorm status` shows what is down, and `mediastorm up` starts a local stack again"
+
 
 class MediastormError(Exception):
     """Something failed for a reason that the message explains. The command line exits with 1."""

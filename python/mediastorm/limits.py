@@ -1,5 +1,8 @@
 """Stated limits. Input past one is refused at once."""
 
+import re
+
+NAME = re.compile(r"[a-z0-9_-]{1,64}")  # of a collection, an alias or a model
 MAX_DIMENSIONS = 4096
 MAX_ID_BYTES = 512
 MAX_VECTORS_PER_RECORD = 65_536
@@ -20,7 +23,7 @@ MAX_SHED_SOURCES = 20_000
 MAX_SHED_SOURCES_PER_TASK = 32
 MAX_SHED_CLASSES = 32
 MAX_SHED_BINS = 64
-MAX_SHED_FILE_BYTES = 256 * 2**20
+MAX_TEXT_FILE_BYTES = 256 * 2**20
 MAX_CHAIN_STAGES = 8
 MAX_CHAIN_REPLICAS = 8
 MAX_CHAIN_STREAMS = 16

@@ -181,6 +181,19 @@ def test_queries_are_grouped_by_their_options(arrow):
     ]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"k": 4}, {"k": None}, {"k": 0}, {"query_id": None}, {"vector": None}, {"vector": [1e300, 1.0]}, {"kk": 1}],
+    ids=str,
+)
+@pytest.mark.parametrize("changed", [1, 3])
+def test_arrow_queries_read_as_the_same_json_does(change, changed):
+    queries = [{"query_id": n, "vector": [1.0, n], "k": 3} | (change if n < changed else {}) for n in range(3)]
+    table = pa.Table.from_pylist(queries)
+    found = [parse_queries(payload, SPEC) for payload in (stream(table), json.dumps(table.to_pylist()).encode())]
+    assert repr(found[0]) == repr(found[1])
+
+
 def test_a_misspelt_option_is_an_error():
     [error] = parse_queries(b'{"query_id": "q", "vector": [1, 2], "filter": "a = 1"}', SPEC)
     assert error.query_id == "q"

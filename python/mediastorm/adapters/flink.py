@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import requests
 
-from mediastorm.errors import ServiceError
+from mediastorm.errors import WHEN_DOWN, ServiceError
 
 _ENDED = ("FINISHED", "CANCELED", "FAILED")
 _ERROR_LINE = re.compile(r"^(?:Caused by: )?((?:\w+\.)*\w*(?:Error|Exception))(?:: (.*))?$", re.MULTILINE)
@@ -122,8 +122,7 @@ class Flink:
                 response = session.request(method, f"http://{self.address}{path}", json=body, timeout=10)
             answer = read(response) if response.ok else response.json()
         except requests.RequestException as error:
-            advice = "`mediastorm status` shows what is down, and `mediastorm up` starts a local stack again"
-            raise ServiceError(f"Flink's JobManager at {self.address} does not answer; {advice}") from error
+            raise ServiceError(f"Flink's JobManager at {self.address} does not answer; {WHEN_DOWN}") from error
         if not response.ok:
             raise ServiceError(f"Flink refused {method} {path}: {innermost_error(chr(10).join(answer['errors']))}")
         return answer

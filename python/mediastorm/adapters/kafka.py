@@ -12,7 +12,7 @@ from kafka.admin import ConfigResource
 from kafka.errors import AuthorizationError, KafkaError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
 
 from mediastorm.adapters.kafka_security import python_options
-from mediastorm.errors import ServiceError
+from mediastorm.errors import WHEN_DOWN, ServiceError
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.settings import Settings
 
@@ -44,7 +44,7 @@ def _advice(settings: Settings, error: KafkaError) -> str:
         given = ["the user, password and mechanism"] * settings.kafka_uses_sasl
         given += ["the certificates"] * settings.kafka_uses_tls
         return f"check that it is up and speaks {settings.kafka_protocol}, and {' and '.join(given)} of {settings.path}"
-    return "`mediastorm status` shows what is down, and `mediastorm up` starts a local stack again"
+    return WHEN_DOWN
 
 
 def _client_config(settings: Settings) -> dict[str, Any]:

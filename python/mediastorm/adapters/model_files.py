@@ -1,6 +1,5 @@
 """The trained models of a home: JOB/NAME.json, which begins with its format and version."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,10 @@ from typing import Any, TypeVar
 import orjson
 
 from mediastorm.errors import InputError, UsageError
+from mediastorm.limits import NAME
 from mediastorm.settings import Settings
 
-NAME = re.compile(r"[a-z0-9_-]{1,64}")
-
-_JOBS = ("filter", "shed", "recognize")
+MODEL_JOBS = ("filter", "shed", "recognize")  # their NAME is a model's, not a collection's
 _Model = TypeVar("_Model")
 
 
@@ -34,7 +32,7 @@ class ModelFiles:
     def free_path(self, settings: Settings, name: str) -> Path:
         """For training. Two jobs of one name would read each other's topics."""
         path = self.path(settings, name)
-        for job in _JOBS:
+        for job in MODEL_JOBS:
             if job != self.job and (settings.home / job / path.name).exists():
                 raise UsageError(f"{name} is the name of a {job} model; choose another, or `mediastorm drop {name}`")
         return path

@@ -32,21 +32,25 @@ def send_control(settings: Settings, name: str, message: dict[str, Any]) -> None
 
 
 def latest(settings: Settings, name: str, *kinds: str) -> dict[str, dict[str, Any]]:
-    """The last message of each of these topics that has one. It creates nothing."""
-    found: dict[str, dict[str, Any]] = {}
+    """The last message of each of these topics that has one."""
+    return {kind: orjson.loads(last[-1]) for kind, last in last_messages(settings, name, kinds, 1).items()}
+
+
+def last_messages(settings: Settings, name: str, kinds: Sequence[str], count: int) -> dict[str, list[bytes]]:
+    """Of each of these topics that has any, oldest first. It creates nothing."""
+    found: dict[str, list[bytes]] = {}
     if settings.embedded:
         return found
     options = {"allow_auto_create_topics": False, "fetch_max_wait_ms": 10}
     with explained(settings), contextlib.closing(consumer(settings, **options)) as reader:
         existing = reader.topics()
-        for kind in kinds:
+        for kind in (kind for kind in kinds if topic_name(name, kind) in existing):
             place = TopicPartition(topic_name(name, kind), 0)
-            if place.topic not in existing:
-                continue
-            if (end := reader.end_offsets([place])[place]) > reader.beginning_offsets([place])[place]:
-                reader.assign([place])
-                reader.seek(place, end - 1)
+            first, end = reader.beginning_offsets([place])[place], reader.end_offsets([place])[place]
+            reader.assign([place])
+            reader.seek(place, max(first, end - count))
+            while reader.position(place) < end:
                 if not (messages := reader.poll(_POLL_MS).get(place)):
-                    raise ServiceError(f"Kafka did not give the last message of {place.topic}; try again")
-                found[kind] = orjson.loads(messages[-1].value)
+                    raise ServiceError(f"Kafka did not give the last messages of {place.topic}; try again")
+                found.setdefault(kind, []).extend(message.value or b"" for message in messages)
     return found

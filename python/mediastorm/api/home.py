@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mediastorm.adapters.files import open_source
+from mediastorm.adapters.model_files import MODEL_JOBS
 from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.adapters.stores import embedded_store, open_store
 from mediastorm.adapters.stores.sqlite import SqliteStore
@@ -31,9 +32,8 @@ from mediastorm.settings import Settings
 if TYPE_CHECKING:
     from mediastorm.api.jobs import Jobs
 
-JOBS = ("index", "search", "extract", "pivots", "filter", "shed", "recognize")
+JOBS = ("index", "search", "extract", "pivots", *MODEL_JOBS)
 
-_STANDALONE_JOBS = ("filter", "shed", "recognize")  # their NAME is not a collection's
 _SAMPLE_BYTES = 256 * 2**20
 
 
@@ -152,7 +152,7 @@ class Home(contextlib.AbstractContextManager):
         self, job: str, name: str, parallelism: int | None = None, progress: Progress = no_progress, **options: Any
     ) -> dict[str, Any]:
         """Start a job on the cluster, from where it was stopped. A job that runs already is left alone."""
-        if job in _STANDALONE_JOBS:
+        if job in MODEL_JOBS:
             submit = importlib.import_module(f"mediastorm.api.{job}").submit
             id, started = submit(self.settings, name, lambda message: progress(message, None))
             return {"job": job, "name": name, "id": id, "started": started}
@@ -173,8 +173,8 @@ class Home(contextlib.AbstractContextManager):
 
     def stop(self, job: str, name: str, *, force: bool = False) -> dict[str, Any]:
         """Stop a job with a savepoint, or with `force` cancel it."""
-        jobs, name = self._jobs(job=job), name if job in _STANDALONE_JOBS else self._aliases.resolve(name)
-        if not jobs.running(check_name(name), job) and job not in _STANDALONE_JOBS:
+        jobs, name = self._jobs(job=job), name if job in MODEL_JOBS else self._aliases.resolve(name)
+        if not jobs.running(check_name(name), job) and job not in MODEL_JOBS:
             self._catalog.open(name)
         savepoint = None if force else jobs.stop(job, name)
         stopped = jobs.cancel(name, job) if force else savepoint is not None
@@ -209,7 +209,7 @@ class Home(contextlib.AbstractContextManager):
 
     def _remove_models(self, name: str) -> bool:
         # Their modules are slow to import, so only those of the jobs that this home has files for.
-        used = [job for job in _STANDALONE_JOBS if (self.settings.home / job).is_dir()]
+        used = [job for job in MODEL_JOBS if (self.settings.home / job).is_dir()]
         removed = [importlib.import_module(f"mediastorm.api.{job}").remove(self.settings, name) for job in used]
         return any(removed)
 

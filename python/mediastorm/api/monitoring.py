@@ -14,6 +14,7 @@ from kafka import TopicPartition
 from mediastorm.adapters.backlog import Backlog, Offsets
 from mediastorm.adapters.flink import Flink
 from mediastorm.adapters.kafka import Topics, topic_name
+from mediastorm.adapters.model_files import MODEL_JOBS
 from mediastorm.errors import MediastormError, NoSuchCollectionError
 from mediastorm.index.manifest import Manifest
 from mediastorm.index.refusals import input_partition
@@ -123,7 +124,7 @@ def _add_backlog(
     kind, name = job["job"], job["name"]
     if kind in indexing:
         job |= dataclasses.asdict(indexing[kind])
-    elif kind in ("filter", "shed", "recognize") or (kind in ("search", "pivots") and collection):
+    elif kind in MODEL_JOBS or (kind in ("search", "pivots") and collection):
         owner = collection[0].uid if collection and kind in ("search", "pivots") else name
         job |= dataclasses.asdict(offsets.backlog(_inputs(kind, name), topics.committed(f"mediastorm.{owner}.{kind}")))
     if kind in ("extract", "pivots") and job["read"] is None:

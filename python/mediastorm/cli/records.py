@@ -155,18 +155,10 @@ def get(name: Name, ids: Ids) -> None:
     with session.home() as home:
         records = home.collection(name).get(ids)
     for record in filter(None, records):
-        emit(_record_json(record), None if session.json else _record_text(record))
+        emit(record.to_json(), None if session.json else _record_text(record))
     if missing := [id for id, record in zip(ids, records, strict=True) if not record]:
         note(f"{name} has no record with the id {', '.join(map(repr, missing))}")
         raise typer.Exit(1)
-
-
-def _record_json(record: "Record") -> dict[str, Any]:
-    """In the form that `add` reads."""
-    single = len(record.vectors) == 1 and record.points is None
-    vectors = {"vector": record.vector} if single else {"vectors": record.vectors, "points": record.points}
-    fields = {"id": record.id, **vectors, "tags": record.tags, "version": record.version}
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _record_text(record: "Record") -> str:

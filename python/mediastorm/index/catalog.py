@@ -5,7 +5,6 @@ An alias lives in the same row as a collection of its name would, so one compare
 
 import difflib
 import itertools
-import re
 import secrets
 from collections.abc import Callable
 from typing import Any
@@ -16,10 +15,9 @@ from mediastorm.errors import MediastormError, NoSuchCollectionError, UsageError
 from mediastorm.index import rows
 from mediastorm.index.manifest import Manifest
 from mediastorm.index.stored import StoredCollection
+from mediastorm.limits import NAME
 from mediastorm.methods.hashing import HASH_NAME
 from mediastorm.methods.spec import Spec
-
-_NAME = re.compile(r"[a-z0-9_-]{1,64}")
 
 
 class CollectionExistsError(MediastormError):
@@ -27,7 +25,7 @@ class CollectionExistsError(MediastormError):
 
 
 def check_name(name: str) -> str:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
+    if not isinstance(name, str) or not NAME.fullmatch(name):
         raise UsageError(f"{name!r} cannot name a collection; use 1 to 64 of a-z, 0-9, _ and -")
     return name
 

@@ -27,6 +27,13 @@ class Record(NamedTuple):
             raise ValueError(f"the record {self.id!r} has {len(self.vectors)} vectors; use `vectors`")
         return self.vectors[0]
 
+    def to_json(self) -> dict[str, Any]:
+        """In the form that `add` reads."""
+        single = len(self.vectors) == 1 and self.points is None
+        vectors = {"vector": self.vector} if single else {"vectors": self.vectors, "points": self.points}
+        fields = {"id": self.id, **vectors, "tags": self.tags, "version": self.version}
+        return {name: value for name, value in fields.items() if value is not None}
+
 
 def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
     """The live records among `ids`, as of the mirror's last refresh."""

@@ -1,17 +1,14 @@
 """What a stage is: `stage(value, frame, **options)`, or a class whose instances are called so."""
 
 import functools
-import importlib
-import importlib.util
 import inspect
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mediastorm.adapters.files.toml_keys import advise
-from mediastorm.adapters.shipping import shipped
+from mediastorm.adapters.user_code import load_user_code
 from mediastorm.errors import UsageError
 from mediastorm.methods.recognition.tiles import Tile
 from mediastorm.settings import Settings
@@ -57,17 +54,8 @@ def find_stage(run: str, folder: Path) -> Any:
     """`run` is a built-in stage, FILE.py:NAME or MODULE:NAME."""
     if ":" not in run and run not in BUILT_IN:
         raise UsageError(f'there is no stage {run!r:.80}; {advise(run, BUILT_IN)} (your own is "FILE.py:NAME")')
-    place, _, name = (f"mediastorm.pipeline.{BUILT_IN[run]}" if run in BUILT_IN else run).rpartition(":")
-    try:
-        if place.endswith(".py"):
-            spec: Any = importlib.util.spec_from_file_location(f"_pipeline_{Path(place).stem}", shipped(folder / place))
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-        else:
-            module = importlib.import_module(place)
-        return getattr(module, name)
-    except Exception as error:  # importing runs the user's code
-        raise UsageError(f"the stage {run} cannot be loaded ({type(error).__name__}: {error})") from None
+    target = f"mediastorm.pipeline.{BUILT_IN[run]}" if run in BUILT_IN else run
+    return load_user_code(target, f"the stage {run}", folder)
 
 
 def make_stage(run: str, options: Mapping[str, Any], folder: Path) -> Callable[[Any, Frame], Any]:

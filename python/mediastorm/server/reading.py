@@ -90,10 +90,7 @@ async def get_record(name: Name, query: Annotated[schemas.ById, Query()], reques
     """One record, in the form that adding takes."""
     backend = backend_of(request)
     record = await backend.read(name, lambda one: _record(one, query.id))
-    single = len(record.vectors) == 1 and record.points is None
-    vectors = {"vector": record.vector} if single else {"vectors": record.vectors, "points": record.points}
-    fields = {"id": record.id, **vectors, "tags": record.tags, "version": record.version}
-    return reply({name: value for name, value in fields.items() if value is not None})
+    return reply(record.to_json())
 
 
 @router.get(

@@ -1,9 +1,6 @@
 """From items to raw scores: features, and the classifier, ONNX model or function that takes them."""
 
 import hashlib
-import importlib
-import importlib.util
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +12,7 @@ from mediastorm.adapters.chains.model import Own
 from mediastorm.adapters.chains.stage_file import PIXELS
 from mediastorm.adapters.images import REDUCTION, Description, Guard, choose_extractor, decode, neural, read_image_file
 from mediastorm.adapters.shipping import shipped
+from mediastorm.adapters.user_code import load_user_code
 from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.chains.classifier import Classifier
 
@@ -69,7 +67,7 @@ def load_scorer(scorer: Classifier | Own, pixels: bool) -> Score:
     if own_scorer(scorer.onnx, scorer.function) != scorer:
         raise UsageError(f"{scorer.onnx or scorer.function} has changed since training; train the filter again")
     if not scorer.onnx:
-        return _function(scorer.function)
+        return load_user_code(scorer.function, f"the function {scorer.function}")
     if pixels:
         network = neural.load_onnx(Path(scorer.onnx))
         return lambda pictures: [network.run(Image.fromarray(rgb)) for rgb in pictures]
@@ -93,20 +91,6 @@ def raw_scores(score: Score, inputs: np.ndarray | Sequence[np.ndarray]) -> tuple
     scores = scores.ravel()
     faults = {at: f"its score is {scores[at]}" for at in np.flatnonzero(~np.isfinite(scores)).tolist()}
     return np.nan_to_num(scores, posinf=0, neginf=0), faults
-
-
-def _function(name: str) -> Score:
-    place, _, attribute = name.rpartition(":")
-    try:
-        if place.lower().endswith(".py"):
-            spec: Any = importlib.util.spec_from_file_location(f"_mediastorm_stage_{Path(place).stem}", shipped(place))
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-        else:
-            module = importlib.import_module(place)
-        return getattr(module, attribute)
-    except Exception as error:
-        raise UsageError(f"the function {name} cannot be loaded ({type(error).__name__}: {error})") from None
 
 
 def _onnx_on_rows(path: str) -> Score:

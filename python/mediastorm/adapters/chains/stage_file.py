@@ -19,7 +19,6 @@ from mediastorm.adapters.files.toml_keys import (
     seconds,
     whole,
 )
-from mediastorm.adapters.model_files import NAME
 from mediastorm.errors import UsageError
 from mediastorm.methods.chains.classifier import CLASSIFIERS
 from mediastorm.methods.chains.learners import LEARNERS
@@ -97,7 +96,10 @@ _OPTIONS: dict[str, Rule] = {
     "deadline": seconds(0.1),
     "interval": seconds(0.1),
     "learner": one_of(*LEARNERS),
-    "into": (lambda value: value == "" or (isinstance(value, str) and bool(NAME.fullmatch(value))), "a collection"),
+    "into": (
+        lambda value: value == "" or (isinstance(value, str) and bool(limits.NAME.fullmatch(value))),
+        "a collection",
+    ),
     "versioned": SWITCH,
     "objective": one_of("sum", "product"),
     "streams": (_is_streams, f"1 to {limits.MAX_CHAIN_STREAMS} weights above 0, such as {{ shop = 2, web = 1 }}"),

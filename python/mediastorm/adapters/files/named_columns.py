@@ -58,7 +58,7 @@ def read_sheet(path: Path, wanted: Iterable[str]) -> Sheet:
             if found > best:
                 best, delimiter, titles = found, candidate, index
     if not best:
-        raise InputError(f"{path} has no header that names a source, such as {min(keys)!r}; add a line of column names")
+        raise InputError(f"{path} has no header with a column such as {min(keys)!r}; add a line of column names")
 
     reader = split_rows(itertools.islice(io.StringIO(text), titles, None), delimiter, True)
     header = _names(next(reader))

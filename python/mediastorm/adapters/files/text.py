@@ -5,19 +5,19 @@ from pathlib import Path
 
 from mediastorm.adapters.files.content import Content, text_encoding
 from mediastorm.errors import InputError
-from mediastorm.limits import MAX_SHED_FILE_BYTES
+from mediastorm.limits import MAX_TEXT_FILE_BYTES
 
 
 def read_text(path: Path) -> str:
     try:
         with contextlib.closing(Content(path)) as content, content.open() as stream:
-            data = stream.read(MAX_SHED_FILE_BYTES + 1)
+            data = stream.read(MAX_TEXT_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
     if content.damage:
         raise content.ends_early(f"after {len(data)} bytes")
-    if len(data) > MAX_SHED_FILE_BYTES:
-        raise InputError(f"{path} holds more than {MAX_SHED_FILE_BYTES // 2**20} MiB; use a part of it")
+    if len(data) > MAX_TEXT_FILE_BYTES:
+        raise InputError(f"{path} holds more than {MAX_TEXT_FILE_BYTES // 2**20} MiB; use a part of it")
     if data.startswith((b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook or another binary file; save it as CSV")
     try:

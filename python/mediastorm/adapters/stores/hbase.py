@@ -12,7 +12,7 @@ from Hbase_thrift import AlreadyExists, Mutation
 from Hbase_thrift import IOError as HBaseError
 from thriftpy2.thrift import TException
 
-from mediastorm.errors import ServiceError
+from mediastorm.errors import WHEN_DOWN, ServiceError
 
 T = TypeVar("T")
 
@@ -116,10 +116,9 @@ class HBaseStore:
                 connection.close()
 
     def _explain(self, error: Exception, waited: float) -> str:
-        advice = "`mediastorm status` shows what is down, and `mediastorm up` starts a local stack again"
         if isinstance(error, HBaseError):
             message = error.message.decode(errors="replace") if isinstance(error.message, bytes) else error.message
-            return f"HBase, behind {self._address}, failed: {str(message).splitlines()[0][:300]}; {advice}"
+            return f"HBase, behind {self._address}, failed: {str(message).splitlines()[0][:300]}; {WHEN_DOWN}"
         if waited >= self._timeout:
-            return f"HBase, behind {self._address}, did not answer within {self._timeout:g} s; {advice}"
-        return f"HBase's Thrift server at {self._address} cannot be reached; {advice}"
+            return f"HBase, behind {self._address}, did not answer within {self._timeout:g} s; {WHEN_DOWN}"
+        return f"HBase's Thrift server at {self._address} cannot be reached; {WHEN_DOWN}"
