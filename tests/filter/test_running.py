@@ -16,6 +16,7 @@ from mediastorm.adapters.chains.replay import Replay
 from mediastorm.adapters.chains.tuner import Tuner
 from mediastorm.errors import InputError
 from mediastorm.methods.chains import simulator
+from mediastorm.methods.chains.meters import Rates
 from mediastorm.methods.parsing import parse_message
 
 PEAR, LEEK = [2.5, -0.5, 0], [-1, 0, 0]
@@ -82,6 +83,14 @@ def test_an_item_too_old_for_the_deadline_is_shed_but_not_for_the_jobs_downtime(
     assert [(each["outcome"], each["score"]) for each in outcome.decisions] == [("shed", None)]
     assert outcome.onward[0][1].ids == ["b"]
     assert outcome.note["report"]["late"] == 0.5
+
+
+def test_the_arrival_rate_is_smoothed_but_a_storm_after_a_quiet_hour_shows_at_once():
+    rates = Rates(1)
+    steady = [rates.update(np.array([count]), 1)[0] for count in [80, 120] * 10]
+    assert 95 < min(steady[10:]) < max(steady[10:]) < 105
+    assert rates.update(np.array([20]), 3600)[0] < 1
+    assert rates.update(np.array([100]), 1)[0] == 100
 
 
 def test_a_restored_tuner_and_node_go_on_as_they_would_have(shop):

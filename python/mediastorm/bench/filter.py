@@ -22,7 +22,7 @@ def measure(
     results = {}
     with cluster(settings, report) as home:
         for name, query in queries.items():
-            report(f"Running the job on {name}, for about three minutes")
+            report(f"Running the job on {name}, for about four minutes")
             results[name] = filter_job.run_policies(home.settings, query)
             yield from filter_job.figures(name, results[name])
     if plots:

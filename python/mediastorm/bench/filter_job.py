@@ -26,7 +26,7 @@ _RATE = 100  # Two cores, shared with the stack and this sender, keep up with th
 _CAPACITY = _RATE / 5
 _PAPERS_LOAD = 0.7
 _OPTIONS = {"deadline": 5.0, "interval": 0.1}
-_WARM_SECONDS, _LEARNING_SECONDS, _MEASURED_SECONDS = 3, 40, 30
+_WARM_SECONDS, _LEARNING_SECONDS, _MEASURED_SECONDS = 3, 90, 30  # an interval takes about a second
 _PATIENCE_SECONDS = 90
 
 _TUNED, _PAPERS, _FULL = "tuned", "fixed, shed to load 0.7", "fixed, shed to load 1"

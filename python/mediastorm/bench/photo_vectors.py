@@ -10,6 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from mediastorm.adapters.allocator import keep_freed_memory
 from mediastorm.errors import InputError
 from mediastorm.settings import user_cache
 
@@ -78,6 +79,7 @@ def _described(describe: Describe, photos: list[Path]) -> Iterator[np.ndarray]:
 
 def _use_one_thread() -> None:
     cv2.setNumThreads(1)
+    keep_freed_memory()
 
 
 def _save(path: Path, rows: np.ndarray) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 from threadpoolctl import threadpool_limits
 
+from mediastorm.adapters.allocator import keep_freed_memory
 from mediastorm.adapters.stack.locking import Report
 from mediastorm.adapters.video.messages import decode_frame, encode_frame
 from mediastorm.adapters.video.reader import Video
@@ -35,6 +36,7 @@ def measure(
     if unknown := set(parts) - set(PARTS):
         raise UsageError(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
     cv2.setNumThreads(1)
+    keep_freed_memory()
     threadpool_limits(1)
     scenes = Scenes(data, seed)
     if "objects" in parts:

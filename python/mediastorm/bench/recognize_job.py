@@ -15,6 +15,7 @@ import orjson
 from kafka import TopicPartition
 from threadpoolctl import threadpool_limits
 
+from mediastorm.adapters.allocator import keep_freed_memory
 from mediastorm.adapters.kafka import Sender, consumer, topic_name
 from mediastorm.adapters.stack.locking import Report
 from mediastorm.adapters.video.messages import decode_frame, encode_frame
@@ -151,6 +152,7 @@ def plain_rate(settings: Settings, setup: Setup, images: Sequence[str]) -> float
 def _loop(settings: Settings, setup: Setup, images: Sequence[str], start: Any) -> float:
     threadpool_limits(1)
     cv2.setNumThreads(1)
+    keep_freed_memory()  # as the job's workers do
     with LocalPipeline(setup.template, settings, strict=True) as pipeline:
         for count in (len(images), 2 * len(images)):  # the first round warms it
             start.wait(_WAIT_SECONDS)

@@ -47,8 +47,10 @@ def recognize(
     debug: Annotated[bool, typer.Option("--debug", help="Stop at a stage's first error, with its trace.")] = False,
 ) -> None:
     """Find objects and gestures in video, in this process."""
+    from mediastorm.adapters.allocator import keep_freed_memory
     from mediastorm.api import recognize
 
+    keep_freed_memory()
     setup = recognize.choose(session.settings, gallery, gestures or (), template, _tiles(tiles))
     with progress_bar() as progress, contextlib.suppress(KeyboardInterrupt):
         # A bar and events would garble each other on one terminal.

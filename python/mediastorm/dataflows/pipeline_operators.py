@@ -16,6 +16,7 @@ from pyflink.datastream import KeyedProcessFunction, OutputTag, ProcessFunction,
 from pyflink.datastream.state import ValueStateDescriptor
 from threadpoolctl import threadpool_limits
 
+from mediastorm.adapters.allocator import keep_freed_memory
 from mediastorm.adapters.video.topics import OUTPUTS, WAKE, done_in
 from mediastorm.dataflows.kafka_io import bytes_type
 from mediastorm.dataflows.workers import Counters
@@ -49,6 +50,7 @@ class _Operator:
     def open(self, context: RuntimeContext) -> None:
         threadpool_limits(1)
         cv2.setNumThreads(1)
+        keep_freed_memory()
         index = context.get_index_of_this_subtask()
         self._host = Host(self._template, self._name, self._parallelism, index, self._settings)
         self._stages = {stage: stage_tag(stage) for stage in self._parallelism}

@@ -9,15 +9,13 @@ import orjson
 from mediastorm.adapters.chains.control import Pin, Points, encode_points, parse_control
 from mediastorm.adapters.chains.model import Chain
 from mediastorm.methods.chains.learners import LEARNERS, TIGHTEST
-from mediastorm.methods.chains.meters import loads, should_retreat, timely_shares
+from mediastorm.methods.chains.meters import Rates, loads, should_retreat, timely_shares
 from mediastorm.methods.chains.team import Team
 from mediastorm.methods.chains.trellis import shared_utility, stream_utilities
 
 COUNTS = ("read", "accepted", "rejected", "shed", "refused")
 
 _LEAST_ITEMS = 20  # An interval lasts until it has had so many.
-_RATE_MEMORY = 0.6  # for each interval, at least
-_RATE_ITEMS = 500  # A rate from fewer is so noisy that, near an overload, it decides which point wins.
 _RESEND_SECONDS = 3
 
 Sent = list[tuple[str, bytes]]  # messages, each with its kind of topic
@@ -36,7 +34,7 @@ class Tuner:
             self._team.learners = [LEARNERS[chain.options.learner](**fields) for fields in state["learners"]]
         self._reports: dict[tuple[int, int], dict[str, Any]] = {}
         self._sent, self._complete = -math.inf, math.inf  # when the points went out, and when all nodes had them
-        self._arrivals, self._seconds = np.zeros(self._trellis.streams), 0.0  # both fade, and give the rates
+        self._rates, self._arrivals = Rates(self._trellis.streams), np.zeros(self._trellis.streams)
         self._fresh, self._counted_to = 0, math.inf
 
     def saved(self) -> bytes:
@@ -94,10 +92,8 @@ class Tuner:
 
     def _utilities(self, now: float) -> list[float]:
         options, plan = self._chain.options, self._trellis.plan(self._team.played())
-        self._seconds, self._counted_to = self._seconds + max(now - self._counted_to, options.interval), now
-        rates = self._arrivals / self._seconds
-        memory = max(_RATE_MEMORY, 1 - self._fresh / _RATE_ITEMS)
-        self._arrivals, self._seconds = self._arrivals * memory, self._seconds * memory
+        rates = self._rates.update(self._arrivals, max(now - self._counted_to, options.interval))
+        self._arrivals, self._counted_to = np.zeros_like(self._arrivals), now
         throughputs, goodputs, services, late = map(self._layers, ("throughput", "goodput", "service", "late"))
         load = loads(rates, plan.routes, throughputs, services)
         late[0] *= 0  # No point or route can help an item that is late before the first stage.

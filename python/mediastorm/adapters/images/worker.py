@@ -16,6 +16,7 @@ import numpy as np
 import pillow_heif
 from PIL import AvifImagePlugin
 
+from mediastorm.adapters.allocator import keep_freed_memory
 from mediastorm.adapters.images.decoder import Picture
 from mediastorm.adapters.images.extractors import Extractor, Features, rebuild_extractor
 from mediastorm.errors import InputError, MediastormError
@@ -67,6 +68,7 @@ def main(channel: int, lifeline: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
     cv2.setNumThreads(1)
+    keep_freed_memory()
     pillow_heif.options.DECODE_THREADS = AvifImagePlugin.DEFAULT_MAX_THREADS = 1
     serve(socket.socket(fileno=channel))
 

@@ -9,6 +9,9 @@ from mediastorm.methods.chains.trellis import hand_on
 _WINDOW = 1000
 _SWAMPED = 1.5  # a load that no noise in the measurements explains
 _HELD_OUT_WORTH = 20  # items
+_RATE_MEMORY = 0.6  # for each interval, at least
+_RATE_ITEMS = 500  # A rate from fewer is so noisy that, near an overload, it decides which point wins.
+_RATE_JUMP = 3  # a factor that chance does not explain
 
 
 class Window:
@@ -29,6 +32,22 @@ class Window:
         passing, items = self.scores[self.scores >= threshold], len(self.scores) + _HELD_OUT_WORTH
         throughput = len(passing) + _HELD_OUT_WORTH * (prior * detection + (1 - prior) * point)
         return float(throughput / items), float((passing.sum() + _HELD_OUT_WORTH * prior * detection) / items)
+
+
+class Rates:
+    """Each stream's arrivals a second, over the last few intervals."""
+
+    def __init__(self, streams: int) -> None:
+        self._arrivals, self._seconds = np.zeros(streams), 0.0
+
+    def update(self, arrivals: np.ndarray, seconds: float) -> np.ndarray:
+        new, old = arrivals.sum() * self._seconds, self._arrivals.sum() * seconds
+        if max(new, old) > _RATE_JUMP * min(new, old):  # or a quiet hour would hide the storm that follows it
+            self._arrivals, self._seconds = np.zeros_like(self._arrivals), 0.0
+        total, time = self._arrivals + arrivals, self._seconds + seconds
+        memory = max(_RATE_MEMORY, 1 - arrivals.sum() / _RATE_ITEMS)
+        self._arrivals, self._seconds = total * memory, time * memory
+        return total / time
 
 
 class Budget:
