@@ -111,7 +111,7 @@ def qdrant(base: np.ndarray, folder: Path) -> Curves:
 PEERS: dict[str, tuple[str, Callable[[np.ndarray, Path], Curves]]] = {
     "Faiss IVF,SQ8": ("faiss", faiss_sq),
     "Faiss IVF,PQ(d/4)": ("faiss", partial(faiss_pq, "fours", (5, 10, 30))),
-    "Faiss IVF,PQ(d/2)": ("faiss", partial(faiss_pq, "pairs", (2, 3, 6))),
+    "Faiss IVF,PQ(d/2)": ("faiss", partial(faiss_pq, "pairs", (2, 5, 15))),
     "Faiss HNSW32": ("faiss", faiss_hnsw),
     "LanceDB": ("lancedb", lance),
     "USearch": ("usearch.index", usearch),
