@@ -13,6 +13,9 @@ from mediastorm.errors import DamagedError, UsageError
 from mediastorm.index import extraction, phases, rows
 from mediastorm.index.candidates import Candidates
 from mediastorm.index.judge import Judge
+from mediastorm.index.memory import Memory
+from mediastorm.index.mirror import Mirror
+from mediastorm.index.searcher import Searcher
 from mediastorm.index.uploads import Upload, UploadJudge
 from mediastorm.methods import mpeg7
 from mediastorm.methods.copies.amendments import News, heard
@@ -231,3 +234,12 @@ def test_the_command(cli, tmp_path):
     assert "not checked" in page.read_text()
     assert cli("duplicates", "photos", tmp_path / "absent").status == 1
     assert cli("info", "photos", "--json").lines[0]["count"] == len(list(folder.iterdir())) == 4
+
+
+def test_a_judge_catches_up_when_an_upload_is_newer_than_its_mirror(photos):
+    opened = photos.handle.current()
+    judge = UploadJudge(Searcher(Mirror(opened.stored, Memory(2**28))))
+    judge.news([Upload("coffee", [0])], opened.stored.manifest().sequence)
+    put(photos, {"again": jpeg("coffee")})
+    (_, news), *_ = judge.news([Upload("again", [0])], opened.stored.manifest().sequence)
+    assert [copy.id for copy in news.verdict.duplicates] == ["coffee"]

@@ -32,7 +32,7 @@ class _Uploads(Watcher):
 
     def __init__(self, settings: Settings, name: str, sender: Sender, images: list[bytes]) -> None:
         self._sender, self._topic, self._images = sender, topic_name(name, "images"), enumerate(itertools.cycle(images))
-        self._reader = consumer(settings, fetch_max_wait_ms=50)
+        self._reader = consumer(settings, fetch_max_wait_ms=500)
         self._reader.assign([TopicPartition(topic_name(name, "duplicates"), 0)])
         self._arrivals: dict[str, float] = {}
         super().__init__(self._poll)
@@ -78,11 +78,13 @@ def measure(settings: Settings, data: Path, report: Report) -> Iterator[Figure]:
                 top = _BURST / float(uploads.delays(_BURST).max())
                 report(f"Uploading for {_SECONDS} s")
                 delays = uploads.delays(int(top / 2 * _SECONDS), top / 2)
-            stages = pivots.describe(home.collection(name))["stages"]
+                stages = pivots.describe(home.collection(name))["stages"]
+                lighter = uploads.delays(int(top / 4 * _SECONDS), top / 4)
         report("Timing the pass-through")
         passed = _passed(home, images, top / 2)
     yield Figure("the top rate, upload to verdict", top, "images a second")
-    for what, seconds in (("the pass-through, upload to stored", passed), ("upload to verdict", delays)):
+    timed = {"the pass-through, upload to stored": passed, "upload to verdict": delays, "at half that rate": lighter}
+    for what, seconds in timed.items():
         yield Figure(f"{what}: p50", float(np.median(seconds)), "s")
         yield Figure(f"{what}: p99", float(np.quantile(seconds, 0.99)), "s")
     ratio = float(np.quantile(delays, 0.99) / np.quantile(passed, 0.99))

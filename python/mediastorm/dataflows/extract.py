@@ -23,7 +23,8 @@ from mediastorm.methods.records import Refusal
 from mediastorm.methods.stamps import Stamp
 
 _PACK_BYTES = 2 * 2**20
-_PACK_MS = 200
+_PACK_MS = 300
+_BUNDLE_MS = 100  # A bundle costs more than a small photo does.
 
 # A source's element -> its messages, each (payload, key, partition, offset, time)
 Unpack = Callable[[Any], Sequence[tuple[bytes | None, bytes | None, int, int, int]]]
@@ -109,7 +110,7 @@ def build(submission: Submission) -> None:
         epoch = bind_topics(settings, stored, topics)
         start = resume_offsets(stored, topics, epoch, "images")
     # A checkpoint waits for a whole bundle, and an image can take seconds.
-    env = submission.environment(config={"python.fn-execution.bundle.size": "200"})
+    env = submission.environment(_BUNDLE_MS, config={"python.fn-execution.bundle.size": "200"})
     images = read_topic(env, settings, topic_name(name, "images"), f"mediastorm.{stored.uid}.extract", start, True)
     blocks = wire_extraction(images, _from_kafka, Target.of(settings, stored), epoch, submission.parallelism)
     write_topic(blocks, settings, topic_name(name, "records"))

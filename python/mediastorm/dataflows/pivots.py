@@ -32,6 +32,7 @@ from mediastorm.methods.pivots.selection import SAMPLE
 
 _REFRESH_SECONDS = 1
 _STRAY_SECONDS = 300
+_SMALL_ROWS, _SMALL_SECONDS = 1000, 5  # Small runs are quickly scanned, and most are merged away within seconds.
 _PHOTO_BUNDLE = 64  # a checkpoint waits for a whole bundle
 
 
@@ -42,7 +43,7 @@ class Sieve(Metered, ProcessFunction):
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
-        self._read_at = self._tidied_at = -float(_STRAY_SECONDS)
+        self._read_at = self._tidied_at = self._small_at = -float(_STRAY_SECONDS)
         self._table_meter = Meter(self._stored, "TABLE", *self._worker)
         self._table = Background(f"the pivot table of {self._target.name}", self._fill_table, _REFRESH_SECONDS)
 
@@ -67,8 +68,10 @@ class Sieve(Metered, ProcessFunction):
             yield rows.frame({}, [far])
 
     def _fill_table(self) -> bool:
-        start = time.monotonic()
-        if count := fill_table(self._stored, *self._worker):
+        start, least_rows = time.monotonic(), _SMALL_ROWS
+        if start - self._small_at >= _SMALL_SECONDS:
+            self._small_at, least_rows = start, 1
+        if count := fill_table(self._stored, *self._worker, least_rows):
             self._table_meter.add(count, start)
         elif self._worker[0] == 0 and start - self._tidied_at >= _STRAY_SECONDS:
             remove_strays(self._stored)

@@ -27,6 +27,7 @@ from mediastorm.methods.copies.amendments import News, heard
 
 _UPLOADS_A_BATCH = 8
 _PATIENCE_SECONDS = 60
+_POLL_SECONDS = 0.15
 _AMENDABLE_MS = 600_000  # how far one subtask may lag behind another
 
 
@@ -37,6 +38,7 @@ class Await(Metered, ProcessFunction):
         super().__init__(target)
         self._epoch = epoch
         self._through: dict[int, int] = {}
+        self._sequence, self._looked = 0, -_POLL_SECONDS
 
     def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[bytes]:
         payload, partition, offset, _ = value
@@ -48,10 +50,11 @@ class Await(Metered, ProcessFunction):
                 raise ServiceError(
                     f"verdicts wait for their images to be indexed; run `mediastorm submit index {name}`"
                 )
-            time.sleep(0.04)
-            self._through = self._stored.manifest().through(self._epoch)
+            time.sleep(max(0, self._looked + _POLL_SECONDS - time.monotonic()))
+            manifest, self._looked = self._stored.manifest(), time.monotonic()
+            self._through, self._sequence = manifest.through(self._epoch), manifest.sequence
         for start in range(0, len(uploads), _UPLOADS_A_BATCH):
-            yield orjson.dumps([list(upload) for upload in uploads[start : start + _UPLOADS_A_BATCH]])
+            yield orjson.dumps([self._sequence, *map(list, uploads[start : start + _UPLOADS_A_BATCH])])
 
 
 class Judging(Metered, ProcessFunction):
@@ -64,8 +67,9 @@ class Judging(Metered, ProcessFunction):
         self._judge, self._count = UploadJudge(searcher), Counters(context, "read")
 
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
-        uploads, start = [Upload(*upload) for upload in orjson.loads(value)], time.monotonic()
-        found = self._judge.news(uploads)
+        sequence, *listed = orjson.loads(value)
+        uploads, start = [Upload(*upload) for upload in listed], time.monotonic()
+        found = self._judge.news(uploads, sequence)
         self._meter.add(len(uploads), start)
         self._count(read=len(uploads))
         yield from ((id, rows.frame(news.to_json(), [])) for id, news in found)

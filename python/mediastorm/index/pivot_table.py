@@ -45,18 +45,18 @@ def read_table(stored: StoredCollection, manifest: Manifest, run: RunInfo) -> It
         yield np.frombuffer(content, "<f4").reshape(-1, min(_PIECE_ROWS, run.rows - number * _PIECE_ROWS))
 
 
-def fill_table(stored: StoredCollection, worker: int = 0, workers: int = 1) -> int:
+def fill_table(stored: StoredCollection, worker: int = 0, workers: int = 1, least_rows: int = 1) -> int:
     """Compute some of what this worker's runs lack. Returns for how many vectors: 0 once nothing is lacking."""
-    return stored.consistently(partial(_fill, stored, worker, workers))
+    return stored.consistently(partial(_fill, stored, worker, workers, least_rows))
 
 
-def _fill(stored: StoredCollection, worker: int, workers: int, manifest: Manifest) -> int:
+def _fill(stored: StoredCollection, worker: int, workers: int, least_rows: int, manifest: Manifest) -> int:
     if not manifest.pivots:
         return 0
     pivots, done, count = read_pivots(stored, manifest.pivots), [], 0
     for run in sorted(manifest.runs, key=lambda run: (columns_of(manifest, run), -run.rows)):
         is_mine = zlib.crc32(run.id.encode()) % workers == worker
-        if is_mine and run.rows and columns_of(manifest, run) < len(pivots) and count < _ROWS_A_COMMIT:
+        if is_mine and run.rows >= least_rows and columns_of(manifest, run) < len(pivots) and count < _ROWS_A_COMMIT:
             _write_band(stored, manifest, run, pivots)
             done.append(run)
             count += run.rows

@@ -1,5 +1,7 @@
 """Verdicts for the images that `extract` passed on, as plain functions: the `pivots` job calls them."""
 
+import math
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,6 +19,7 @@ from mediastorm.methods.records import column, take
 _RANK = ("version", "epoch", "time", "partition", "offset")
 _TIME = _RANK.index("time")
 _REMEMBERED_TARGETS = 4096
+_STALE_SECONDS = 1
 
 
 class Upload(NamedTuple):
@@ -37,10 +40,16 @@ class UploadJudge:
     def __init__(self, searcher: Searcher) -> None:
         self._searcher, self._judge = searcher, Judge(searcher)
         self._told: OrderedDict[tuple[str, int], int] = OrderedDict()
+        self._refreshed = -math.inf
 
-    def news(self, uploads: list[Upload]) -> list[tuple[str, News]]:
-        """By id: each upload's verdict, and word to the copies that arrived with it. They must be indexed already."""
-        self._searcher.refresh()
+    def news(self, uploads: list[Upload], sequence: float = math.inf) -> list[tuple[str, News]]:
+        """By id: each upload's verdict, and word to the copies that arrived with it. They must be indexed already.
+
+        `sequence` is that of a manifest that lists them. With it, a judge that is behind catches up less often.
+        """
+        if time.monotonic() - self._refreshed > _STALE_SECONDS or self._searcher.mirror.manifest.sequence < sequence:
+            self._searcher.refresh()
+            self._refreshed = time.monotonic()
         return [item for upload in uploads for item in self._news_or_error(upload)]
 
     def _news_or_error(self, upload: Upload) -> list[tuple[str, News]]:
@@ -68,13 +77,13 @@ class UploadJudge:
         places = judge.places([copy.id for copy in verdict.duplicates]) if verdict.duplicates else {}
         for copy in verdict.duplicates:
             run, record = places[copy.id]
-            time = run.table["time"][record].as_py()
-            if abs(time - rank[_TIME]) <= TOGETHER_MS and self._has_room(copy.id, time):
+            arrived = run.table["time"][record].as_py()
+            if abs(arrived - rank[_TIME]) <= TOGETHER_MS and self._has_room(copy.id, arrived):
                 yield copy.id, News(_rank_at(places[copy.id]), copies=(Copy(id, copy.score),))
 
-    def _has_room(self, id: str, time: int) -> bool:
+    def _has_room(self, id: str, arrived: int) -> bool:
         """A verdict that lists all it can has no use for more word."""
-        told = self._told[id, time] = self._told.pop((id, time), 0) + 1
+        told = self._told[id, arrived] = self._told.pop((id, arrived), 0) + 1
         if len(self._told) > _REMEMBERED_TARGETS:
             self._told.popitem(last=False)
         return told <= 2 * MOST_COPIES
