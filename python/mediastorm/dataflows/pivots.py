@@ -33,7 +33,7 @@ from mediastorm.methods.pivots.selection import SAMPLE
 _REFRESH_SECONDS = 1
 _STRAY_SECONDS = 300
 _SMALL_ROWS, _SMALL_SECONDS = 1000, 5  # Small runs are quickly scanned, and most are merged away within seconds.
-_PHOTO_BUNDLE = 3  # Verdicts leave only when their whole bundle is done, and a checkpoint waits for it too.
+_PHOTO_BUNDLE = 10  # Verdicts leave only when their whole bundle is done, and a checkpoint waits for it too.
 
 
 class Sieve(Metered, ProcessFunction):
