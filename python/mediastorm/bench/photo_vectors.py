@@ -73,11 +73,11 @@ def _make_base(cache: Path, describe: Describe, photos: list[Path], count: int, 
 
 
 def _described(describe: Describe, photos: list[Path]) -> Iterator[np.ndarray]:
-    with multiprocessing.get_context("spawn").Pool(initializer=_use_one_thread) as pool:
+    with multiprocessing.get_context("spawn").Pool(initializer=_prepare_worker) as pool:
         yield from pool.imap(describe, photos, chunksize=8)
 
 
-def _use_one_thread() -> None:
+def _prepare_worker() -> None:
     cv2.setNumThreads(1)
     keep_freed_memory()
 

@@ -7,12 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import orjson
-from threadpoolctl import threadpool_limits
 
-from mediastorm.adapters.allocator import keep_freed_memory
 from mediastorm.adapters.stack.locking import Report
 from mediastorm.adapters.video.messages import decode_frame, encode_frame
 from mediastorm.adapters.video.reader import Video
@@ -22,6 +19,7 @@ from mediastorm.bench.figures import Figure
 from mediastorm.bench.recognize_data import BOTTLES, KINDS, MOVEMENTS, PEOPLE, Scene, Scenes
 from mediastorm.errors import UsageError
 from mediastorm.pipeline.local import LocalPipeline
+from mediastorm.pipeline.process import work_on_one_core
 from mediastorm.settings import Settings
 
 PARTS = ("objects", "gestures", "speed", "control")
@@ -35,9 +33,7 @@ def measure(
 ) -> Iterator[Figure]:
     if unknown := set(parts) - set(PARTS):
         raise UsageError(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
-    cv2.setNumThreads(1)
-    keep_freed_memory()
-    threadpool_limits(1)
+    work_on_one_core()
     scenes = Scenes(data, seed)
     if "objects" in parts:
         yield from measure_objects(scenes, frames, report)

@@ -9,13 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-import cv2
 import numpy as np
 import orjson
 from kafka import TopicPartition
-from threadpoolctl import threadpool_limits
 
-from mediastorm.adapters.allocator import keep_freed_memory
 from mediastorm.adapters.kafka import Sender, consumer, topic_name
 from mediastorm.adapters.stack.locking import Report
 from mediastorm.adapters.video.messages import decode_frame, encode_frame
@@ -28,6 +25,7 @@ from mediastorm.bench.recognize_data import Scenes
 from mediastorm.bench.rig import cluster
 from mediastorm.errors import ServiceError
 from mediastorm.pipeline.local import LocalPipeline
+from mediastorm.pipeline.process import work_on_one_core
 from mediastorm.pipeline.setups import Setup
 from mediastorm.settings import Settings
 
@@ -150,9 +148,7 @@ def plain_rate(settings: Settings, setup: Setup, images: Sequence[str]) -> float
 
 
 def _loop(settings: Settings, setup: Setup, images: Sequence[str], start: Any) -> float:
-    threadpool_limits(1)
-    cv2.setNumThreads(1)
-    keep_freed_memory()  # as the job's workers do
+    work_on_one_core()
     with LocalPipeline(setup.template, settings, strict=True) as pipeline:
         for count in (len(images), 2 * len(images)):  # the first round warms it
             start.wait(_WAIT_SECONDS)

@@ -8,15 +8,12 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import cv2
 import orjson
 from pyflink.common import Row, Types
 from pyflink.common.typeinfo import TypeInformation
 from pyflink.datastream import KeyedProcessFunction, OutputTag, ProcessFunction, RuntimeContext
 from pyflink.datastream.state import ValueStateDescriptor
-from threadpoolctl import threadpool_limits
 
-from mediastorm.adapters.allocator import keep_freed_memory
 from mediastorm.adapters.video.topics import OUTPUTS, WAKE, done_in
 from mediastorm.dataflows.kafka_io import bytes_type
 from mediastorm.dataflows.workers import Counters
@@ -24,6 +21,7 @@ from mediastorm.index import rows
 from mediastorm.pipeline.gate import NOT_LET_IN, Gate
 from mediastorm.pipeline.host import Delivery, Host
 from mediastorm.pipeline.packets import DROPPED, PROBE, PROCESSED, REFUSED, Packet, decode_packet, encode_packet
+from mediastorm.pipeline.process import work_on_one_core
 from mediastorm.pipeline.results import Result, result_of
 from mediastorm.pipeline.template import FRAMES, Template
 from mediastorm.settings import Settings
@@ -48,9 +46,7 @@ class _Operator:
         self._template, self._name, self._parallelism, self._settings = template, name, parallelism, settings
 
     def open(self, context: RuntimeContext) -> None:
-        threadpool_limits(1)
-        cv2.setNumThreads(1)
-        keep_freed_memory()
+        work_on_one_core()
         index = context.get_index_of_this_subtask()
         self._host = Host(self._template, self._name, self._parallelism, index, self._settings)
         self._stages = {stage: stage_tag(stage) for stage in self._parallelism}
