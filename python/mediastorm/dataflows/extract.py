@@ -10,7 +10,8 @@ from mediastorm.adapters.kafka import Topics, topic_name
 from mediastorm.adapters.stores import open_store
 from mediastorm.dataflows.environment import Submission, even_keys, run_job
 from mediastorm.dataflows.gathering import Gathering
-from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
+from mediastorm.dataflows.kafka_io import bytes_type, read_topic
+from mediastorm.dataflows.kafka_sink import write_topic
 from mediastorm.dataflows.workers import Target
 from mediastorm.errors import InputError, UsageError
 from mediastorm.index import extraction

@@ -24,7 +24,8 @@ from mediastorm.adapters.chains.topics import output_topics, prepare_topics
 from mediastorm.adapters.chains.tuner import COUNTS, Sent, Tuner
 from mediastorm.adapters.kafka import topic_name
 from mediastorm.dataflows.environment import Submission, run_job
-from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
+from mediastorm.dataflows.kafka_io import bytes_type, read_topic
+from mediastorm.dataflows.kafka_sink import write_topic
 from mediastorm.dataflows.workers import Counters
 from mediastorm.errors import InputError
 from mediastorm.index.extraction import allowed_path

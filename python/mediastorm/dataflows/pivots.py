@@ -18,7 +18,8 @@ from pyflink.datastream.state import ValueStateDescriptor
 from mediastorm.adapters.kafka import Topics, topic_name
 from mediastorm.adapters.stores import open_store
 from mediastorm.dataflows.environment import Submission, run_job
-from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
+from mediastorm.dataflows.kafka_io import bytes_type, read_topic
+from mediastorm.dataflows.kafka_sink import write_topic
 from mediastorm.dataflows.metered import Metered
 from mediastorm.dataflows.workers import Background, Target
 from mediastorm.index import pivots, rows

@@ -13,7 +13,8 @@ from mediastorm.adapters.flink import Flink
 from mediastorm.adapters.kafka import Topics, topic_name
 from mediastorm.adapters.video.topics import OUTPUTS, ensure_topics
 from mediastorm.dataflows.environment import Submission, run_job
-from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
+from mediastorm.dataflows.kafka_io import bytes_type, read_topic
+from mediastorm.dataflows.kafka_sink import write_topic
 from mediastorm.dataflows.naming import flink_job_name, state_folder
 from mediastorm.dataflows.pipeline_operators import (
     EndOperator,

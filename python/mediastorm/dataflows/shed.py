@@ -17,7 +17,8 @@ from mediastorm.adapters.shedding.stream import INPUTS, OUTPUTS, Message, Stream
 from mediastorm.adapters.shedding.topics import ensure_topics, lane_offsets
 from mediastorm.dataflows.environment import Submission, run_job
 from mediastorm.dataflows.gathering import keep_watch, keep_watch_from
-from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
+from mediastorm.dataflows.kafka_io import bytes_type, read_topic
+from mediastorm.dataflows.kafka_sink import write_topic
 from mediastorm.dataflows.workers import Counters
 from mediastorm.methods.shedding.model import Model
 from mediastorm.settings import Settings
