@@ -8,7 +8,8 @@ from pathlib import Path
 LOCK = Path(__file__).parents[1] / "python/mediastorm/adapters/stack/jars.lock"
 LOGGER = "org.slf4j:slf4j-reload4j:1.7.36"
 ROOTS = {
-    "connector": ["org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"],
+    # The connector brings no codecs. Java has gzip, and Flink has snappy and lz4.
+    "connector": ["org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2", "com.github.luben:zstd-jni:1.5.6-10"],
     "kafka": ["org.apache.kafka:kafka_2.13:4.3.1", LOGGER],
     "hbase": [
         "org.apache.hbase:hbase-server:2.6.4-hadoop3",

@@ -32,9 +32,13 @@ class Jar:
             return hashlib.file_digest(stream, "sha256").hexdigest() == self.sha256
 
 
+def connector_jars(report: Report = ignore) -> list[Path]:
+    """Flink's Kafka connector, and the codec that Flink lacks. They must be loaded by one class loader."""
+    return fetch(locked_jars("connector"), report)
+
+
 def connector_jar(report: Report = ignore) -> Path:
-    """Flink's Kafka connector."""
-    return fetch(locked_jars("connector"), report)[0]
+    return connector_jars(report)[-1]
 
 
 def locked_jars(class_path: str) -> list[Jar]:
