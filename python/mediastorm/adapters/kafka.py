@@ -16,6 +16,9 @@ from mediastorm.errors import WHEN_DOWN, ServiceError
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.settings import Settings
 
+FRAMING_BYTES = 128  # at most, around the key and value of a batch's only message
+
+_SMALLEST_LIMIT = 16 * 2**10
 _TIMEOUT_MS = 8000
 _BYTES_IN_FLIGHT = 16 * 2**20
 _MESSAGES_IN_FLIGHT = 20_000
@@ -104,6 +107,17 @@ class Topics(contextlib.AbstractContextManager):
         with explained(self._settings):
             (found,) = self._admin.describe_topics([topic])
         return str(found["topic_id"]), len(found["partitions"])
+
+    def max_message_bytes(self, topic: str) -> int:
+        """The topic's limit on a batch, or ours if that is lower."""
+        wanted = ConfigResource("TOPIC", topic, {"max.message.bytes": None})
+        with explained(self._settings):
+            found = self._admin.describe_configs([wanted], config_filter="all")["topic"][topic]
+        if not found:  # kafka-python drops the error
+            raise ServiceError(f"Kafka does not describe {topic}: it was deleted, or this user lacks DescribeConfigs")
+        if (limit := int(found["max.message.bytes"]["value"])) < _SMALLEST_LIMIT:
+            raise ServiceError(f"max.message.bytes of {topic} is {limit}; raise it to {_SMALLEST_LIMIT} or more")
+        return min(limit, MAX_MESSAGE_BYTES)
 
     def offsets(self, topic: str, *, earliest: bool) -> dict[int, int]:
         """For each partition, the first offset that Kafka still holds, or the one that it will give next."""
