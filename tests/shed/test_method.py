@@ -96,7 +96,7 @@ def test_a_plan_changes_nothing_and_is_what_the_next_step_reads():
         assert shedder.step(values, 0.3, ahead=True).observed.tolist() == plan.tolist()
 
 
-@given(st.lists(st.sampled_from([0.5, 1, 2, 7]), min_size=2, max_size=6), st.floats(0.05, 0.9), st.booleans())
+@given(st.lists(st.sampled_from([0.5, 1, 2, 7]), min_size=1, max_size=6), st.floats(0.05, 1), st.booleans())
 def test_spending_keeps_to_the_budget_and_no_source_starves(costs, budget, ahead):
     # Only the first source can change a decision, so gain alone would never choose another.
     sources = [coin(f"s{index}", cost=cost) for index, cost in enumerate(costs)]
@@ -105,10 +105,29 @@ def test_spending_keeps_to_the_budget_and_no_source_starves(costs, budget, ahead
     spent, longest = 0.0, 0
     for step in range(1, 121):
         spent += shedder.step(np.full(len(costs), step % 2), budget, ahead=ahead).spent
-        assert spent <= step * budget * sum(costs) + 1e-6
+        assert -1e-6 <= step * budget * sum(costs) - spent < max(costs)
         longest = max(longest, shedder.memory.waited.max())
-    assert spent > 60 * budget * sum(costs)
     assert longest <= 5 + len(costs) + 4 / budget
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("count", "budget"), [(1, 0.99), (1, 0.7), (1, 0.01), (2, 0.9), (3, 0.99)])
+def test_any_budget_is_spent_also_across_steps_without_readings(method, count, budget):
+    sources = [coin(f"s{index}") for index in range(count)]
+    shedder = Shedder(model_of(sources, [vote(source.name, **{source.name: 0.9}) for source in sources]), method)
+    spent = 0
+    for _ in range(100):
+        spent += shedder.step(np.zeros(count), budget).spent
+        assert shedder.step(np.full(count, np.nan), 0).spent == 0
+    assert spent == round(100 * budget * count)
+
+
+def test_a_budget_that_found_nothing_to_read_is_not_saved_up_for_a_burst():
+    sources = [coin(f"s{index}") for index in range(10)]
+    shedder = Shedder(model_of(sources, [vote(source.name, **{source.name: 0.9}) for source in sources]))
+    for _ in range(50):
+        shedder.step(np.full(10, np.nan), 0.2)
+    assert [shedder.step(np.zeros(10), 0.2).spent for _ in range(3)] == [3, 2, 2]
 
 
 def test_a_source_that_keeps_failing_leaves_the_budget_to_the_others_and_is_tried_again():

@@ -117,7 +117,10 @@ class Shedder:
             outlook.known[observed] = True
             outlook.draws[observed] = states[observed, None]
             greedy.assess_all(self._network, outlook, greedy.RANDOM, 0.0, outlook.gain, outlook.doubt)
-        self._remember(belief, queue, observed, states[observed] // LEVELS, failed)
+        self._remember(belief, observed, states[observed] // LEVELS, failed)
+        if budget:
+            # The cap bounds the burst after sources were missing. With all of them there, it is never reached.
+            self.memory.credit = float(np.clip(queue.credit[0], 0, self._network.cost.max()))
         return Outcome(outlook.decision, outlook.risk, observed, failed, float(self._network.cost[chosen].sum()))
 
     def plan(self, budget: float) -> np.ndarray:
@@ -190,9 +193,7 @@ class Shedder:
         fixed[overdue[np.cumsum(costs) - costs <= _OVERDUE_SHARE * allowance]] = np.inf
         return fixed
 
-    def _remember(
-        self, belief: np.ndarray, queue: Queue, observed: np.ndarray, states: np.ndarray, failed: np.ndarray
-    ) -> None:
+    def _remember(self, belief: np.ndarray, observed: np.ndarray, states: np.ndarray, failed: np.ndarray) -> None:
         memory = self.memory
         if self.model.options.memory:
             markov.learn(memory.moves, memory.evidence, memory.belief, observed, states, self.model.options.memory)
@@ -203,6 +204,4 @@ class Shedder:
         memory.waited[observed] = memory.waited[failed] = 0
         memory.failures[observed] = 0
         memory.failures[failed] += 1
-        # Credit is carried only while a source waits for it, so it stays below the cost of one source.
-        memory.credit = max(float(queue.credit[0]), 0.0) if queue.tree[1] > -np.inf else 0.0
         memory.steps += 1
