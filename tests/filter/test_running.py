@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import mediastorm
 from mediastorm.adapters.chains.control import parse_control
 from mediastorm.adapters.chains.items import read_message
 from mediastorm.adapters.chains.nodes import Judge
 from mediastorm.adapters.chains.replay import Replay
 from mediastorm.adapters.chains.tuner import Tuner
-from mediastorm.errors import InputError
+from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.chains import simulator
 from mediastorm.methods.chains.meters import Rates
 from mediastorm.methods.parsing import parse_message
@@ -164,6 +165,47 @@ def test_the_commands(shop, cli, monkeypatch):
     assert simulated["utility"][-1] == pytest.approx(simulated["best"], rel=0.1)
     pinned = cli("filter", "pin", "shop", "fruti", "0.1")
     assert (pinned.status, "did you mean 'fruit'" in pinned.err) == (2, True)
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("out.csv", ","), ("out.tsv", "\t")])
+def test_the_ids_of_the_output_join_with_the_input(shop, cli, name, delimiter):
+    shop.train()
+    ids = ["17", "007", "-5", "+4930", "/photos/a (1).jpg", "3f2a-b", "_x", "@ann", "true", "mar1", "'q", "a,b"]
+    new = shop.write("new.jsonl", "\n".join(json.dumps({"id": id, "vector": PEAR}) for id in [*ids, "-cmd|x!A1"]))
+    ran = cli("filter", "run", "shop", new, "--output", shop.folder / name)
+    with (shop.folder / name).open() as file:
+        assert [row["id"] for row in csv.DictReader(file, delimiter=delimiter)] == [*ids, "'-cmd|x!A1"]
+    assert "would run 1 cells" in ran.err
+
+
+@pytest.mark.parametrize("features", ["vector", "mpeg7"])
+def test_a_run_adds_what_it_accepts_to_the_collection_of_into(shop, features):
+    shop.train('into = "kept"', features=features, labels=shop.photos() if features == "mpeg7" else None)
+    decisions, run = shop.run(shop.folder / "photos" if features == "mpeg7" else shop.labels)
+    accepted = [one["id"] for one in decisions if one["outcome"] == "accepted"]
+    with mediastorm.open(shop.settings.home) as home:
+        kept = home.collection("kept")
+        assert 0 < len(accepted) == kept.info()["count"] == run.summary["added"] < len(decisions)
+        records = kept.get(accepted)
+        assert all(records)
+        assert features == "mpeg7" or all("group" in record.tags for record in records)
+
+
+def test_a_setting_that_would_do_nothing_is_refused(shop, cli):
+    with mediastorm.open(shop.settings.home) as home:
+        home.create("wide", 4)
+        home.create("dated", 3, versioned=True)
+        home.alias("live", "dated")
+    for into, message in {"wide": "holds vectors of 4", "dated": "versioned = true", "live": "an alias"}.items():
+        shop.train(f'into = "{into}"')
+        with pytest.raises(UsageError, match=message):
+            shop.run(shop.labels)
+    for top, features in (('file = "path"', "vector"), ("versioned = true", "mpeg7")):
+        with pytest.raises(UsageError, match="does nothing"):
+            shop.train(top, features=features)
+    for pins, message in ((["fruit=0.1", "fruit=0.2"], "twice"), (["fruit=auto"], "give --rate")):
+        ran = cli("filter", "run", "shop", shop.labels, *(f"--pin={pin}" for pin in pins))
+        assert (ran.status, message in ran.err) == (2, True)
 
 
 def test_the_benchmark_prints_its_figures_and_plots(shop, cli, monkeypatch):

@@ -88,6 +88,7 @@ def test_a_network_camera_is_read_to_its_newest_frame_and_its_password_is_not_sh
         ("recognize a.avi", 2, "say what to look for"),
         ("recognize a.avi --gallery nothing", 1, "no collection named nothing"),
         ("recognize a.avi --gallery g --tiles many", 2, "write it like 2x2"),
+        ("recognize a.avi --gesture a.avi --tiles 3x3", 2, "leave --tiles out"),
         ("recognize a.avi --gesture a.avi", 1, "not a gesture"),
         ("recognize a.avi --gallery g --output a.avi", 2, "would overwrite"),
         ("recognize a.avi --gallery g --output b.gif", 2, "end its name with"),

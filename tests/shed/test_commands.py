@@ -96,6 +96,7 @@ def test_run_decides_every_step_counts_bad_cells_and_exits_with_3(train, cli):
         ("shed run m t.csv --budget 50", "share from 0 to 1"),
         ("shed run m t.csv --budget 1 --method best", "the methods are bff"),
         ("shed run m t.csv --budget 1 --output t.csv", "would overwrite"),
+        ("shed run m t.csv --budget 1 --output d.parquet", "writes CSV or TSV"),
         ("shed run other t.csv --budget 1", "this home has m"),
         ("shed run ../m t.csv --budget 1", "cannot name a model"),
         ("shed budget m 0.5", "mediastorm up"),
@@ -187,6 +188,15 @@ def test_a_model_survives_its_file_and_a_damaged_one_is_refused(home, train):
     for damaged in (data[:-9], b"[]", data.replace(b'"version":1', b'"version":2'), json.dumps(short).encode()):
         with pytest.raises(InputError, match="train it again"):
             decode_model(damaged, "m")
+
+
+def test_an_option_that_would_do_nothing_is_refused(home, train):
+    train()
+    for options in ({"bins": 5}, {"lateness": 1}, {"method": "random", "prune": True}):
+        with pytest.raises(UsageError, match=list(options)[-1]):
+            shed.Run(home, "m", "t.csv", 1, **options)
+    with pytest.raises(UsageError, match="budget does nothing"):
+        shed.send(home, "m", "t.csv", budget=0.5)
 
 
 def test_a_label_stays_text_in_a_spreadsheet(train, cli):

@@ -14,26 +14,30 @@ from mediastorm.adapters.chains import report
 from mediastorm.adapters.chains.control import checked_pin
 from mediastorm.adapters.chains.files import read_items
 from mediastorm.adapters.chains.fitting import fit_chain
-from mediastorm.adapters.chains.model import Own
+from mediastorm.adapters.chains.items import Batch
+from mediastorm.adapters.chains.model import Chain, Own
 from mediastorm.adapters.chains.model_file import FILES, chain_path, read_chain, write_chain
 from mediastorm.adapters.chains.replay import Replay
 from mediastorm.adapters.chains.scorers import load_scorer
-from mediastorm.adapters.chains.stage_file import PIXELS, read_stage_file
+from mediastorm.adapters.chains.stage_file import PIXELS, VECTOR, read_stage_file
 from mediastorm.adapters.chains.topics import prepare_topics
 from mediastorm.adapters.kafka import Sender, topic_name
 from mediastorm.adapters.stack.locking import Report, ignore
 from mediastorm.adapters.steered_topics import latest, send_control
+from mediastorm.api.home import Home
 from mediastorm.api.jobs import Jobs
 from mediastorm.api.progress import Progress, no_progress
 from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.chains import simulator
 from mediastorm.methods.chains.learners import LEARNERS
-from mediastorm.methods.records import Refusal
+from mediastorm.methods.parsing.encoding import public_table
+from mediastorm.methods.records import Records, Refusal, concat
 from mediastorm.settings import Settings
 
 __all__ = ["Run", "pin", "remove", "send", "simulate", "status", "submit", "train"]
 
 _Path = str | os.PathLike[str]
+_BYTES_A_WRITE = 32 * 2**20
 
 
 def train(
@@ -44,6 +48,9 @@ def train(
     options, specs = read_stage_file(Path(stages))
     if options.into == name:
         raise UsageError(f"{stages}: into = {name!r} would feed the filter its own output; give it another name")
+    kind, unused = ("vectors", "file") if specs[0].features == VECTOR else ("photos", "versioned")
+    if getattr(options, unused):
+        raise UsageError(f"{stages}: {unused} does nothing for a filter of {kind}; take it out")
     fit = fit_chain(Path(labels), options, specs, progress)
     figures, page = report.summary(fit), path.with_suffix(".html")
     write_chain(fit.chain, path)
@@ -56,6 +63,7 @@ class Run:
 
     With `rate`, the items come at so many a second on a simulated clock, budgets hold and the stages tune themselves.
     Without, nothing is shed, and the stages keep their starting points or their `pins`.
+    If the stage file has `into`, what is accepted can be found in that collection once the iteration has ended.
     """
 
     def __init__(
@@ -69,20 +77,43 @@ class Run:
         chain = read_chain(chain_path(settings, name))
         self._path, self._rate = Path(path), _checked_rate(rate)
         points = {stage: checked_pin(chain, stage, point).point for stage, point in (pins or {}).items()}
+        if rate is None and None in points.values():
+            raise UsageError("without a rate no stage tunes itself, so a pin of auto does nothing; give --rate")
+        self._settings = settings
         self._pins = {stage: point for stage, point in points.items() if point is not None}
         unlimited = tuple(dataclasses.replace(stage, capacity=(math.inf,)) for stage in chain.stages)
         self._chain = chain if rate else dataclasses.replace(chain, stages=unlimited)
         self._items = read_items(self._chain, self._path, rate)
+        _check_into(settings, chain)
+        self._added = 0
         self.summary: dict[str, Any] = {}
         self.refusals: list[Refusal] = []
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        into, size = self._chain.options.into, 0
+        accepted: list[Batch] = []
         with Replay(self._chain, self._pins, learning=self._rate is not None) as replay:
             for batches, refusals in self._items:
                 for outcome in replay.feed(batches, refusals):
                     self.refusals += outcome.refusals
                     yield from outcome.decisions
-            self.summary = replay.tuner.status()
+                    if into:
+                        accepted += outcome.accepted
+                        size += sum(one.content.nbytes for one in outcome.accepted if isinstance(one.content, Records))
+                if size > _BYTES_A_WRITE:
+                    self._add(accepted)
+                    accepted, size = [], 0
+            if accepted:
+                self._add(accepted)
+            self.summary = replay.tuner.status() | ({"into": into, "added": self._added} if into else {})
+
+    def _add(self, batches: list[Batch]) -> None:
+        contents: list[Any] = [batch.content for batch in batches]
+        data = public_table(concat(contents), self._chain.spec) if self._chain.dim else [one.path for one in contents]
+        with Home(self._settings) as home:
+            added = home.collection(self._chain.options.into).add(data)
+        self._added += added.indexed
+        self.refusals += added.refusals
 
 
 def simulate(
@@ -105,7 +136,8 @@ def simulate(
     world, first = chain.world(rate), chain.stages[0].name
     if rate >= (most := sum(world.capacities[0])):
         raise UsageError(f"the first stage, {first}, sees every item and takes {most:,.0f} a second; give a lower rate")
-    history = simulator.simulate([world] * intervals, learner, [s.start for s in chain.stages], range(seeds), noise)
+    starts, seed = [stage.start for stage in chain.stages], chain.options.seed
+    history = simulator.simulate([world] * intervals, learner, starts, range(seed, seed + seeds), noise)
     plan = chain.trellis.plan(history.actions[np.argsort(history.baseline[:, -1])[seeds // 2]])
     return {
         "best": simulator.best_utility(world),
@@ -124,6 +156,7 @@ def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str,
     for stage in chain.stages:
         if isinstance(stage.scorer, Own):  # now, and not in a job that fails over and over
             load_scorer(stage.scorer, stage.features == PIXELS)
+    _check_into(settings, chain)
     return jobs.submit("filter", name, prepare_topics(settings, name, chain), max(chain.trellis.replicas))
 
 
@@ -165,6 +198,23 @@ def status(settings: Settings, name: str) -> dict[str, Any] | None:
 def remove(settings: Settings, name: str) -> bool:
     """Delete the model of this name, and return whether there was one. Its job and topics are left alone."""
     return FILES.remove(settings, name)
+
+
+def _check_into(settings: Settings, chain: Chain) -> None:
+    """Refuse a collection that would take nothing of what the filter accepts. It need not exist yet."""
+    if not (into := chain.options.into):
+        return
+    with Home(settings) as home:
+        if target := home.catalog.alias_target(into):
+            raise UsageError(f"into = {into!r} is an alias, which has no topics; train with into = {target!r}")
+        if not (stored := home.catalog.find(into)):
+            return
+    spec, advice = stored.spec, "change the stage file and train again"
+    if spec.dim != chain.dim if chain.dim else not spec.features:
+        passed = f"vectors of {chain.dim} dimensions" if chain.dim else "photos"
+        raise UsageError(f"the filter passes {passed}, and into = {into!r} holds vectors of {spec.dim}; {advice}")
+    if chain.dim and spec.versioned != chain.options.versioned:
+        raise UsageError(f"into = {into!r} needs versioned = {str(spec.versioned).lower()}; {advice}")
 
 
 def _checked_rate(rate: float | None) -> float | None:

@@ -55,6 +55,8 @@ def choose(
         return Setup(read_toml(Path(template)) | bound, Path(template).absolute())
     if not gallery and not gestures:
         raise UsageError("say what to look for, with --gallery COLLECTION, --gesture FILE or --template FILE")
+    if tiles and not gallery:
+        raise UsageError("tiles divide the search for a gallery's objects; give --gallery, or leave --tiles out")
     files = [str(Path(file).absolute()) for file in gestures]
     return Setup({"latency": 1.0, **bound, "stages": built_in(gallery, files, settings.parallelism, tiles or TILES)})
 
@@ -195,6 +197,8 @@ def send(
         raise UsageError(f"the speed is {speed}; give 1 for real time, or 0 for as fast as possible")
     sent, topic = 0, topic_name(check_name(name), "frames")
     with open_videos(sources, [check_stream(stream) for stream in streams]) as (videos, shots):
+        if videos[0].live and speed != 1:
+            raise UsageError("a camera sets its own pace; leave --speed out")
         ensure_topics(settings, name)
         with Sender(settings) as sender, contextlib.suppress(KeyboardInterrupt):
             began, live = time.time(), videos[0].live

@@ -30,6 +30,7 @@ from mediastorm.settings import Settings
 __all__ = ["Run", "remove", "send", "set_budget", "status", "submit", "train"]
 
 _Path = str | os.PathLike[str]
+_OF_A_TABLE = {"time", "dates"}
 
 
 def train(settings: Settings, name: str, table: _Path, tasks: _Path) -> dict[str, Any]:
@@ -60,6 +61,9 @@ class Run:
         method: str = "bff",
         **options: Any,
     ) -> None:
+        _only("run", options, {*_OF_A_TABLE, "step", "ahead", "max_wait", "memory", "prune", "samples", "seed"})
+        if options.get("prune") and method != "bff":
+            raise UsageError(f"prune belongs to the method bff, not to {method}; leave it out")
         model = _model(settings, name, options if budget is None else {**options, "budget": budget})
         if model.options.budget == "auto":
             raise UsageError("a file has no backlog to follow; give a budget, such as --budget 0.5")
@@ -124,6 +128,7 @@ def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str,
 
 def send(settings: Settings, name: str, table: _Path, **options: Any) -> dict[str, Any]:
     """Put a table on the `readings` topic, a message a step."""
+    _only("send", options, _OF_A_TABLE)
     model = _model(settings, name, options)
     ensure_topics(settings, name)
     rows, columns = _read(model, Path(table))
@@ -158,6 +163,11 @@ def status(settings: Settings, name: str) -> dict[str, Any] | None:
 def remove(settings: Settings, name: str) -> bool:
     """Delete the model of this name, and return whether there was one. Its job and topics are left alone."""
     return FILES.remove(settings, name)
+
+
+def _only(verb: str, options: dict[str, Any], acting: set[str]) -> None:
+    if idle := sorted(options.keys() - acting):
+        raise UsageError(f"{idle[0]} does nothing in `shed {verb}`, which takes {', '.join(sorted(acting))}")
 
 
 def _model(settings: Settings, name: str, options: dict[str, Any]) -> Model:

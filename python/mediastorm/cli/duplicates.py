@@ -187,6 +187,8 @@ def bench_duplicates(
     """Duplicate verdicts: edited copies found and wrong verdicts beside PDQ and pHash, and the time to a verdict."""
     from mediastorm.bench import duplicates, duplicates_job
 
+    if not accuracy and (html or not job):
+        raise UsageError("--no-accuracy leaves only the job to measure; it goes with neither --html nor --no-job")
     if accuracy:
         bench.show(duplicates.measure(data, queries, peers, html, note))
     if job:

@@ -43,20 +43,23 @@ def run(
     pin: Annotated[list[str] | None, typer.Option(metavar="STAGE=POINT", help="Hold a stage's false alarms.")] = None,
     output: Output = None,
 ) -> None:
-    """Filter a folder or a file here, and print the ids that are accepted."""
-    from mediastorm.adapters.files.cells import guard_text
+    """Filter a folder or a file here, and print the ids that are accepted. With `into`, they are also added."""
     from mediastorm.api import filter
 
     if malformed := [text for text in pin or [] if "=" not in text]:
         raise UsageError(f"--pin is {malformed[0]!r}; write it as STAGE=POINT, such as fruit=0.05")
     pins = {stage: number_or_word(point) for stage, _, point in (text.partition("=") for text in pin or [])}
+    if len(pins) < len(pin or []):
+        raise UsageError("--pin names a stage twice; give each stage one point")
     decisions = filter.Run(session.settings, name, path, rate, pins)
     with decisions_file(output, _COLUMNS, path) as write:
         for decision in decisions:
             emit(decision, printable(decision["id"]) if decision["outcome"] == "accepted" else None)
-            write(guard_text(cell) if isinstance(cell, str) else cell for cell in map(decision.get, _COLUMNS))
+            write(map(decision.get, _COLUMNS))
     emit(decisions.summary | {"refusals": decisions.refusals})
     note(_describe(decisions.summary))
+    if "into" in decisions.summary:
+        note("Added {added:,} to {into}".format(**decisions.summary))
     _list_refusals(decisions.refusals)
 
 

@@ -1,6 +1,5 @@
 """`mediastorm shed`."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -118,14 +117,11 @@ def _given(**options: object) -> dict[str, object]:
     return {key: value for key, value in options.items() if value is not None}
 
 
-def _cells(decision: dict[str, Any], dated: bool) -> Iterator[object]:
-    from mediastorm.adapters.files.cells import guard_text, is_number
+def _cells(decision: dict[str, Any], dated: bool) -> tuple[object, ...]:
     from mediastorm.adapters.shedding.times import as_date
 
-    texts = decision["task"], decision["decision"], "|".join(decision["observed"])
-    task, decided, observed = (text if is_number(text) else guard_text(text) for text in texts)
     time = as_date(decision["time"]) if dated else f"{decision['time']:.15g}"
-    yield from (time, task, decided, decision["risk"], observed)
+    return time, decision["task"], decision["decision"], decision["risk"], "|".join(decision["observed"])
 
 
 def _counts(counts: dict[str, int]) -> str:
