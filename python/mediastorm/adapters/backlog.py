@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from kafka import TopicPartition
 
-from mediastorm.adapters.kafka import Topics
+from mediastorm.adapters.kafka_log import Log
 from mediastorm.errors import ServiceError
 
 _LEAST_AGE, _MOST_AGE = 0.01, 3e8  # seconds
 _HALVINGS = 12  # leave an error under 1%
+_SETTLED_AGE = 8  # seconds. A job that keeps up has committed all that is older
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Backlog:
 class Offsets:
     """The first and the next offset of every partition of mediastorm's topics, read at one moment."""
 
-    def __init__(self, topics: Topics) -> None:
-        self._topics = topics
+    def __init__(self, log: Log) -> None:
+        self._log, self._topics = log, log.topics
         try:
             self._read()
         except ServiceError:  # a topic may have been dropped between two of the calls
@@ -46,8 +47,19 @@ class Offsets:
         ends = {place: end for place, end in self._next.items() if place.topic in topics}
         done = {place: min(max(positions.get(place, 0), self._first[place]), end) for place, end in ends.items()}
         waiting = {place: offset for place, offset in done.items() if offset < ends[place]}
+        if waiting and (age := self._oldest_age(waiting)) > _SETTLED_AGE:
+            # A reader's position stops before the markers that end transactions, and before what they aborted.
+            moved = {place: self._next_message(place, range(offset, ends[place])) for place, offset in waiting.items()}
+            if moved != waiting:
+                done, waiting = done | moved, {place: at for place, at in moved.items() if at < ends[place]}
+                age = self._oldest_age(waiting) if waiting else 0.0
         arrived, finished = sum(ends.values()), sum(done.values())
-        return Backlog(arrived, finished, arrived - finished, self._oldest_age(waiting) if waiting else 0.0)
+        return Backlog(arrived, finished, arrived - finished, age if waiting else 0.0)
+
+    def _next_message(self, place: TopicPartition, offsets: range) -> int:
+        stable = range(offsets.start, max(offsets.start, min(offsets.stop, self._log.stable_end(place))))
+        entry = self._log.first_message(place, stable)
+        return entry.offset if entry else stable.stop
 
     def _oldest_age(self, waiting: dict[TopicPartition, int]) -> float:
         """Found by bisection on Kafka's time index, because the message itself may be tens of megabytes."""

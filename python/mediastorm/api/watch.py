@@ -2,11 +2,18 @@
 
 import time
 
+from kafka import TopicPartition
+
+from mediastorm.adapters.kafka import Sender, topic_name
+from mediastorm.adapters.kafka_log import Log
 from mediastorm.api.jobs import Jobs
 from mediastorm.api.progress import Progress
 from mediastorm.errors import MediastormError, ServiceError
+from mediastorm.index.audit import audit
+from mediastorm.index.feed import stamp_partition
 from mediastorm.index.refusals import losses_between, refusals_between
 from mediastorm.index.stored import StoredCollection
+from mediastorm.methods.ledger import Witnesses, thinned
 from mediastorm.methods.records import Refusal
 from mediastorm.settings import Settings
 
@@ -17,16 +24,24 @@ class JobWatch:
     """Keeps the jobs running while a write waits for them."""
 
     def __init__(self, settings: Settings, stored: StoredCollection, epoch: int, jobs: list[str], progress: Progress):
-        self._stored, self._epoch, self._progress = stored, epoch, progress
+        self._settings, self._stored, self._epoch, self._progress = settings, stored, epoch, progress
         self._jobs = Jobs(settings, lambda message: progress(message, None))
         self._ids = {job: self._submit(job) for job in jobs}
 
-    def until_searchable(self, sent: dict[int, list[int]]) -> list[Refusal]:
-        """`sent` has the first and last offset of each partition. Returns what the jobs refused between those."""
+    def until_searchable(self, sender: Sender, kind: str) -> list[Refusal]:
+        """Wait for what went to this kind of topic. Returns what the jobs refused among its offsets."""
+        topic = topic_name(self._stored.name, kind)
+        sent = {stamp_partition(kind, number): span for (of, number), span in sender.sent.items() if of == topic}
+        witnesses = {
+            TopicPartition(*place): thinned(held) for place, held in sender.witnesses.items() if topic in place
+        }
         try:
-            self._wait(sent)
+            with Log(self._settings) as log:
+                self._wait(sent, log, witnesses)
         except ServiceError as error:
-            raise ServiceError(f"{error}. What was sent is safe in Kafka, but not all is searchable yet") from error
+            raise ServiceError(
+                f"{error}. Kafka has acknowledged what was sent, but not all is searchable yet"
+            ) from error
         spans = [(self._stored, self._epoch, partition, first, last) for partition, (first, last) in sent.items()]
         if loss := next((loss for span in spans for loss in losses_between(*span)), None):
             raise MediastormError(f"{loss.source}: {loss.reason}")
@@ -35,7 +50,7 @@ class JobWatch:
     def _submit(self, job: str) -> str:
         return self._jobs.submit(job, self._stored.name, f"{self._stored.uid}.{self._epoch}")[0]
 
-    def _wait(self, sent: dict[int, list[int]]) -> None:
+    def _wait(self, sent: dict[int, list[int]], log: Log, witnesses: dict[TopicPartition, Witnesses]) -> None:
         total = sum(last - first + 1 for first, last in sent.values())
         advanced = checked = time.time()
         before = None
@@ -46,11 +61,16 @@ class JobWatch:
             through = manifest.through(self._epoch)
             behind = sum(max(0, last - max(first - 1, through.get(p, -1))) for p, (first, last) in sent.items())
             if not behind:
-                return
+                # The manifest may speak of other messages, which had these offsets before Kafka lost its tail.
+                through = audit(self._stored, log).through(self._epoch)
+                _require_kept(log, witnesses)
+                if all(through.get(partition, -1) >= last for partition, (_, last) in sent.items()):
+                    return
             self._progress("Indexing", 1 - behind / total)
             if through != before:
                 before, advanced = through, time.time()
             if time.time() - max(checked, advanced) > 1:
+                _require_kept(log, witnesses)
                 for job in self._ids:
                     self._check(job, advanced)
                 checked = time.time()
@@ -65,3 +85,11 @@ class JobWatch:
         failures = [why for when, why in self._jobs.flink.failures(found.id) if when > advanced]
         if len(failures) > 3 or time.time() - advanced > _STALL_SECONDS:
             raise ServiceError(f"the {job} job gets nowhere: {failures[0] if failures else f'it is {found.state}'}")
+
+
+def _require_kept(log: Log, witnesses: dict[TopicPartition, Witnesses]) -> None:
+    for place, (offset, _) in log.divergences(witnesses).items():
+        raise MediastormError(
+            f"Kafka lost {place.topic} partition {place.partition} from offset {offset}, after it had acknowledged "
+            "this write; run the same command again"
+        )

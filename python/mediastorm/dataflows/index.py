@@ -13,17 +13,26 @@ from pyflink.common import Types
 from pyflink.datastream import DataStream, OutputTag, ProcessFunction, RuntimeContext
 
 from mediastorm.adapters.kafka import Topics, topic_name
+from mediastorm.adapters.kafka_log import Log
+from mediastorm.adapters.poison import encode_refusal
 from mediastorm.adapters.stores import open_store
 from mediastorm.dataflows.environment import Submission, even_keys, run_job
 from mediastorm.dataflows.gathering import Gathering
-from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
+from mediastorm.dataflows.kafka_io import bytes_type, read_topic
+from mediastorm.dataflows.kafka_sink import write_topic
+from mediastorm.dataflows.repairs import Outputs, RepairThread
 from mediastorm.dataflows.workers import Background, Counters, Target
+from mediastorm.errors import ServiceError
 from mediastorm.index import phases, slices
+from mediastorm.index.audit import audit
 from mediastorm.index.catalog import Catalog
-from mediastorm.index.feed import Gaps, bind_topics, resume_offsets
+from mediastorm.index.feed import bind_topics, resume_offsets
+from mediastorm.index.manifest import Manifest
 from mediastorm.index.merger import Merger
 from mediastorm.index.refusals import input_partition
+from mediastorm.index.repair import Keyed
 from mediastorm.index.slices import Message
+from mediastorm.index.stamping import Stamper
 from mediastorm.index.sweep import sweep
 from mediastorm.methods.ledger import lane_name
 
@@ -33,7 +42,8 @@ GRACE_SECONDS = 10
 
 _CODEBOOK_SECONDS = 0.25
 
-Unpack = Callable[[Any], tuple[bytes | None, int, int, int]]  # a source's element -> payload, partition, offset, time
+# A source's element -> payload, partition, offset, time, and for Kafka whether the broker gave that time
+Unpack = Callable[[Any], tuple[Any, ...]]
 
 
 class _Phase:
@@ -42,10 +52,11 @@ class _Phase:
         self._topic = topic_name(target.name, "records")
 
     def open(self, context: RuntimeContext) -> None:
-        self._stored = self._target.open()
+        self._stored, self._log = self._target.open(), Log(self._target.settings)
 
     def close(self) -> None:
         if hasattr(self, "_stored"):
+            self._log.__exit__()
             self._stored.store.close()
 
 
@@ -53,28 +64,17 @@ class Map1(_Phase, ProcessFunction):
     def __init__(self, target: Target, epoch: int, unpack: Unpack, keys: list[str]) -> None:
         super().__init__(target, epoch)
         self._unpack, self._keys = unpack, keys
-        self._gaps: Gaps | None = None
         self._checked = -_CODEBOOK_SECONDS
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
-        if not self._target.settings.embedded:
-            self._gaps = Gaps(self._target.settings, self._stored, self._epoch)
-
-    def close(self) -> None:
-        super().close()
-        if self._gaps:
-            self._gaps.close()
+        self._stamper = Stamper(self._stored, self._epoch, self._log)
 
     def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
-        payload, partition, offset, appended = self._unpack(value)
+        payload, partition, offset, appended, *clock = self._unpack(value)
         if time.monotonic() - self._checked >= _CODEBOOK_SECONDS:
             self._codebook, self._checked = self._stored.codebook(self._stored.manifest().codebook), time.monotonic()
-        first, lost = offset, range(0)
-        if self._gaps:
-            first, lost = self._gaps.before(partition, offset)
-        if lost:
-            yield self._keys[0], slices.encode(phases.lost_slice(self._target.name, self._epoch, partition, lost))
+        appended, first = self._stamper.stamp(partition, offset, appended, *clock) if clock else (appended, offset)
         message = Message(self._epoch, appended, partition, offset, first, payload)
         for shard, item in phases.map1(self._codebook, self._topic, message, len(self._keys)):
             yield self._keys[shard], slices.encode(item)
@@ -107,7 +107,7 @@ class Map2(_Phase, ProcessFunction):
 
 
 class Reduce(_Phase, ProcessFunction):
-    """There is one of these, so the merger lives here."""
+    """There is one of these, so the merger and the repairer live here."""
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
@@ -120,10 +120,13 @@ class Reduce(_Phase, ProcessFunction):
             return merger.step()
 
         self._merger = Background(f"the merger of {self._target.name}", upkeep, 2)
+        self._repairs = None if self._target.settings.embedded else self._start_repairs()
 
     def close(self) -> None:
         if hasattr(self, "_merger"):
             self._merger.stop()
+        if repairs := getattr(self, "_repairs", None):
+            repairs.stop()
         super().close()
 
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[Any]:
@@ -131,12 +134,30 @@ class Reduce(_Phase, ProcessFunction):
         manifest = phases.reduce(self._stored, sublist)
         self._merger.wake()
         for refusal in sublist.refusals:
-            yield self._refused, orjson.dumps(refusal)
+            yield self._refused, encode_refusal(refusal)
+        if any(len(progress.witnesses) > 1 for progress in manifest.progress.values()) and self._repairs:
+            try:
+                manifest = audit(self._stored, self._log, doubted_only=True)
+            except ServiceError:
+                return  # the repairer sends these receipts once Kafka answers
+        yield from self._receipts(manifest)
+
+    def _receipts(self, manifest: Manifest) -> Iterator[bytes]:
         for partition, through in manifest.through(self._epoch).items():
-            if through > self._receipted.get(partition, -1):
-                self._receipted[partition] = through
+            if through != self._receipted.get(partition, -1):
                 topic, number = input_partition(self._target.name, partition)
                 yield orjson.dumps({"topic": topic, "partition": number, "through_offset": through})
+                self._receipted[partition] = through
+
+    def _start_repairs(self) -> RepairThread:
+        def write(messages: list[Keyed]) -> Outputs:
+            written = phases.write_messages(self._stored, self._topic, [message for message, _ in messages])
+            return [("refused", encode_refusal(refusal)) for refusal in written.refusals]
+
+        def receipts(manifest: Manifest) -> Outputs:
+            return (("receipts", receipt) for receipt in self._receipts(manifest))
+
+        return RepairThread(self._target.settings, self._stored, self._epoch, "records", write, receipts)
 
 
 def _refused_tag() -> OutputTag:
@@ -168,9 +189,9 @@ def wire_indexing(
     return receipts, receipts.get_side_output(_refused_tag())
 
 
-def _from_kafka(row: Any) -> tuple[bytes | None, int, int, int]:
-    payload, partition, offset, appended = row
-    return payload, partition, offset, appended.to_epoch_milli()
+def _from_kafka(row: Any) -> tuple[bytes | None, int, int, int, bool]:
+    payload, partition, offset, appended, clock = row
+    return payload, partition, offset, appended.to_epoch_milli(), clock == "LogAppendTime"
 
 
 def build(submission: Submission) -> None:
@@ -180,7 +201,8 @@ def build(submission: Submission) -> None:
         epoch = bind_topics(settings, stored, topics)
         start = resume_offsets(stored, topics, epoch, "records")
     env = submission.environment()
-    source = read_topic(env, settings, topic_name(name, "records"), f"mediastorm.{stored.uid}.index", start)
+    group = f"mediastorm.{stored.uid}.index"
+    source = read_topic(env, settings, topic_name(name, "records"), group, start, with_clock=True)
     receipts, refused = wire_indexing(source, _from_kafka, Target.of(settings, stored), epoch, submission.parallelism)
     write_topic(receipts, settings, topic_name(name, "receipts"))
     write_topic(refused, settings, topic_name(name, "refused"))

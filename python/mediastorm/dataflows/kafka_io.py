@@ -26,10 +26,12 @@ def read_topic(
     group: str,
     start: Mapping[int, int] | None = None,
     with_key: bool = False,
+    with_clock: bool = False,
 ) -> DataStream:
     """Rows of (payload, partition, offset, append time), from `start`, else from the group's offsets or the earliest.
 
-    `with_key` adds the message's key as a fifth field. It is a table because KafkaSource gives a Python job no offsets.
+    `with_key` adds the message's key, and `with_clock` then adds whose time it is: "LogAppendTime" or "CreateTime".
+    It is a table because KafkaSource gives a Python job no offsets.
     """
     schema = (
         Schema.new_builder()
@@ -56,6 +58,8 @@ def read_topic(
     if with_key:
         schema = schema.column("key", DataTypes.BYTES())
         options |= {"key.format": "raw", "key.fields": "key", "value.fields-include": "EXCEPT_KEY"}
+    if with_clock:
+        schema = schema.column_by_metadata("timestamp-type", DataTypes.STRING(), is_virtual=True)
     if start:
         options["scan.startup.specific-offsets"] = ";".join(f"partition:{p},offset:{o}" for p, o in start.items())
     descriptor = TableDescriptor.for_connector("kafka").schema(schema.build())

@@ -12,7 +12,7 @@ import pyarrow as pa
 from mediastorm.index.refusals import Refused
 from mediastorm.index.runs import table_bytes
 from mediastorm.methods.arrays import from_numpy, to_numpy
-from mediastorm.methods.ledger import Spans
+from mediastorm.methods.ledger import Spans, Witnesses
 from mediastorm.methods.parsing.encoding import public_table
 from mediastorm.methods.parsing.ipc import STREAM_MAGIC, read_stream
 from mediastorm.methods.parsing.tables import check_columns
@@ -29,17 +29,24 @@ _PREFIX = "mediastorm."
 class Derived:
     records: Records  # stamped
     spans: dict[str, Spans]  # the offsets of `images` that it accounts for
+    witnesses: dict[str, Witnesses]
     refused: list[Refused]  # the images among those that gave no record
     refusals: list[Refusal]  # rows of this message that are bad themselves
 
 
-def encode_derived(records: Records, spans: dict[str, Spans], refused: list[Refused], spec: Spec) -> bytes:
+def encode_derived(
+    records: Records,
+    spans: dict[str, Spans],
+    refused: list[Refused],
+    spec: Spec,
+    witnesses: dict[str, Witnesses] | None = None,
+) -> bytes:
     public = public_table(records, spec)
     columns = dict(zip(public.schema.names, public.columns, strict=True))
     columns |= {_PREFIX + name: records.table.column(name) for name in _CARRIED}
     if records.attachments is not None:
         columns[_PREFIX + "attachment"] = records.attachments
-    metadata = {_METADATA: orjson.dumps({"spans": spans, "refused": refused})}
+    metadata = {_METADATA: orjson.dumps({"spans": spans, "witnesses": witnesses or {}, "refused": refused})}
     return table_bytes(
         pa.RecordBatch.from_arrays(list(columns.values()), list(columns), metadata=metadata)
     ).to_pybytes()
@@ -62,9 +69,11 @@ def parse_derived(payload: bytes | None, spec: Spec, source: str) -> Derived | N
             records.table, row=from_numpy(0 * rows), fingerprint=from_numpy(carried["fingerprint"][rows])
         )
         attachments = attachments and attachments.cast(pa.binary()).take(from_numpy(rows))
-        spans = {_checked(r"\d{1,9}:-\d{1,9}", name): _checked_spans(held) for name, held in header["spans"].items()}
+        spans, witnesses = _checked_pairs(header["spans"]), _checked_pairs(header.get("witnesses", {}))
         refused = [_checked_refused(Refused.from_json(one)) for one in header["refused"]]
-        return Derived(replace(records, table=table, attachments=attachments or None), spans, refused, refusals)
+        return Derived(
+            replace(records, table=table, attachments=attachments or None), spans, witnesses, refused, refusals
+        )
     except Exception:  # as in parse_message: no message may stop the job
         return None
 
@@ -75,8 +84,11 @@ def _checked(pattern: str, text: str) -> str:
     return text
 
 
-def _checked_spans(spans: Spans) -> Spans:
-    return [[int(_checked(r"\d{1,18}", str(end))) for end in (first, last)] for first, last in spans]
+def _checked_pairs(streams: dict[str, Spans]) -> dict[str, Spans]:
+    return {
+        _checked(r"\d{1,9}:-\d{1,9}", name): [[int(_checked(r"\d{1,18}", str(n))) for n in (a, b)] for a, b in pairs]
+        for name, pairs in streams.items()
+    }
 
 
 def _checked_refused(refused: Refused) -> Refused:

@@ -1,11 +1,15 @@
-"""The tie between a collection and its input topics: epochs, where to resume, and what Kafka lost."""
+"""The tie between a collection and its input topics: epochs, and where to resume."""
 
-from mediastorm.adapters.kafka import Topics, last_offset_in, topic_name
-from mediastorm.index import phases
+import time
+
+from kafka import TopicPartition
+
+from mediastorm.adapters.kafka import Topics, topic_name
+from mediastorm.adapters.kafka_log import Log
+from mediastorm.index.audit import audit
 from mediastorm.index.manifest import Manifest
-from mediastorm.index.refusals import input_partition
 from mediastorm.index.stored import StoredCollection
-from mediastorm.methods.ledger import WHOLE, Progress
+from mediastorm.methods.ledger import Progress
 from mediastorm.settings import Settings
 
 
@@ -21,64 +25,47 @@ def bind_topics(settings: Settings, stored: StoredCollection, topics: Topics) ->
     )
     topics.ensure({topic_name(stored.name, kind): count for kind, count in counts.items()})
     ids, manifest = {kind: topics.describe(topic_name(stored.name, kind))[0] for kind in inputs}, stored.manifest()
+    starts: dict[int, Progress] = {}
 
     def start_epoch(fresh: Manifest) -> None:
         # A new topic counts from offset 0 again, so only a later epoch can put its messages after the old ones.
         if fresh.topic_ids != ids:
             fresh.epoch += 1
             kept = [kind for kind in inputs if fresh.topic_ids.get(kind) == ids[kind]]
-            fresh.progress = {
-                f"{fresh.epoch}:{partition}": Progress(through)
-                for partition, through in fresh.through(fresh.topic_epoch).items()
+            carried = {
+                partition: Progress(old.through, {}, old.witnesses, old.ticks)
+                for partition in fresh.through(fresh.topic_epoch)
                 if ("images" if partition < 0 else "records") in kept
+                for old in [fresh.progress[f"{fresh.topic_epoch}:{partition}"]]
             }
+            fresh.progress = {f"{fresh.epoch}:{partition}": one for partition, one in (starts | carried).items()}
             fresh.topic_ids, fresh.topic_epoch = ids, fresh.epoch
 
-    if manifest.topic_ids != ids:
+    with Log(settings, topics) as log:
+        if manifest.topic_ids == ids:
+            return audit(stored, log).topic_epoch
         for kind in inputs:
-            topics.use_broker_time(topic_name(stored.name, kind))
-        manifest = stored.commit(start_epoch)
-    return manifest.topic_epoch
+            if manifest.topic_ids.get(kind) != ids[kind]:
+                topics.use_broker_time(topic_name(stored.name, kind))
+                starts |= _starts(log, stored.name, kind, first_ever=not manifest.topic_ids)
+    return stored.commit(start_epoch).topic_epoch
+
+
+def _starts(log: Log, name: str, kind: str, first_ever: bool) -> dict[int, Progress]:
+    """For the partitions that were written before the collection met them."""
+    topic, starts = topic_name(name, kind), {}
+    firsts, now = log.topics.offsets(topic, earliest=True), int(time.time() * 1000)
+    for number, end in log.topics.offsets(topic, earliest=False).items():
+        if end:
+            # What expired before there was a collection is no loss of that collection's.
+            start = starts[stamp_partition(kind, number)] = Progress(firsts[number] - 1 if first_ever else -1)
+            oldest = log.first_message(TopicPartition(topic, number), range(firsts[number], end))
+            if oldest and not oldest.by_broker:
+                start.ticks = [[0, now], [end, now]]
+    return starts
 
 
 def resume_offsets(stored: StoredCollection, topics: Topics, epoch: int, kind: str) -> dict[int, int]:
-    """For each partition, the first offset that is not searchable yet. What Kafka has expired is recorded as lost."""
-    topic, through = topic_name(stored.name, kind), stored.manifest().through(epoch)
-    offsets = {}
-    for number, earliest in topics.offsets(topic, earliest=True).items():
-        partition = stamp_partition(kind, number)
-        wanted = through.get(partition, -1) + 1
-        if lost := range(wanted, earliest):
-            account = [phases.lost_slice(stored.name, epoch, partition, lost)]
-            phases.reduce(stored, phases.map2(stored, phases.combine(stored.codebook(""), topic, WHOLE, account)))
-        offsets[number] = max(wanted, earliest)
-    return offsets
-
-
-class Gaps:
-    """Explains the offsets that a reader skips: markers of transactions, or messages that Kafka expired."""
-
-    def __init__(self, settings: Settings, stored: StoredCollection, epoch: int) -> None:
-        self._settings, self._stored, self._epoch = settings, stored, epoch
-        self._previous: dict[int, int] = {}
-        self._topics: Topics | None = None
-
-    def before(self, partition: int, offset: int) -> tuple[int, range]:
-        """The first offset that this message can vouch for, and the offsets before it that were lost."""
-        previous, self._previous[partition] = self._previous.get(partition), offset
-        known = self._stored.manifest().through(self._epoch).get(partition, -1) if previous is None else previous
-        if offset <= known + 1:
-            return offset, range(0)
-        topic, number = input_partition(self._stored.name, partition)
-        self._topics = self._topics or Topics(self._settings)
-        first = max(known + 1, min(offset, self._topics.offsets(topic, earliest=True)[number]))
-        lost = range(known + 1, first)
-        if previous is None:
-            # After a restore, the messages in between may be waiting in Flink's state.
-            last = last_offset_in(self._settings, topic, number, range(first, offset))
-            first = first if last is None else last + 1
-        return first, lost
-
-    def close(self) -> None:
-        if self._topics:
-            self._topics.__exit__()
+    """For each partition, the first offset that Kafka holds and that is not searchable yet."""
+    through, firsts = stored.manifest().through(epoch), topics.offsets(topic_name(stored.name, kind), earliest=True)
+    return {number: max(through.get(stamp_partition(kind, number), -1) + 1, first) for number, first in firsts.items()}

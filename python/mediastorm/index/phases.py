@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import orjson
 
-from mediastorm.errors import DamagedError, ServiceError
-from mediastorm.index.derived import parse_derived
+from mediastorm.adapters.poison import blaming_the_message, check_size
+from mediastorm.errors import DamagedError, InputError, ServiceError
+from mediastorm.index.derived import Derived, parse_derived
 from mediastorm.index.manifest import Manifest, RunInfo
-from mediastorm.index.refusals import Refused, lost_offsets, message_place, put_refusals
+from mediastorm.index.refusals import Refused, message_place, put_refusals
 from mediastorm.index.runs import RunReader, write_run
 from mediastorm.index.slices import Message, Slice
 from mediastorm.index.stored import StoredCollection
@@ -21,7 +22,7 @@ from mediastorm.methods import cdvc
 from mediastorm.methods.arrays import from_numpy
 from mediastorm.methods.codebook import Codebook
 from mediastorm.methods.hashing import shard_of_id
-from mediastorm.methods.ledger import WHOLE, Progress, Spans, joined, lane_name
+from mediastorm.methods.ledger import WHOLE, Progress, Spans, Witnesses, joined, lane_name, thinned
 from mediastorm.methods.parsing import lone_record_id, parse_lone_records, parse_message
 from mediastorm.methods.records import Records, Refusal, column, concat, vector_rows
 from mediastorm.methods.spec import Spec
@@ -43,6 +44,7 @@ class Gathered:
     keys: np.ndarray
     coverage: Coverage = field(default_factory=dict)
     refused: list[Refused] = field(default_factory=list)
+    witnesses: dict[str, Witnesses] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Sublist:
     new_rows: int
     coverage: Coverage
     refusals: list[Refusal]
+    witnesses: dict[str, Witnesses] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
         return orjson.dumps(self)
@@ -73,55 +76,46 @@ def map1(codebook: Codebook, topic: str, message: Message, shards: int) -> Itera
         yield shard_of_id(id, shards), message
         return
     spans = {_stream(message): [[message.first, message.offset]]} if message.offset >= 0 else {}
-    if spec.features and (derived := parse_derived(payload, spec, _source(topic, message))):
-        records, refusals, refused = derived.records, derived.refusals, derived.refused
-        spans |= derived.spans
-    else:
-        records, refusals = parse_message(payload, spec, _source(topic, message))
-        records, refused = stamped(records, Stamp(*message[:4])), []
+    witnesses = {stream: [[message.offset, message.time]] for stream in spans}
+    try:
+        with blaming_the_message:
+            parsed = _parse(spec, topic, message)
+            parts = _cut(codebook, parsed.records, shards)
+        spans, witnesses, refused = spans | parsed.spans, witnesses | parsed.witnesses, parsed.refused
+        refusals = parsed.refusals
+    except InputError as error:
+        parts, refused, refusals = {}, [], [Refusal(_source(topic, message), str(error))]
     refused += [Refused(_place(message), refusals)] if refusals else []
-    keys = cdvc.sort_keys(codebook, records.vectors)
-    homes = cdvc.shards(codebook, records, keys, shards)
     for shard in range(shards):
         cover = lane_name(shard, shards), spans, [] if shard else refused
-        chosen = np.flatnonzero(homes == shard)
-        if not len(chosen):
-            yield shard, Slice(*cover)
-        elif len(chosen) == len(records):
-            yield shard, Slice(*cover, records, keys, codebook.id)
-        else:
-            chosen_keys = keys[vector_rows(column(records.table, "count"), chosen)]
-            yield shard, Slice(*cover, records.take(chosen), chosen_keys, codebook.id)
-
-
-def lost_slice(name: str, epoch: int, partition: int, lost: range) -> Slice:
-    return Slice(WHOLE, {f"{epoch}:{partition}": [[lost[0], lost[-1]]]}, [lost_offsets(name, epoch, partition, lost)])
+        yield shard, Slice(*cover, *parts.get(shard, ()), witnesses=witnesses)
 
 
 def combine(codebook: Codebook, topic: str, lane: str, items: Iterable[Slice | Message]) -> Gathered:
     """Join a shard's slices, with every vector keyed by the current codebook."""
     spans: dict[str, dict[str, Spans]] = defaultdict(lambda: defaultdict(list))
-    lone, parts, keys, refused = [], [], [], []
-    for item in items:
-        if isinstance(item, Message):
-            lone.append(item)
-            spans[_stream(item)][WHOLE].append([item.first, item.offset])
-            continue
+    seen: dict[str, Witnesses] = defaultdict(list)
+    lone, cut, parts, keys, refused = [], [], [], [], []
+    for one in items:
+        if isinstance(one, Message):
+            lone.append(one)
+            spans[stream := _stream(one)][WHOLE].append([one.first, one.offset])
+            seen[stream].append([one.offset, one.time])
+        else:
+            cut.append(one)
+    for item in cut + (_lone_slices(codebook, topic, lone) if lone else []):
         for stream, held in item.spans.items():
             spans[stream][item.lane] += held
+        for stream, held in item.witnesses.items():
+            seen[stream] += held
         refused += item.refused
         if item.records is not None:
             parts.append(item.records)
             keys.append(item.keys if item.codebook == codebook.id else cdvc.sort_keys(codebook, item.records.vectors))
-    if lone:
-        records, lone_refused = _parse_lone(codebook.spec, topic, lone)
-        refused += lone_refused
-        if len(records):
-            parts.append(records)
-            keys.append(cdvc.sort_keys(codebook, records.vectors))
     coverage = {stream: {name: joined(held) for name, held in lanes.items()} for stream, lanes in spans.items()}
     all_keys = np.concatenate(keys) if keys else np.empty(0, np.uint64)
-    return Gathered(lane, codebook.id, concat(parts) if parts else None, all_keys, coverage, refused)
+    witnesses = {stream: thinned(held) for stream, held in seen.items()}
+    return Gathered(lane, codebook.id, concat(parts) if parts else None, all_keys, coverage, refused, witnesses)
 
 
 def map2(stored: StoredCollection, gathered: Gathered) -> Sublist:
@@ -129,13 +123,13 @@ def map2(stored: StoredCollection, gathered: Gathered) -> Sublist:
     put_refusals(stored, gathered.refused)
     refusals = [refusal for message in gathered.refused for refusal in message.refusals]
     if gathered.records is None:
-        return Sublist(None, [], 0, gathered.coverage, refusals)
+        return Sublist(None, [], 0, gathered.coverage, refusals, gathered.witnesses)
     manifest, codebook = stored.manifest(), stored.codebook(gathered.codebook)
     absorbed = _read_small_runs(stored, manifest, gathered.lane, gathered.records)
     records = concat([*absorbed.values(), gathered.records])
     keys = np.concatenate([*(cdvc.sort_keys(codebook, old.vectors) for old in absorbed.values()), gathered.keys])
     run = write_run(stored, cdvc.multi_sort(codebook, records, keys), gathered.lane, codebook.id, manifest.sequence)
-    return Sublist(run, list(absorbed), len(gathered.keys), gathered.coverage, refusals)
+    return Sublist(run, list(absorbed), len(gathered.keys), gathered.coverage, refusals, gathered.witnesses)
 
 
 def reduce(stored: StoredCollection, sublist: Sublist) -> Manifest:
@@ -153,6 +147,9 @@ def reduce(stored: StoredCollection, sublist: Sublist) -> Manifest:
         for stream, lanes in sublist.coverage.items():
             for lane, spans in lanes.items():
                 manifest.progress.setdefault(stream, Progress()).add(lane, spans)
+        for stream, witnesses in sublist.witnesses.items():
+            progress = manifest.progress.setdefault(stream, Progress())
+            progress.witnesses = thinned(progress.witnesses + witnesses)
 
     manifest = stored.commit(link)
     if sublist.run and sublist.run.begun < manifest.floor and sublist.run not in manifest.runs:
@@ -166,6 +163,15 @@ def write_block(stored: StoredCollection, records: Records, stamp: Stamp) -> Man
     records = stamped(records, stamp)
     gathered = Gathered(WHOLE, codebook.id, records, cdvc.sort_keys(codebook, records.vectors))
     return reduce(stored, map2(stored, gathered))
+
+
+def write_messages(stored: StoredCollection, topic: str, items: Iterable[Slice | Message]) -> Sublist:
+    """The same for messages, and for slices that only account for offsets."""
+    codebook = stored.codebook(stored.manifest().codebook)
+    mapped = [item if isinstance(item, Slice) else next(map1(codebook, topic, item, 1))[1] for item in items]
+    sublist = map2(stored, combine(codebook, topic, WHOLE, mapped))
+    reduce(stored, sublist)
+    return sublist
 
 
 def _read_small_runs(stored: StoredCollection, manifest: Manifest, lane: str, new: Records) -> dict[str, Records]:
@@ -182,6 +188,40 @@ def _read_small_runs(stored: StoredCollection, manifest: Manifest, lane: str, ne
             break  # merged away meanwhile, or damaged: readers report that, and new records must still get in
         count, size = count + run.records, size + run.size
     return found
+
+
+def _parse(spec: Spec, topic: str, message: Message) -> Derived:
+    check_size(message.payload)
+    if spec.features and (derived := parse_derived(message.payload, spec, _source(topic, message))):
+        return derived
+    records, refusals = parse_message(message.payload, spec, _source(topic, message))
+    return Derived(stamped(records, Stamp(*message[:4])), {}, {}, [], refusals)
+
+
+def _cut(codebook: Codebook, records: Records, shards: int) -> dict[int, tuple[Records, np.ndarray, str]]:
+    """For each shard that gets any: its records, their keys, and the codebook of those."""
+    keys = cdvc.sort_keys(codebook, records.vectors)
+    homes, parts = cdvc.shards(codebook, records, keys, shards), {}
+    for shard in range(shards):
+        chosen = np.flatnonzero(homes == shard)
+        if 0 < len(chosen) < len(records):
+            parts[shard] = records.take(chosen), keys[vector_rows(column(records.table, "count"), chosen)], codebook.id
+        elif len(chosen):
+            parts[shard] = records, keys, codebook.id
+    return parts
+
+
+def _lone_slices(codebook: Codebook, topic: str, messages: Sequence[Message]) -> list[Slice]:
+    """One, unless a message breaks the parser: then they are halved until it stands alone."""
+    try:
+        with blaming_the_message:
+            records, refused = _parse_lone(codebook.spec, topic, messages)
+            keys = cdvc.sort_keys(codebook, records.vectors)
+        return [Slice(WHOLE, {}, refused, records if len(records) else None, keys, codebook.id)]
+    except InputError as error:
+        if half := len(messages) // 2:
+            return _lone_slices(codebook, topic, messages[:half]) + _lone_slices(codebook, topic, messages[half:])
+        return [Slice(WHOLE, {}, [Refused(_place(messages[0]), [Refusal(_source(topic, messages[0]), str(error))])])]
 
 
 def _parse_lone(spec: Spec, topic: str, messages: Sequence[Message]) -> tuple[Records, list[Refused]]:

@@ -11,7 +11,7 @@ from mediastorm.index import rows
 from mediastorm.index.refusals import Refused
 from mediastorm.index.runs import table_bytes, table_from
 from mediastorm.methods.hashing import text_buffers
-from mediastorm.methods.ledger import Spans
+from mediastorm.methods.ledger import Spans, Witnesses
 from mediastorm.methods.records import Records
 from mediastorm.methods.spec import Spec
 
@@ -38,12 +38,13 @@ class Slice:
     records: Records | None = None
     keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     codebook: str = ""
+    witnesses: dict[str, Witnesses] = field(default_factory=dict)  # of `spans`
 
 
 def encode(item: Slice | Message) -> bytes:
     if isinstance(item, Message):
         return _LONE.pack(b"L", rows.FORMAT, *item[:5]) + (item.payload or b"")
-    header = {name: getattr(item, name) for name in ("lane", "spans", "refused", "codebook")}
+    header = {name: getattr(item, name) for name in ("lane", "spans", "refused", "codebook", "witnesses")}
     if item.records is None:
         return rows.frame(header, [])
     points = b"" if item.records.points is None else item.records.points

@@ -2,8 +2,12 @@
 
 A lane, "1/2", is the second of two shards. Lanes of different counts can be pending together after a change of
 parallelism. Adding the same offsets twice changes nothing, so a replay counts nothing twice.
+
+An offset names one message only while Kafka keeps its log whole. A witness, [offset, time], says that the log reached
+that offset by that time. Once Kafka has lost its tail, the offset is missing or holds a later message.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -11,6 +15,9 @@ from functools import reduce
 WHOLE = "0/1"  # the lane of a message that was not cut
 
 Spans = list[list[int]]  # [first, last], both included
+Witnesses = list[list[int]]  # [offset, milliseconds], oldest first
+
+_PAUSE_MS = 1000  # no broker restarts, and no replica that is out of sync is elected, in less
 
 
 def lane_name(shard: int, shards: int) -> str:
@@ -27,6 +34,13 @@ def joined(spans: Iterable[Sequence[int]]) -> Spans:
     return result
 
 
+def thinned(witnesses: Iterable[Sequence[int]]) -> Witnesses:
+    """The last, and each after which the log may have lost its tail. The others are true if the next one is."""
+    ordered = sorted({(time, offset) for offset, time in witnesses})
+    doubted = [one for one, then in itertools.pairwise(ordered) if then[0] - one[0] >= _PAUSE_MS or then[1] <= one[1]]
+    return [[offset, time] for time, offset in doubted + ordered[-1:]]
+
+
 def _common(left: Spans, right: Spans) -> Spans:
     result, i, j = [], 0, 0
     while i < len(left) and j < len(right):
@@ -41,6 +55,13 @@ def _common(left: Spans, right: Spans) -> Spans:
 class Progress:
     through: int = -1
     pending: dict[str, Spans] = field(default_factory=dict)
+    witnesses: Witnesses = field(default_factory=list)
+    ticks: list[list[int]] = field(default_factory=list)  # [offset, the least time from there on]: see stamping.py
+
+    @property
+    def highest(self) -> int:
+        """The last offset that any shard has published."""
+        return max([self.through, *(held[-1][1] for held in self.pending.values())])
 
     def add(self, lane: str, spans: Spans) -> None:
         self.pending[lane] = joined([*self.pending.get(lane, []), *spans])
@@ -50,3 +71,14 @@ class Progress:
         self.through = joined(complete)[0][1]
         ahead = {name: [span for span in held if span[1] > self.through] for name, held in self.pending.items()}
         self.pending = {name: held for name, held in ahead.items() if held}
+        while len(self.ticks) > 1 and self.ticks[1][0] <= self.through + 1:
+            del self.ticks[0]
+
+    def rewind(self, offset: int, time: int) -> None:
+        """Forget this offset and all after it. What comes before it was in the log by `time`."""
+        self.through = min(self.through, offset - 1)
+        kept = {name: _common(held, [[0, offset - 1]]) for name, held in self.pending.items()}
+        self.pending = {name: held for name, held in kept.items() if held}
+        self.witnesses = [one for one in self.witnesses if one[0] < offset - 1] + [[offset - 1, time]] * (offset > 0)
+        if self.ticks:
+            self.ticks = [*(tick for tick in self.ticks if tick[0] < offset), [offset, self.ticks[-1][1] + 1]]
