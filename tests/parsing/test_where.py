@@ -12,7 +12,12 @@ from mediastorm.methods.where import TagColumns, parse_where
 
 def matching(text, tags):
     column = pa.array([json.dumps(each) if each else None for each in tags], pa.string())
-    return parse_where(text).matches(TagColumns(column)).nonzero()[0].tolist()
+    return (
+        parse_where(text)
+        .matches(TagColumns(column, pa.array(map(str, range(len(tags))), pa.string())))
+        .nonzero()[0]
+        .tolist()
+    )
 
 
 NUMBERS = [0, 1, 1.5, -2, 2**53, 2**53 + 1, float(2**53)]

@@ -26,7 +26,8 @@ from mediastorm.index.lookup import Record, get_attachments, get_fingerprints, g
 from mediastorm.index.mirror import Mirror
 from mediastorm.index.photo_search import options_for_vectors, photo_results
 from mediastorm.index.refusals import read_refusals
-from mediastorm.index.results import Results
+from mediastorm.index.results import Results, UnevenResults
+from mediastorm.index.searcher import Searcher
 from mediastorm.index.sweep import held
 from mediastorm.methods.options import SearchOptions
 from mediastorm.methods.parsing import check_queries
@@ -96,9 +97,12 @@ class Collection:
         paths, existing = paths_in(data), self._catalog.find(self.name)
         if paths and any(values is not None for values in columns.values()):
             raise UsageError("ids, tags and versions go with an array; files carry their own")
-        if paths and _are_photos(paths, existing.spec if existing else None):
-            return self._add_photos(paths, wait, engine, progress)
         choice = {"id_column": id_column, "vector_column": vector_column}
+        if not paths:
+            _refuse_columns("arrays, tables or dictionaries", **choice)
+        elif _are_photos(paths, existing.spec if existing else None):
+            _refuse_columns("photos", **choice)
+            return self._add_photos(paths, wait, engine, progress)
         with contextlib.closing(open_input(data, columns, choice)) as source, self.handle.writing:
             write = self._start_write(lambda: Spec(**source.guess()._asdict()), progress)
             write.report.skipped, blocks = source.skipped, source.blocks(self.spec)
@@ -154,7 +158,7 @@ class Collection:
     def search(
         self,
         queries: Any,
-        k: int = 10,
+        k: int | None = None,
         *,
         exact: bool = False,
         radius: float | None = None,
@@ -165,52 +169,73 @@ class Collection:
     ) -> Results:
         """The k nearest ids for one vector or many, for an image's bytes, or for each query in files and folders.
 
+        k is 10 unless told. With a radius and no k, all within it are given; with both, `more` says if k cut them.
         With `refresh=False` the store is not asked for news, and the answer is as of this object's last read.
         """
         options = SearchOptions(k, exact, radius, where, probes, window)
         if isinstance(queries, bytes):
-            return self._search_photo(queries, options).results
+            return _together([self._search_photo(queries, options, refresh).results], options)
         if not (paths := paths_in(queries)):
             return self._search(queries, options, refresh)
         answers = []
-        for answer in (answer for path in paths for answer in self.search_path(path, options)):
+        for answer in (answer for path in paths for answer in self.search_path(path, options, refresh=refresh)):
             if answer.error:
                 raise InputError(f"{answer.photo}: {answer.error}")
             answers.append(answer.results)
-        return Results.joined(answers or [Results.empty(0, k)])
+        return _together(answers, options)
 
     def search_path(
-        self, path: str | os.PathLike[str], options: SearchOptions, vector_column: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        options: SearchOptions,
+        vector_column: str | None = None,
+        refresh: bool = True,
     ) -> Iterator[Answer]:
-        """The answers to a file of vectors, a block at a time, or to each photo in a file or a folder."""
+        """The answers to a file of vectors, some at a time, or to each photo in a file or a folder."""
         spec = self.spec
         if not _are_photos([path], spec):
             with open_source(path, vector_column=vector_column) as source:
                 for queries in source.queries(spec):
-                    yield Answer(self._search(queries, options))
+                    yield from map(Answer, self._stream(queries, options, refresh))
             return
         from mediastorm.api.photos import Photos
 
+        _refuse_columns("photos", vector_column=vector_column)
         photos = Photos([path])
-        yield from (Answer(Results.empty(1, options.k), one.source, error=one.reason) for one in photos.refusals)
+        yield from (Answer(Results.empty(1, 0), one.source, error=one.reason) for one in photos.refusals)
         for photo in photos.files:
             try:
-                yield self._search_photo(photo.path, options)._replace(photo=photo.id)
+                yield self._search_photo(photo.path, options, refresh)._replace(photo=photo.id)
             except InputError as error:
-                yield Answer(Results.empty(1, options.k), photo.id, error=str(error))
+                yield Answer(Results.empty(1, 0), photo.id, error=str(error))
 
-    def _search(self, queries: Any, options: SearchOptions, refresh: bool = True) -> Results:
-        def search(opened: Opened) -> Results:
+    def _search(self, queries: Any, options: SearchOptions, refresh: bool) -> Results:
+        return self._with_searcher(lambda searcher, matrix: searcher.search(matrix, options, False), queries, refresh)
+
+    def _stream(self, queries: np.ndarray, options: SearchOptions, refresh: bool) -> Iterator[Results]:
+        """A radius without k can make every answer as large as the collection, so those come one by one."""
+        if options.width:
+            return iter([self._search(queries, options, refresh)])
+        stream = self._with_searcher(lambda searcher, matrix: searcher.stream(matrix, options), queries, refresh)
+
+        def step() -> Results:
+            with self.handle.reading:
+                return next(stream)
+
+        return (step() for _ in queries)
+
+    def _with_searcher(self, call: Callable[[Searcher, np.ndarray], T], queries: Any, refresh: bool) -> T:
+        def search(opened: Opened) -> T:
             if refresh:
                 opened.searcher.refresh()  # first, since the name may now belong to a collection of another shape
-            return opened.searcher.search(check_queries(queries, opened.stored.spec), options, refresh=False)
+            return call(opened.searcher, check_queries(queries, opened.stored.spec))
 
         return self.handle.read(search)
 
-    def _search_photo(self, image: bytes | Path, options: SearchOptions) -> Answer:
+    def _search_photo(self, image: bytes | Path, options: SearchOptions, refresh: bool) -> Answer:
         opened = self.handle.current()
         features, spec = opened.extractor.extract(image, with_thumbnail=True), opened.stored.spec
-        found = self._search(features.vectors.astype(np.float32), options_for_vectors(spec, options))
+        found = self._search(features.vectors.astype(np.float32), options_for_vectors(spec, options), refresh)
         return Answer(photo_results(spec, found, options).costing(found), thumbnail=features.thumbnail)
 
     def duplicates(self, images_or_ids: Any = None) -> list["Verdict"]:
@@ -285,6 +310,17 @@ class Collection:
             draft.path.replace(target)
         finally:
             draft.path.unlink(missing_ok=True)
+
+
+def _together(answers: list[Results], options: SearchOptions) -> Results:
+    if options.width:
+        return Results.joined(answers or [Results.empty(0, options.width)])
+    return UnevenResults([one for answer in answers for one in answer.each()])
+
+
+def _refuse_columns(data: str, **choice: str | None) -> None:
+    if given := [name for name, column in choice.items() if column is not None]:
+        raise UsageError(f"{given[0]} names a column in a file of vectors, and does nothing for {data}; leave it out")
 
 
 def _wants_flink(engine: str, file_bytes: int) -> bool:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _PANEL = "Records"
 _REFUSALS_SHOWN = 5
+_MORE = "more are within the radius; leave out -k for all"
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", show_default=False)]
 VectorColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="If it is not vector or embedding.")]
@@ -65,11 +66,13 @@ def add(
 def search(
     name: Name,
     path: Annotated[Path, typer.Argument(help="Each vector or photo in it is a query; - is standard input.")],
-    k: Annotated[int, typer.Option("-k", help="Hits for each query, up to 1000.")] = 10,
+    k: Annotated[
+        int | None, typer.Option("-k", help="Hits for each query, up to 1000. Else 10, or all within --radius.")
+    ] = None,
     exact: Annotated[bool, typer.Option("--exact", help="Miss nothing: by pivots, or by a scan.")] = False,
     radius: Annotated[
         float | None,
-        typer.Option(help="Of the k nearest, only those this near. Exact, unless with --probes or --window."),
+        typer.Option(help="Every record this near. Exact, unless with --probes or --window."),
     ] = None,
     where: Annotated[str | None, typer.Option(metavar="EXPR", help="Such as: site = 'a' AND year >= 2020")] = None,
     probes: Annotated[int | None, typer.Option(help="Cells to read. More find more; `info` has the default.")] = None,
@@ -106,15 +109,15 @@ def search(
 def _write_sheet(path: Path, collection: "Collection", answers: list["Answer"]) -> None:
     from mediastorm.adapters.images import Shown, write_contact_sheet
 
-    queries = [(answer, hits) for answer in answers for hits in answer.results]
-    ids = list({hit.id for _, hits in queries for hit in hits})
+    queries = [(answer, one[0], bool(one.more)) for answer in answers for one in answer.results.each()]
+    ids = list({hit.id for _, hits, _ in queries for hit in hits})
     small = dict(zip(ids, collection.thumbnails(ids), strict=True))
     rows = [
         (
-            Shown(answer.photo or f"vector {number}", answer.thumbnail),
+            Shown(answer.photo or f"vector {number}", answer.thumbnail, label=f"Query: {_MORE}" if more else ""),
             [Shown(hit.id, small[hit.id], hit.distance, hit.tags) for hit in hits],
         )
-        for number, (answer, hits) in enumerate(queries)
+        for number, (answer, hits, more) in enumerate(queries)
     ]
     write_contact_sheet(path, f"Search of {collection.name}", rows)
     note(f"Wrote {path}")
@@ -122,8 +125,9 @@ def _write_sheet(path: Path, collection: "Collection", answers: list["Answer"]) 
 
 def _hits_text(query: int | str, hits: list[dict[str, Any]], method: dict[str, Any]) -> str:
     rows = [("", f"{hit['distance']:.6g}", hit["id"], _tags_text(hit["tags"])) for hit in hits]
-    how = f" (by {method['method']}, {method['distances_computed']:,} distances)" if method else ""
-    return f"query {printable(query)}{how}\n{table(rows) or '  no hits'}"
+    how = f" (by {method['method']}, {method['distances_computed']:,} distances)" if "method" in method else ""
+    more = f"\n  {_MORE}" if method.get("more") else ""
+    return f"query {printable(query)}{how}\n{table(rows) or '  no hits'}{more}"
 
 
 @command(app, panel=_PANEL)

@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,12 @@ from pyflink.common import Types
 from pyflink.datastream import DataStream, KeyedProcessFunction, ProcessFunction, RuntimeContext
 
 from mediastorm.adapters.kafka import Topics, topic_name
+from mediastorm.adapters.poison import blaming_the_message, encode_refusal
+from mediastorm.adapters.size_limit import SizeLimit
 from mediastorm.adapters.stores import open_store
 from mediastorm.dataflows.environment import Submission, run_job
-from mediastorm.dataflows.kafka_io import bytes_type, read_topic, write_topic
+from mediastorm.dataflows.kafka_io import bytes_type, read_topic
+from mediastorm.dataflows.kafka_sink import write_topic
 from mediastorm.dataflows.workers import Background, Counters, Target
 from mediastorm.errors import InputError, MediastormError
 from mediastorm.index import rows
@@ -25,15 +28,19 @@ from mediastorm.index.mirror import Mirror
 from mediastorm.index.photo_search import options_for_vectors, photo_results
 from mediastorm.index.results import Results
 from mediastorm.index.searcher import Searcher
+from mediastorm.limits import MAX_K, MAX_MESSAGE_BYTES, MAX_RADIUS_HITS
 from mediastorm.methods.hashing import shard_slots
 from mediastorm.methods.options import SearchOptions
 from mediastorm.methods.parsing.queries import ImageQuery, QueryError, parse_queries
 from mediastorm.methods.spec import Spec
+from mediastorm.methods.where import Census, parse_where
 
 _HITS_A_PART = 20_000
 _BUNDLE_MS = 10
 _TIDY_ROWS = 4096
 _STORE_TIMEOUT_SECONDS = 10
+
+_Found = tuple[Results, Census | None]  # a shard's hits, and what its records hold in the tags of the filter
 
 
 class SearchShard(ProcessFunction):
@@ -71,25 +78,51 @@ class SearchShard(ProcessFunction):
     def _answers(self, payload: bytes | None) -> Iterator[bytes]:
         for query in parse_queries(payload, self._target.spec):
             if isinstance(query, QueryError):
-                yield rows.frame({"query_ids": [query.query_id], "error": query.reason}, [])
-            elif isinstance(query, ImageQuery):
-                yield self._answer({"query_ids": [query.query_id], "photo": query.options}, query.image, query.options)
+                yield _failure([query.query_id], query.reason)
+                continue
+            options = query.options.capped()
+            if isinstance(query, ImageQuery):
+                yield from self._parts([query.query_id], 1, self._of_image(query.image, options), options, photo=True)
+            elif options.width:
+                size = _HITS_A_PART // options.width
+                blocks = (query.vectors[start : start + size] for start in range(0, len(query.vectors), size))
+                yield from self._parts(query.query_ids, size, self._of_blocks(blocks, options), options)
             else:
-                size = _HITS_A_PART // query.options.k
-                for some in (slice(start, start + size) for start in range(0, len(query.vectors), size)):
-                    yield self._answer({"query_ids": query.query_ids[some]}, query.vectors[some], query.options)
+                yield from self._parts(query.query_ids, 1, self._of_each(query.vectors, options), options)
 
-    def _answer(self, header: dict[str, Any], queries: np.ndarray | bytes, options: SearchOptions) -> bytes:
-        try:
-            if isinstance(queries, bytes):
-                queries, options = self._vectors_of(queries), options_for_vectors(self._target.spec, options)
+    def _parts(
+        self, ids: list[str | int], size: int, found: Iterator[_Found], options: SearchOptions, photo: bool = False
+    ) -> Iterator[bytes]:
+        """`found` answers `size` queries at a time. Once it has failed, the rest fail with it."""
+        header, reason = {"options": options, "photo": photo}, None
+        for some in (ids[start : start + size] for start in range(0, len(ids), size)):
+            try:
+                with blaming_the_message:
+                    part = _failure(some, reason) if reason else _frame(header | {"query_ids": some}, *next(found))
+            except MediastormError as error:
+                part = _failure(some, reason := str(error))
+            yield part
+
+    def _of_image(self, image: bytes, options: SearchOptions) -> Iterator[_Found]:
+        yield from self._of_blocks([self._vectors_of(image)], options_for_vectors(self._target.spec, options))
+
+    def _of_blocks(self, blocks: Iterable[np.ndarray], options: SearchOptions) -> Iterator[_Found]:
+        for block in blocks:
             with self._lock:
-                found = self._searcher.search(queries, options)
-        except MediastormError as error:
-            return rows.frame(header | {"error": str(error)}, [])
-        tags = found.tags_json.ravel().tolist()
-        columns = {"k": options.k, "ids": found.ids.ravel().tolist(), "tags": tags if any(tags) else None}
-        return rows.frame(header | columns, [found.distances, *([] if found.effort is None else [found.effort])])
+                found = self._searcher.search(block, options), self._census(options)
+            yield found
+
+    def _of_each(self, queries: np.ndarray, options: SearchOptions) -> Iterator[_Found]:
+        with self._lock:
+            self._searcher.refresh()
+        stream = self._searcher.stream(queries, options)
+        for _ in queries:
+            with self._lock:
+                found = next(stream), self._census(options)
+            yield found
+
+    def _census(self, options: SearchOptions) -> Census | None:
+        return None if options.where is None else self._searcher.mirror.census(parse_where(options.where))
 
     def _vectors_of(self, image: bytes) -> np.ndarray:
         from mediastorm.index.extraction import open_guard
@@ -101,46 +134,93 @@ class SearchShard(ProcessFunction):
         return features.vectors.astype(np.float32)
 
 
+def _failure(query_ids: Sequence[str | int | None], reason: str) -> bytes:
+    return rows.frame({"query_ids": query_ids, "error": reason.encode(errors="backslashreplace").decode()}, [])
+
+
+def _frame(header: dict[str, Any], found: Results, census: Census | None) -> bytes:
+    tags = found.tags_json.ravel().tolist()
+    if found.ids.shape[1] > MAX_K and sum(map(len, filter(None, tags))) > MAX_MESSAGE_BYTES:
+        advice = "give a smaller radius or k"
+        return _failure(header["query_ids"], f"its hits have over {MAX_MESSAGE_BYTES // 2**20} MiB of tags; {advice}")
+    columns = {"shape": found.ids.shape, "ids": found.ids.ravel().tolist(), "tags": tags if any(tags) else None}
+    arrays = [b"" if array is None else array.tobytes() for array in (found.distances, found.effort, found.more)]
+    return rows.frame(header | columns | {"census": census}, arrays)
+
+
+def _unframed(header: dict, arrays: list[memoryview]) -> Results:
+    def objects(values: list) -> np.ndarray:
+        return np.fromiter(values, object, len(values)).reshape(header["shape"])
+
+    (distances, effort, more), ids = arrays, objects(header["ids"])
+    return Results(
+        ids,
+        np.frombuffer(distances).reshape(ids.shape),
+        objects(header["tags"]) if header["tags"] else np.empty_like(ids),
+        np.frombuffer(effort, np.int64).reshape(-1, 2) if effort else None,
+        np.frombuffer(more, bool) if more else None,
+    )
+
+
 class Gather(KeyedProcessFunction):
     """Needs no state: a message's parts all come before the checkpoint that follows it, so none waits across one."""
 
-    def __init__(self, spec: Spec, shards: int) -> None:
-        self._spec, self._shards = spec, shards
+    def __init__(self, target: Target, shards: int) -> None:
+        self._target, self._shards = target, shards
         self._waiting: dict[str, list[bytes]] = {}
 
     def open(self, context: RuntimeContext) -> None:
         self._count = Counters(context, "read", "answered", "refused")
+        self._limit = SizeLimit(self._target.settings, topic_name(self._target.name, "results"))
 
     def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[bytes]:
         part, answer = value
         self._waiting.setdefault(part, []).append(answer)
-        if len(self._waiting[part]) == self._shards:
-            answers = [rows.unframe(answer) for answer in self._waiting.pop(part)]
-            queries, failed = len(answers[0][0]["query_ids"]), any("error" in header for header, _ in answers)
-            self._count(read=queries, **{"refused" if failed else "answered": queries})
-            yield from _results(self._spec, answers)
+        if len(self._waiting[part]) < self._shards:
+            return
+        answers = [rows.unframe(answer) for answer in self._waiting.pop(part)]
+        query_ids, messages = answers[0][0]["query_ids"], []
+        errors: list[tuple[Any, InputError]] = []
+        try:
+            with blaming_the_message:
+                found = _joined(self._target.spec, answers)
+                for query_id, hits, method in zip(query_ids, found.as_json(), found.methods(), strict=True):
+                    try:
+                        messages += _pages({"query_id": query_id, "hits": hits, **method}, self._limit)
+                    except InputError as error:
+                        errors.append((query_id, error))
+        except InputError as error:
+            messages, errors = [], [(query_id, error) for query_id in query_ids]
+        self._count(read=len(query_ids), answered=len(query_ids) - len(errors), refused=len(errors))
+        yield from messages
+        yield from (encode_refusal({"query_id": query_id, "error": str(reason)}) for query_id, reason in errors)
 
 
-def _results(spec: Spec, answers: list[tuple[dict, list[memoryview]]]) -> Iterator[bytes]:
-    query_ids = answers[0][0]["query_ids"]
+def _joined(spec: Spec, answers: list[tuple[dict, list[memoryview]]]) -> Results:
+    headers = [header for header, _ in answers]
     # One shard's failure fails the query: the others' hits would pass for a whole answer.
-    if error := next((header["error"] for header, _ in answers if "error" in header), None):
-        yield from (orjson.dumps({"query_id": query_id, "error": error}) for query_id in query_ids)
-        return
-    parts = []
-    for header, (distances, *exact) in answers:
-        ids, nearness = _objects(header["ids"], header["k"]), np.frombuffer(distances).reshape(-1, header["k"])
-        tags = _objects(header["tags"], header["k"]) if header["tags"] else np.empty_like(ids)
-        parts.append(Results(ids, nearness, tags, np.frombuffer(exact[0], np.int64).reshape(-1, 2) if exact else None))
-    found = Results.joined(parts, axis=1).nearest(parts[0].ids.shape[1])
-    if photo := answers[0][0].get("photo"):
-        found = photo_results(spec, found, SearchOptions(**photo)).costing(found)
-    for query_id, hits, method in zip(query_ids, found.as_json(), found.methods(), strict=True):
-        yield orjson.dumps({"query_id": query_id, "hits": hits, **method})
+    if error := next((header["error"] for header in headers if "error" in header), None):
+        raise InputError(error)
+    options, photo = SearchOptions(**headers[0]["options"]), headers[0]["photo"]
+    if options.where and (censuses := [header["census"] for header in headers if header["census"] is not None]):
+        parse_where(options.where).check(*censuses)
+    found = Results.joined([_unframed(*answer) for answer in answers], axis=1)
+    found = found.nearest((options_for_vectors(spec, options) if photo else options).k or MAX_RADIUS_HITS)
+    return photo_results(spec, found, options).costing(found) if photo else found
 
 
-def _objects(values: list, k: int) -> np.ndarray:
-    return np.fromiter(values, object, len(values)).reshape(-1, k)
+def _pages(answer: dict[str, Any], limit: SizeLimit) -> list[bytes]:
+    """The answer's one message or, if the topic would not take that, its numbered pages."""
+    if limit.admits(len(whole := orjson.dumps(answer))):
+        return [whole]
+
+    def encode(hits: np.ndarray, page: int = MAX_RADIUS_HITS, pages: int = MAX_RADIUS_HITS) -> bytes:
+        return orjson.dumps(answer | {"hits": answer["hits"][hits[0] : hits[-1] + 1], "page": page, "pages": pages})
+
+    stretches = list(limit.cut(np.arange(len(answer["hits"])), encode))  # with room for the longest page numbers
+    if error := next((message for _, message in stretches if isinstance(message, InputError)), None):
+        raise error
+    return [encode(hits, page, len(stretches)) for page, (hits, _) in enumerate(stretches, 1)]
 
 
 def wire_search(queries: DataStream, target: Target, parallelism: int) -> DataStream:
@@ -152,7 +232,7 @@ def wire_search(queries: DataStream, target: Target, parallelism: int) -> DataSt
         .name("SEARCH")
         .uid("search")
         .key_by(lambda answer: answer[0], Types.STRING())
-        .process(Gather(target.spec, shards), bytes_type())
+        .process(Gather(target, shards), bytes_type())
         .name("GATHER")
         .uid("gather")
     )

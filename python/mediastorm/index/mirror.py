@@ -1,6 +1,7 @@
 """A reader's local copy of the runs, which follows the manifest."""
 
 import itertools
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +15,12 @@ from mediastorm.index.stored import StoredCollection
 from mediastorm.methods.arrays import from_numpy
 from mediastorm.methods.hashing import SLOTS, slots_of, text_buffers
 from mediastorm.methods.records import column
-from mediastorm.methods.where import Filter, TagColumns
+from mediastorm.methods.where import Census, Filter, TagColumns, parse_where
 
 ALL_SLOTS = range(SLOTS)
 ROW_BITS = 32  # a row's name is its run's number, then its place in that run
+
+_REMEMBERED_CENSUSES = 64
 
 
 def _texts(texts: pa.StringArray, chosen: pa.Array) -> np.ndarray:
@@ -42,6 +45,7 @@ class MirroredRun:
         self._ids = [part.data for part in text_buffers(self.table.column("id"))]
         self._tags = [part.data for part in text_buffers(self.table.column("tags"))]
         self.live = np.zeros(0, bool)  # by record
+        self.tag_kinds: Census = {}  # as far as filters have asked since `live` changed
         self.oldest_live = 0
         self.has_vectors = False
 
@@ -75,11 +79,17 @@ class MirroredRun:
 
     def allowed(self, where: Filter | None) -> np.ndarray:
         """By record: live, and matching the filter."""
-        return self.live & where.matches(self._tag_columns) if where else self.live
+        return self.live & where.matches(self.tag_columns) if where else self.live
+
+    def kinds(self, name: str) -> list[str]:
+        """The kinds of value that live records hold in this tag."""
+        if name not in self.tag_kinds and name in self.tag_columns.names():
+            self.tag_kinds[name] = self.tag_columns.kinds(name, self.live)
+        return self.tag_kinds.get(name, [])
 
     @cached_property
-    def _tag_columns(self) -> TagColumns:
-        return TagColumns(self.table.column("tags"))
+    def tag_columns(self) -> TagColumns:
+        return TagColumns(self.table.column("tags"), self.table.column("id"))
 
 
 class Mirror:
@@ -91,6 +101,7 @@ class Mirror:
         self._fetched: dict[str, MirroredRun] = {}
         self._liveness = Liveness()
         self._numbers = itertools.count()
+        self._censuses: tuple[int, dict[Filter, Census | None]] = (0, {})  # at a version
 
     def refresh(self, with_vectors: bool = False) -> None:
         """Catch up with the store. After an error the mirror is as it was, and keeps what it had fetched."""
@@ -111,6 +122,38 @@ class Mirror:
     def count(self) -> int:
         return sum(int(run.live.sum()) for run in self.runs.values())
 
+    def filter(self, where: str | None) -> Filter | None:
+        """Raises UsageError for a tag that no live record has, or has with the kind of value that it is tested for.
+
+        A mirror of some shards cannot tell. Whoever joins their answers checks the sum of their censuses.
+        """
+        if where is None:
+            return None
+        parsed = parse_where(where)
+        if self.slots == ALL_SLOTS and (census := self.census(parsed)) is not None:
+            parsed.check(census)
+        return parsed
+
+    def census(self, where: Filter) -> Census | None:
+        """None if there is no live record, and so nothing to hold a filter against."""
+        if self._censuses[0] != self.version or len(self._censuses[1]) > _REMEMBERED_CENSUSES:
+            self._censuses = self.version, {}
+        if where not in (known := self._censuses[1]):
+            runs = [run for run in self.runs.values() if run.live.any()]
+
+            def kinds(name: str) -> list[str]:
+                return list({kind for run in runs for kind in run.kinds(name)})
+
+            def names() -> Iterator[str]:
+                seen: set[str] = set()
+                for name in (name for run in runs for name in run.tag_columns.names() if name not in seen):
+                    seen.add(name)
+                    if kinds(name):
+                        yield name
+
+            known[where] = where.census(kinds, names) if runs else None
+        return known[where]
+
     def _fetch(self, manifest: Manifest, with_vectors: bool) -> Manifest:
         if manifest is self.manifest and all(run.has_vectors or not with_vectors for run in self.runs.values()):
             return manifest
@@ -129,7 +172,7 @@ class Mirror:
         if self.slots != ALL_SLOTS:
             slots = slots_of(column(run.table, "hash"))
             live &= (slots >= self.slots.start) & (slots < self.slots.stop)
-        run.live = live
+        run.live, run.tag_kinds = live, {}
         if cutoff is not None:
             run.oldest_live = int(column(run.table, "time")[live].min(initial=np.iinfo(np.int64).max))
         self.memory.used(run.table.nbytes)

@@ -82,7 +82,7 @@ class PivotSearch:
         answers = Answers(np.full(shape, -1), np.full(shape, np.inf), *(np.zeros(len(queries), t) for t in (bool, int)))
         if not (columns := max((columns_of(manifest, run.info) for run in rows.runs.values()), default=0)):
             return answers
-        numbered = self._numbered(rows, where)
+        numbered = self.numbered(rows, where)
         for kind in [only] if only else self._kinds(radius):
             if len(pending := np.flatnonzero(~answers.answered)):
                 scan = numbered.count * scan_nanoseconds(self._spec, len(pending))
@@ -100,9 +100,9 @@ class PivotSearch:
 
     def allowed_rows(self, rows: RunSet, where: Filter | None) -> int:
         """How many distances a scan computes."""
-        return self._numbered(rows, where).count if rows.runs else 0
+        return self.numbered(rows, where).count if rows.runs else 0
 
-    def _numbered(self, rows: RunSet, where: Filter | None) -> NumberedRows:
+    def numbered(self, rows: RunSet, where: Filter | None) -> NumberedRows:
         if not self._rows or self._rows[0] != where or self._rows[1].set is not rows:
             self._rows = where, NumberedRows(rows, where)
         return self._rows[1]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from functools import lru_cache
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,18 +11,19 @@ from mediastorm.index.cells import Cells
 from mediastorm.index.mirror import Mirror
 from mediastorm.index.packing import Packing
 from mediastorm.index.pivot_search import PivotSearch
-from mediastorm.index.results import Results
+from mediastorm.index.results import Results, UnevenResults
 from mediastorm.index.scan import Found, RunSet, nearest_of
 from mediastorm.index.window import DEFAULT_WINDOW, GlobalList
+from mediastorm.limits import MAX_K
 from mediastorm.methods.codebook import is_lossless
 from mediastorm.methods.options import SearchOptions
 from mediastorm.methods.tiling import Best
-from mediastorm.methods.where import Filter, parse_where
+from mediastorm.methods.where import Filter
 
 _BATCH_HITS = 131_072  # queries are answered in batches of about this many hits
 _ROWS_MOVED_A_QUERY = 256  # about a millisecond
-
-_parsed = lru_cache(64)(parse_where)
+_FIRST_RADIUS_HITS = 16
+_STREAM_QUERIES = 1024
 
 
 class Searcher:
@@ -60,32 +61,67 @@ class Searcher:
 
     def search(self, queries: np.ndarray, options: SearchOptions, refresh: bool = True) -> Results:
         """`queries` is (n, dim) float32, as check_queries gives it."""
+        if refresh:
+            self.refresh()
+        if not (k := options.width):
+            return UnevenResults(list(self.stream(queries, options)))
+        options, where = self._prepare(options)
+        if not options.exact and not self._packing.is_tidy:
+            self.tidy(len(queries) * _ROWS_MOVED_A_QUERY)
+        batch = max(1, min(_BATCH_HITS, self.mirror.memory.budget // 2048) // k)
+        parts = [
+            self._answer(queries[start : start + batch], k, options, where) for start in range(0, len(queries), batch)
+        ]
+        return Results.joined(parts or [Results.empty(0, k)])
+
+    def stream(self, queries: np.ndarray, options: SearchOptions) -> Iterator[Results]:
+        """Each query's hits within the radius, for options with no `width`. Other calls may come between two.
+
+        Most queries have few, so all start with little room, and only those that fill it are asked again.
+        """
+        narrow, wide = (dataclasses.replace(options, k=k) for k in (_FIRST_RADIUS_HITS, MAX_K))
+        for block in (queries[start : start + _STREAM_QUERIES] for start in range(0, len(queries), _STREAM_QUERIES)):
+            found = list(self.search(block, narrow, refresh=False).each())
+            if crowded := [query for query, one in enumerate(found) if one.more]:
+                for query, one in zip(crowded, self.search(block[crowded], wide, refresh=False).each(), strict=True):
+                    found[query] = one
+            for vector, one in zip(block, found, strict=True):
+                yield self._measure_all(vector, options) if one.more else one
+
+    def _prepare(self, options: SearchOptions) -> tuple[SearchOptions, Filter | None]:
         unused = "window" if self._spec.key == "cells" else "probes"
         if getattr(options, unused) is not None:
             used = "probes" if unused == "window" else "window"
             raise UsageError(f"{unused} does not apply to a collection with the key {self._spec.key}; use {used}")
-        if refresh or self.mirror.version != self._version:
+        if self.mirror.version != self._version:
             self.refresh()
         if options.radius is not None and options.probes is None and options.window is None:
             options = dataclasses.replace(options, exact=True)
-        if not options.exact and not self._packing.is_tidy:
-            self.tidy(len(queries) * _ROWS_MOVED_A_QUERY)
-        where = None if options.where is None else _parsed(options.where)
-        batch = max(1, min(_BATCH_HITS, self.mirror.memory.budget // 2048) // options.k)
-        parts = [
-            self._answer(queries[start : start + batch], options, where) for start in range(0, len(queries), batch)
-        ]
-        return Results.joined(parts or [Results.empty(0, options.k)])
+        return options, self.mirror.filter(options.where)
 
-    def _answer(self, queries: np.ndarray, options: SearchOptions, where: Filter | None) -> Results:
+    def _answer(self, queries: np.ndarray, k: int, options: SearchOptions, where: Filter | None) -> Results:
+        sought = k if options.radius is None else k + 1  # the last shows whether k cuts the answer
         if not options.exact:
-            return self._describe(*self._find(queries, options, where), options)
-        found = self._pivots.find(self._rows, queries, options.k, options.radius, where)
+            return self._describe(*self._find(queries, sought, options, where), options.radius).nearest(k)
+        found = self._pivots.find(self._rows, queries, sought, options.radius, where)
         if len(left := np.flatnonzero(~found.answered)):
-            found.names[left], found.distances[left] = self._find(queries[left], options, where)
+            found.names[left], found.distances[left] = self._find(queries[left], sought, options, where)
             found.computed[left] += self._pivots.allowed_rows(self._rows, where)
         effort = np.column_stack([found.answered, found.computed])
-        return dataclasses.replace(self._describe(found.names, found.distances, options), effort=effort)
+        return self._describe(found.names, found.distances, options.radius, effort).nearest(k)
+
+    def _measure_all(self, query: np.ndarray, options: SearchOptions) -> Results:
+        """A scan keeps its best by insertion, which is too slow for this many."""
+        options, where = self._prepare(options)
+        assert options.radius is not None
+        names, distances, computed = np.empty(0, np.int64), np.empty(0), 0
+        if self._rows.runs:
+            rows = self._pivots.numbered(self._rows, where)
+            near = rows.within(query, np.flatnonzero(rows.allowed), options.radius)
+            numbers, distances = rows.nearest(*near, (options.k or rows.count) + 1)
+            names, computed = rows.names(numbers), rows.count
+        effort = np.array([[0, computed]]) if options.exact else None
+        return self._describe(names[None], distances[None], options.radius, effort).nearest(options.k or len(names))
 
     def _group_packs(self) -> None:
         packs = self._packing.packs
@@ -94,8 +130,7 @@ class Searcher:
             for id in sorted({pack.codebook.id for pack in packs})
         ]
 
-    def _find(self, queries: np.ndarray, options: SearchOptions, where: Filter | None) -> Found:
-        k = options.k
+    def _find(self, queries: np.ndarray, k: int, options: SearchOptions, where: Filter | None) -> Found:
         if self._cells:
             parts = [cells.find(queries, k, self._probes(cells, options), where) for cells in self._cells]
             return parts[0] if len(parts) == 1 else nearest_of(parts, k)
@@ -120,9 +155,11 @@ class Searcher:
             best.names[short] = self._window(queries[short], k, 4 * window, where)[0]
         return best.names, self._rows.distances(queries, best.names)
 
-    def _describe(self, names: np.ndarray, distances: np.ndarray, options: SearchOptions) -> Results:
-        if options.radius is not None:
-            beyond = distances > options.radius
+    def _describe(
+        self, names: np.ndarray, distances: np.ndarray, radius: float | None, effort: np.ndarray | None = None
+    ) -> Results:
+        if radius is not None:
+            beyond = distances > radius
             names[beyond], distances[beyond] = -1, np.inf
         ids, tags = self._rows.describe(names)
-        return Results(ids, distances, tags).nearest(options.k)
+        return Results(ids, distances, tags, effort, None if radius is None else np.zeros(len(ids), bool))

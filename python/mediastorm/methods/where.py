@@ -2,33 +2,44 @@
 
 A test is true, false or unknown. It is unknown where the tag is missing or holds another kind of value (text, number,
 boolean) than it is compared with. NOT keeps it unknown, and a record matches only where the whole filter is true.
+The bare name `id` is the record's id. In quotes it is a tag like any other.
 """
 
+import difflib
 import functools
+import itertools
 import math
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mediastorm.errors import UsageError
-from mediastorm.limits import MAX_FILTER_CHARACTERS, MAX_FILTER_NESTING
-from mediastorm.methods.arrays import to_numpy, valid
+from mediastorm.limits import MAX_FILTER_CHARACTERS, MAX_FILTER_NESTING, MAX_TAG_NAME_BYTES
+from mediastorm.methods.arrays import from_utf8, to_numpy, valid
 
 if TYPE_CHECKING:
     import lark
 
 Value = str | int | float | bool
+Census = dict[str, list[str]]  # the kinds of value that live records hold in each of some tags
 
 # In this order, AND is the minimum, OR the maximum and NOT the negation.
 _FALSE, _UNKNOWN, _TRUE = -1, 0, 1
 _KINDS = {str: "text", int: "number", float: "number", bool: "boolean"}
 _PARSE_ROWS = 16_384
+_ID = ""  # the record's id, under a name that no tag can have
+_ID_TESTS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+_WRITTEN = {"text": "text in single quotes", "number": "a number, without quotes", "boolean": "TRUE or FALSE"}
+_NAMES_SHOWN = 8
+_NAMES_COMPARED = 2000
 
 _GRAMMAR = r"""
 ?any: all (_OR all)*
@@ -109,8 +120,8 @@ class _Column:
 class TagColumns:
     """A column of JSON tags, parsed when a filter first needs it. Equal sets of tags are parsed and tested once."""
 
-    def __init__(self, tags: pa.StringArray) -> None:
-        self._tags = tags
+    def __init__(self, tags: pa.StringArray, ids: pa.StringArray) -> None:
+        self._tags, self._ids = tags, ids
 
     def __len__(self) -> int:
         return len(self._tags)
@@ -133,7 +144,32 @@ class TagColumns:
         sets = np.where(valid(coded.indices), to_numpy(coded.indices), len(distinct))
         return sets, len(distinct) + 1, dict(columns)
 
+    def names(self) -> Iterable[str]:
+        """Those of dead records too."""
+        return self._parsed[2]
+
+    def kinds(self, name: str, live: np.ndarray) -> list[str]:
+        """The kinds of value that the live records hold in this tag."""
+        sets, count, columns = self._parsed
+        if not (column := columns.get(name)):
+            return []
+        live_sets, held = np.zeros(count, bool), np.zeros(len(column.values), bool)
+        live_sets[sets[live]] = True
+        held[np.frombuffer(column.codes, np.intc)[live_sets[np.frombuffer(column.rows, np.intc)]]] = True
+        return [kind for kind, (_, codes) in column.ordered.items() if held[codes].any()]
+
+    def _test_records(self, name: str, operator: str, operands: tuple[Value, ...]) -> np.ndarray:
+        if name != _ID:
+            return self._test(name, operator, operands).take(self._parsed[0])
+        if operator == "null":
+            return np.full(len(self), _FALSE, np.int8)
+        ids = self._ids.view(pa.binary())
+        texts = from_utf8([str(text).encode(errors="surrogatepass") for text in operands]).view(pa.binary())
+        passed = pc.is_in(ids, texts) if operator == "=" else pc.call_function(_ID_TESTS[operator], [ids, texts[0]])
+        return np.where(to_numpy(passed), np.int8(_TRUE), np.int8(_FALSE))
+
     def _test(self, name: str, operator: str, operands: tuple[Value, ...]) -> np.ndarray:
+        """The outcome for each set of tags."""
         _, count, columns = self._parsed
         outcome = np.full(count, _TRUE if operator == "null" else _UNKNOWN, np.int8)
         if name in columns:
@@ -151,10 +187,25 @@ class _Node:
     operands: tuple[Value, ...] = ()
     nesting: int = 0
 
-    def outcome(self, columns: TagColumns) -> np.ndarray:
+    def tests(self) -> Iterator["_Node"]:
+        return (test for part in self.parts for test in part.tests()) if self.parts else iter([self])
+
+    def needs(self) -> list[tuple[str, set[str]]]:
+        """Each tag that is compared, with the kinds of which it must hold one. Tests joined by OR pool theirs."""
         if not self.parts:
-            return columns._test(self.name, self.operator, self.operands)
-        outcomes = (part.outcome(columns) for part in self.parts)
+            return [(self.name, {_KINDS[type(self.operands[0])]})] if self.operands and self.name != _ID else []
+        needs = [need for part in self.parts for need in part.needs()]
+        if self.operator != "or":
+            return needs
+        pooled = defaultdict(set)
+        for name, kinds in needs:
+            pooled[name] |= kinds
+        return list(pooled.items())
+
+    def outcome(self, test: Callable[[str, str, tuple[Value, ...]], np.ndarray]) -> np.ndarray:
+        if not self.parts:
+            return test(self.name, self.operator, self.operands)
+        outcomes = (part.outcome(test) for part in self.parts)
         if self.operator == "not":
             return -next(outcomes)
         return functools.reduce(np.minimum if self.operator == "and" else np.maximum, outcomes)
@@ -167,7 +218,72 @@ class Filter:
 
     def matches(self, columns: TagColumns) -> np.ndarray:
         """Whether the filter is true, for each record."""
-        return (self._root.outcome(columns) == _TRUE).take(columns._parsed[0])
+        if self._tests_id:
+            return self._root.outcome(columns._test_records) == _TRUE
+        return (self._root.outcome(columns._test) == _TRUE).take(columns._parsed[0])
+
+    def census(self, kinds: Callable[[str], list[str]], names: Callable[[], Iterable[str]]) -> Census:
+        """What `check` must know of some records. The censuses of a collection's parts add up to its own."""
+        found = {name: held for name, _ in self._needs if (held := kinds(name))}
+        if missing := self._missing(found):
+            others = list(itertools.islice(names(), _NAMES_COMPARED))
+            near = [other for name in missing[:_NAMES_SHOWN] for other in _nearest(name, others)]
+            found |= {name: held for name in [*near, *others[:_NAMES_SHOWN]] if (held := kinds(name))}
+        return found
+
+    def check(self, *censuses: Census) -> None:
+        """Refuse a test that is unknown for every record, since its answer would pass for "no match"."""
+        held: dict[str, set[str]] = defaultdict(set)
+        for name, kinds in (item for census in censuses for item in census.items()):
+            held[name].update(kinds)
+        if missing := self._missing(held):
+            name, names = missing[0], sorted(held)
+            advice = f"the tags include {', '.join(map(_spelt, names[:_NAMES_SHOWN]))}" if names else "none has any tag"
+            if name.lower() == "id":
+                advice = "for the record's id, write id in small letters and without quotes"
+            elif near := _nearest(name, names):
+                advice = f"did you mean {_spelt(near[0])}?"
+            guard = f"If it may be absent, write ({_spelt(name)} IS NOT NULL AND ...)"
+            stop = "" if advice.endswith("?") else "."
+            raise UsageError(f"the filter tests {_spelt(name)}, but no record has such a tag; {advice}{stop} {guard}")
+        for name, kinds_asked in self._needs:
+            if name in held and not held[name] & kinds_asked:
+                asked, there = (" or ".join(map(_one_of, sorted(some))) for some in (kinds_asked, held[name]))
+                raise UsageError(
+                    f"the filter compares {_spelt(name)} with {asked}, but that tag is {there} wherever a record has "
+                    f"it; write {' or '.join(_WRITTEN[kind] for kind in sorted(held[name]))}"
+                )
+
+    def _missing(self, held: dict[str, Any]) -> list[str]:
+        return [name for name, _ in self._needs if name not in held and name not in self._optional]
+
+    @functools.cached_property
+    def _needs(self) -> list[tuple[str, set[str]]]:
+        return self._root.needs()
+
+    @functools.cached_property
+    def _optional(self) -> set[str]:
+        """Whoever tests a tag for NULL knows that it may be absent."""
+        return {test.name for test in self._root.tests() if test.operator == "null"}
+
+    @functools.cached_property
+    def _tests_id(self) -> bool:
+        return any(test.name == _ID for test in self._root.tests())
+
+
+def _nearest(name: str, names: list[str]) -> list[str]:
+    lowered = {other.lower(): other for other in names}
+    return [lowered[near] for near in difflib.get_close_matches(name.lower()[:MAX_TAG_NAME_BYTES], lowered)]
+
+
+def _spelt(name: str) -> str:
+    """As a filter would name the tag."""
+    text = name.encode(errors="backslashreplace").decode()[:MAX_TAG_NAME_BYTES]
+    return text if text.isidentifier() and text != "id" else '"' + text.replace('"', '""') + '"'
+
+
+def _one_of(kind: str) -> str:
+    return kind if kind == "text" else f"a {kind}"
 
 
 class _Builder:
@@ -187,7 +303,7 @@ class _Builder:
 
     def compare(self, parts: list[Any]) -> _Node:
         name, operator, value = parts
-        test = _Node(str(operator) if operator in ("<", "<=", ">", ">=") else "=", name=name, operands=(value,))
+        test = _comparison(name, str(operator) if operator in ("<", "<=", ">", ">=") else "=", value)
         return _negated(test, operator in ("!=", "<>"))
 
     def among(self, parts: list[Any]) -> _Node:
@@ -195,18 +311,20 @@ class _Builder:
         kinds = defaultdict(list)
         for value in values:
             kinds[_KINDS[type(value)]].append(value)
-        return _negated(_join("or", [_Node("=", name=name, operands=tuple(v)) for v in kinds.values()]), negated)
+        return _negated(_join("or", [_comparison(name, "=", *same) for same in kinds.values()]), negated)
 
     def between(self, parts: list[Any]) -> _Node:
         name, negated, low, high = parts
-        ends = [_Node(">=", name=name, operands=(low,)), _Node("<=", name=name, operands=(high,))]
+        ends = [_comparison(name, ">=", low), _comparison(name, "<=", high)]
         return _negated(_join("and", ends), negated)
 
     def missing(self, parts: list[Any]) -> _Node:
         return _negated(_Node("null", name=parts[0]), parts[1])
 
     def name(self, tokens: list["lark.Token"]) -> str:
-        return str(tokens[0]) if tokens[0].type == "NAME" else _unquote(tokens[0])
+        if tokens[0].type != "NAME":
+            return _unquote(tokens[0])
+        return _ID if tokens[0] == "id" else str(tokens[0])
 
     def value(self, tokens: list["lark.Token"]) -> Value:
         token = tokens[0]
@@ -217,6 +335,16 @@ class _Builder:
         if len(token) > 400 or math.isinf(float(token)):
             raise UsageError(f"the filter has too large a number at character {(token.start_pos or 0) + 1}")
         return int(token) if token.lstrip("+-").isdigit() else float(token)
+
+
+def _comparison(name: str, operator: str, *operands: Value) -> _Node:
+    # An id that was given as a whole number is stored as its digits, which keep equality but not order.
+    if name == _ID and not all(type(one) is str or (type(one) is int and operator == "=") for one in operands):
+        raise UsageError(
+            f"the filter compares id with {_one_of(_KINDS[type(operands[0])])}, but ids are text, and sort as text; "
+            'write text in single quotes. A tag named id is written "id"'
+        )
+    return _Node(operator, name=name, operands=operands)
 
 
 def _unquote(token: str) -> str:

@@ -20,7 +20,8 @@ from mediastorm.methods.parsing.vectors import Faults, convert, gather_arrow, ga
 from mediastorm.methods.spec import Spec
 
 _OPTIONS = tuple(field.name for field in dataclasses.fields(SearchOptions))
-_FIELDS = ("query_id", "vector", "embedding", "image", *_OPTIONS)
+_VECTOR_FIELDS = {"vector", "embedding"}
+_FIELDS = ("query_id", *_VECTOR_FIELDS, "image", *_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def parse_queries(payload: bytes | None, spec: Spec) -> list[QueryBatch | ImageQ
 
 
 def _vector(query: dict) -> Any:
-    return query.get("vector", query.get("embedding"))
+    return query.get("embedding") if query.get("vector") is None else query["vector"]
 
 
 def _as_one_batch(
@@ -111,6 +112,8 @@ def _as_one_batch(
     """The usual message, good vectors with the same options, needs no object for each query."""
     rows, matrix, faults = gathered
     if faults or not len(rows) or "query_id" not in columns or not columns.keys() <= {*_FIELDS} - {"image"}:
+        return None
+    if columns.keys() >= _VECTOR_FIELDS:
         return None
     given = {name: column for name, column in columns.items() if name in _OPTIONS}
     matrix, misfits = convert(matrix, "float32", spec.metric == "cosine")
@@ -173,4 +176,6 @@ def _given_options(query: dict) -> dict[str, Any]:
     for name in query:
         if name not in _FIELDS:
             raise InputError(f"a query has no field {shown(name)}; give query_id, vector and {', '.join(_OPTIONS)}")
+    if all(query.get(name) is not None for name in _VECTOR_FIELDS):
+        raise InputError("it has both vector and embedding; give one of them")
     return {name: query[name] for name in _OPTIONS if query.get(name) is not None}
