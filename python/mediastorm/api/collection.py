@@ -25,6 +25,7 @@ from mediastorm.index.copy import copy_collection
 from mediastorm.index.lookup import Record, get_attachments, get_fingerprints, get_records, live_records
 from mediastorm.index.mirror import Mirror
 from mediastorm.index.photo_search import options_for_vectors, photo_results
+from mediastorm.index.purge import PurgeReport, purge
 from mediastorm.index.refusals import read_refusals
 from mediastorm.index.results import Results, UnevenResults
 from mediastorm.index.searcher import Searcher
@@ -280,6 +281,10 @@ class Collection:
         """Every record that was refused, and every stretch of input that Kafka lost."""
         return read_refusals(self.handle.current().stored)
 
+    def purge(self, progress: Progress = no_progress) -> PurgeReport:
+        """Erase what is deleted, replaced or expired from the store now, and the reasons of refusals."""
+        return purge(self.handle.current().stored, progress)
+
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write the live records in the format that the file's name says, and return how many."""
         with held(self.handle.current().stored) as renew:
@@ -290,7 +295,7 @@ class Collection:
             return self.handle.read_mirror(write)
 
     def backup(self, path: str | os.PathLike[str], progress: Progress = no_progress) -> None:
-        """Copy the collection as it is at one moment into a file, while indexing goes on."""
+        """Copy the live records as they are at one moment into a file, while indexing goes on."""
         target, stored = Path(path), self.handle.current().stored
         if target.is_dir() or not target.parent.is_dir():
             raise UsageError(f"cannot write {target}: name a file in a folder that exists")
@@ -306,7 +311,7 @@ class Collection:
                     renew()
                     progress("Copying", done)
 
-                copy_collection(stored, Catalog(draft), self.name, report)
+                copy_collection(stored, Catalog(draft), self.name, report, refusals=False)
             draft.path.replace(target)
         finally:
             draft.path.unlink(missing_ok=True)

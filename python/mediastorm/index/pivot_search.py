@@ -88,7 +88,11 @@ class PivotSearch:
                 scan = numbered.count * scan_nanoseconds(self._spec, len(pending))
                 spare = scan - _QUERY_NANOSECONDS - len(numbered.allowed) * kind.nanoseconds(columns, len(pending))
                 if (affordable := math.inf if only else spare / _distance_nanoseconds(self._spec)) > columns:
-                    self._follow(columns)
+                    try:
+                        self._follow(columns)
+                    except DamagedError as error:  # a purge has replaced them since the last refresh
+                        logging.getLogger(__name__).info("searching without pivots: %s", error)
+                        break
                     search = _Search(self._pivots, self._bound(kind), numbered, k, radius, affordable)
                     search.run([self._table(kind, run) for run in numbered.runs], queries, pending, answers)
         return answers
