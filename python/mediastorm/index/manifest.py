@@ -1,6 +1,8 @@
 """The manifest: the one row that says what a collection is at this moment."""
 
+import math
 import secrets
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +30,7 @@ class RunInfo:
 
     @property
     def begun(self) -> int:
-        return int(self.id.split("-")[0], 16)
+        return begun_at(self.id)
 
     def span(self, section: str) -> tuple[int, int]:
         number = SECTIONS.index(section)
@@ -49,13 +51,19 @@ def new_run_id(sequence: int) -> str:
     return f"{sequence:012x}-{secrets.token_hex(6)}"
 
 
+def begun_at(run_id: str) -> int:
+    return int(run_id.split("-")[0], 16)
+
+
 @dataclass
 class Manifest:
     sequence: int = 0  # rises with every commit
     commits: list[str] = field(default_factory=list)  # the latest, for a writer whose reply was lost
     runs: list[RunInfo] = field(default_factory=list)  # oldest first
-    retired: dict[str, list[float]] = field(default_factory=dict)  # run id: [chunks, when it was retired]
-    hold_until: float = 0  # a backup keeps retired runs until then
+    retired: dict[str, list[float]] = field(default_factory=dict)  # run id: [chunks, when, at which sequence]
+    holds: dict[str, list[float]] = field(default_factory=dict)  # a long read: [its first sequence, when it lapses]
+    purged_at: float = field(default_factory=lambda: time.time())  # when the last whole purge began
+    failures: dict[str, tuple[float, str]] = field(default_factory=dict)  # a run id or a task: when, and the error
     floor: int = 0  # a run begun below this cannot be published
     swept: int = 0  # unpublished runs begun below this are gone
     mark: list[float] = field(default_factory=lambda: [0, 0])  # [the next floor, when that was the sequence]
@@ -73,6 +81,7 @@ class Manifest:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Manifest":
+        values.pop("hold_until", None)  # older stores have it in place of `holds`
         values["runs"] = [RunInfo(**run) for run in values["runs"]]
         values["progress"] = {name: Progress(**progress) for name, progress in values["progress"].items()}
         return cls(**values)
@@ -91,4 +100,14 @@ class Manifest:
 
     def retire(self, run: RunInfo, now: float) -> None:
         self.runs = [listed for listed in self.runs if listed.id != run.id]
-        self.retired[run.id] = [len(run.cuts()) - 1, now]
+        self.retired[run.id] = [len(run.cuts()) - 1, now, self.sequence]
+        self.failures.pop(run.id, None)
+
+    def held_since(self, now: float) -> float:
+        """Runs that were retired at this sequence or later must stay, for a backup or an export."""
+        return min((sequence for sequence, until in self.holds.values() if until > now), default=math.inf)
+
+    def problems(self) -> list[str]:
+        """What compaction fails at, for `status`."""
+        errors = dict.fromkeys(error for _, error in self.failures.values())
+        return [f"part of compaction fails and is tried again, while the rest goes on: {error}" for error in errors]

@@ -1,18 +1,21 @@
 """A collection's pivots in the store. The manifest names the current set, and a set only grows."""
 
+import contextlib
 import dataclasses
 import secrets
+from collections.abc import Sequence
 
 import numpy as np
 
-from mediastorm.errors import UsageError
+from mediastorm.errors import DamagedError, UsageError
 from mediastorm.index import rows
-from mediastorm.index.manifest import Manifest
+from mediastorm.index.manifest import Manifest, RunInfo
 from mediastorm.index.runs import RunReader
 from mediastorm.index.stored import StoredCollection
 from mediastorm.methods.pivots.selection import Pivots, Rule
 from mediastorm.methods.pivots.space import METRICS, metric_radius
 from mediastorm.methods.spec import Spec
+from mediastorm.methods.stamps import among
 
 _SEEDING_ROWS = 20_000
 
@@ -34,15 +37,47 @@ def adopt_rule(stored: StoredCollection, changes: dict) -> str:
     rule = dataclasses.replace(before or Rule(), **changes)
     if rule == before:
         return current
-    id, largest = secrets.token_hex(6), metric_radius(spec.metric, rule.max_distance or 0)
-    key = rows.pivots_key(stored.uid, id)
-    stored.store.put([(key, _sealed(key, Pivots(spec.metric, rule, largest, np.empty((0, spec.dim), spec.dtype))))])
+    largest = metric_radius(spec.metric, rule.max_distance or 0)
+    id = put_pivots(stored, Pivots(spec.metric, rule, largest, np.empty((0, spec.dim), spec.dtype)))
 
     def adopt(manifest: Manifest) -> None:
         manifest.pivots, manifest.tables = id, {}
 
     stored.commit(adopt)
     return id
+
+
+def put_pivots(stored: StoredCollection, pivots: Pivots, id: str = "") -> str:
+    id = id or secrets.token_hex(6)
+    key = rows.pivots_key(stored.uid, id)
+    stored.store.put([(key, _sealed(key, pivots))])
+    return id
+
+
+def still_stored(stored: StoredCollection, runs: Sequence[RunInfo], pivots: Pivots) -> Pivots:
+    """A pivot is a copy of a record's vector. These are the ones that `runs` still hold."""
+    whole = f"S{stored.spec.dim * pivots.vectors.itemsize}"
+    wanted, found = pivots.vectors.view(whole)[:, 0], np.zeros(len(pivots), bool)
+    for run in runs:
+        if not found.all():
+            vectors = RunReader(stored, run).vectors().view(whole)[:, 0]
+            found |= np.isin(wanted, vectors[among(vectors, np.sort(wanted))])
+    return dataclasses.replace(pivots, vectors=pivots.vectors[found])
+
+
+def drop_dead(stored: StoredCollection, id: str, runs: Sequence[RunInfo]) -> None:
+    """If the set `id` has a vector that `runs` lack, start a new set without it."""
+    if not id or len(kept := still_stored(stored, runs, before := read_pivots(stored, id))) == len(before):
+        return
+    new = put_pivots(stored, kept)
+
+    def adopt(manifest: Manifest) -> None:
+        if manifest.pivots == id:
+            manifest.pivots, manifest.tables = new, {}
+
+    stored.commit(adopt)
+    with contextlib.suppress(DamagedError):  # fewer pivots cost only speed
+        offer_stored(stored, new)
 
 
 def offer(stored: StoredCollection, id: str, vectors: np.ndarray) -> Pivots:

@@ -1,14 +1,17 @@
 """Refused records, kept in the store under the stamp of their message, so that a replay adds nothing."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mediastorm.adapters.stores.base import prefixed
 from mediastorm.index import rows
 from mediastorm.index.stored import StoredCollection
 from mediastorm.methods.records import Refusal
 
+REFUSAL_SECONDS = 30 * 24 * 3600
+
 _REFUSALS_A_ROW = 500
+_ERASED = "refused; `purge` erased the reason"
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def put_refusals(stored: StoredCollection, messages: Iterable[Refused]) -> None:
     for message in messages:
         for start in range(0, len(message.refusals), _REFUSALS_A_ROW):
             key = f"{rows.refusals_prefix(stored.uid)}{message.place}/{start:010}"
-            values.append((key, rows.seal_json(key, message.refusals[start : start + _REFUSALS_A_ROW])))
+            values.append(_row(key, stored.clock(), message.refusals[start : start + _REFUSALS_A_ROW]))
     for start in range(0, len(values), 256):
         stored.store.put(values[start : start + 256])
 
@@ -57,7 +60,23 @@ def read_refusals(stored: StoredCollection, first: str = "", last: str = "") -> 
     """All of them, or those from one place to another."""
     prefix = rows.refusals_prefix(stored.uid)
     for key, value in stored.store.scan(prefix + first, prefixed(prefix + last)[1]):
-        yield from (Refusal(**refusal) for refusal in rows.unseal_json(key, value))
+        yield from _parsed(key, value)[1]
+
+
+def expire_refusals(stored: StoredCollection) -> None:
+    now = stored.clock()
+    for key, written, refusals in _about_records(stored):
+        if written is None:
+            stored.store.put([_row(key, now, refusals)])
+        elif now - written >= REFUSAL_SECONDS:
+            stored.store.delete([key])
+
+
+def erase_reasons(stored: StoredCollection) -> None:
+    """A reason can quote its record. The place and the id stay, by which a waiting `add` counts."""
+    for key, written, refusals in _about_records(stored):
+        if any(refusal.reason != _ERASED for refusal in refusals):
+            stored.store.put([_row(key, written, [replace(refusal, reason=_ERASED) for refusal in refusals])])
 
 
 def refusals_between(stored: StoredCollection, epoch: int, partition: int, first: int, last: int) -> Iterator[Refusal]:
@@ -69,6 +88,22 @@ def losses_between(stored: StoredCollection, epoch: int, partition: int, first: 
     for refusal in read_refusals(stored, _loss_place(epoch, partition, first), _loss_place(epoch, partition, 2**63)):
         if int(refusal.source.split()[-3]) <= last:
             yield refusal
+
+
+def _about_records(stored: StoredCollection) -> Iterator[tuple[str, float | None, list[Refusal]]]:
+    """All rows but those on lost offsets, which hold nobody's data."""
+    found = stored.store.scan(*prefixed(rows.refusals_prefix(stored.uid)))
+    return ((key, *_parsed(key, value)) for key, value in found if "/lost/" not in key)
+
+
+def _row(key: str, written: float | None, refusals: list[Refusal]) -> tuple[str, bytes]:
+    return key, rows.seal_json(key, {"time": written, "refusals": refusals})
+
+
+def _parsed(key: str, value: bytes) -> tuple[float | None, list[Refusal]]:
+    row = rows.unseal_json(key, value)
+    written, refusals = (None, row) if isinstance(row, list) else (row["time"], row["refusals"])  # older rows: no time
+    return written, [Refusal(**refusal) for refusal in refusals]
 
 
 def _loss_place(epoch: int, partition: int, last: int) -> str:

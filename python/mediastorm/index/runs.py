@@ -6,17 +6,18 @@ even sample of the whole run, and training need not read the rest.
 
 import bisect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mediastorm.index import rows
-from mediastorm.index.manifest import RunInfo, new_run_id
+from mediastorm.index.manifest import Manifest, RunInfo, new_run_id
 from mediastorm.index.stored import StoredCollection
 from mediastorm.methods.arrays import from_numpy
-from mediastorm.methods.cdvc import Run
+from mediastorm.methods.cdvc import Run, multi_sort, sort_keys
+from mediastorm.methods.codebook import Codebook
 from mediastorm.methods.hashing import slots_of, text_buffers
 from mediastorm.methods.records import Records, column, take
 
@@ -74,6 +75,40 @@ def write_run(stored: StoredCollection, run: Run, lane: str, codebook: str, sequ
         keys = {rows.chunk_key(stored.uid, info.id, chunk): content[cuts[chunk] : cuts[chunk + 1]] for chunk in group}
         stored.store.put([(key, rows.seal(key, chunk)) for key, chunk in keys.items()])
     return info
+
+
+def sort_and_write(
+    stored: StoredCollection, records: Records, codebook: Codebook, lane: str, sequence: int
+) -> list[RunInfo]:
+    """One run, or none for no records."""
+    if not len(records):
+        return []
+    run = multi_sort(codebook, records, sort_keys(codebook, records.vectors))
+    return [write_run(stored, run, lane, codebook.id, sequence)]
+
+
+def replace_runs(
+    stored: StoredCollection,
+    manifest: Manifest,
+    runs: Sequence[RunInfo],
+    records: Records,
+    witnesses: Sequence[RunInfo] = (),
+) -> set[str]:
+    """List `records` in place of `runs`, unless one of those or of the `witnesses` has gone. Returns the new ids."""
+    written = sort_and_write(stored, records, stored.codebook(manifest.codebook), runs[0].lane, manifest.sequence)
+
+    def replace(fresh: Manifest) -> None:
+        listed = {run.id for run in fresh.runs}
+        if manifest.sequence < fresh.floor or not listed.issuperset(run.id for run in (*runs, *witnesses)):
+            gone: Sequence[RunInfo] = written
+        else:
+            gone, place = runs, fresh.runs.index(runs[0])
+            fresh.runs[place:place] = written
+        for run in gone:
+            fresh.retire(run, stored.clock())
+
+    stored.commit(replace)
+    return {run.id for run in written}
 
 
 def _attachment_sections(run: Run) -> tuple[Any, Any]:

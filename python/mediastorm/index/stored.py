@@ -21,6 +21,8 @@ _REMEMBERED_COMMITS = 64
 _COMMIT_ATTEMPTS = 3
 _READ_ATTEMPTS = 100
 _CACHED_CODEBOOKS = 3
+_CLOCK_SKEW_SECONDS = 60
+_LATE_VERSION_SECONDS = 7 * 24 * 3600
 
 
 class StoredCollection:
@@ -67,19 +69,30 @@ class StoredCollection:
                     raise
 
     def consistently(self, read: Callable[[Manifest], T]) -> T:
-        """Call `read` again if a run that it needed was merged and swept while it read."""
+        """Call `read` again if a run or the pivots that it needed were replaced and swept while it read."""
         for _ in range(_READ_ATTEMPTS):
             manifest = self.manifest()
             try:
                 return read(manifest)
             except DamagedError:
-                if not _lost_runs(manifest.runs, self.manifest().runs):
+                fresh = self.manifest()
+                if not _lost_runs(manifest.runs, fresh.runs) and fresh.pivots == manifest.pivots:
                     raise
         raise ServiceError(f"{self.name} changed {_READ_ATTEMPTS} times while it was being read; try again")
 
     def expiry_cutoff(self) -> int | None:
         """Records stamped before this many milliseconds have expired."""
         return None if self.spec.ttl is None else int((self.clock() - self.spec.ttl) * 1000)
+
+    def tombstone_horizon(self) -> int | None:
+        """What was stamped before this needs no tombstone, since a replay of anything that it outranks has expired too.
+
+        Only a lower version can be younger than what outranks it, so versions are remembered for longer.
+        """
+        if (ttl := self.spec.ttl) is None:
+            return None
+        kept = ttl + _LATE_VERSION_SECONDS if self.spec.versioned else min(ttl, _CLOCK_SKEW_SECONDS)
+        return int((self.clock() - ttl - kept) * 1000)
 
     def codebook(self, id: str) -> Codebook:
         if id not in self._codebooks:

@@ -1,12 +1,13 @@
 """The only code that deletes a live collection's rows: retired runs, and runs that a dead writer never published."""
 
 import contextlib
+import secrets
 from collections.abc import Callable, Iterator
 
 from mediastorm.adapters.stores.base import prefixed
 from mediastorm.errors import MediastormError
 from mediastorm.index import rows
-from mediastorm.index.manifest import Manifest
+from mediastorm.index.manifest import Manifest, begun_at
 from mediastorm.index.stored import StoredCollection
 
 ABANDONED_SECONDS = 600  # no write takes this long between its first row and its commit
@@ -16,14 +17,18 @@ _HOLD_SECONDS = 120
 def sweep(stored: StoredCollection, grace: float) -> None:
     """`grace` is how many seconds a retired run stays for readers that are in the middle of it."""
     manifest, now = stored.manifest(), stored.clock()
-    if now >= manifest.hold_until:
-        due = {run: int(n) for run, (n, when) in manifest.retired.items() if now - when >= grace}
-        _delete_retired(stored, due, set(manifest.tables))
+    since = manifest.held_since(now)
+    due = {
+        run: int(chunks)
+        for run, (chunks, when, *sequence) in manifest.retired.items()  # older stores noted no sequence
+        if max(now - when, 0) >= grace and max(sequence, default=0) < since
+    }
+    _delete_retired(stored, due, set(manifest.tables))
     if now - manifest.mark[1] >= ABANDONED_SECONDS:
 
         def raise_floor(fresh: Manifest) -> None:
             if fresh.mark == manifest.mark:
-                fresh.floor, fresh.mark = int(fresh.mark[0]), [fresh.sequence + 1, now]
+                fresh.floor, fresh.mark = max(fresh.floor, int(fresh.mark[0])), [fresh.sequence + 1, now]
 
         manifest = stored.commit(raise_floor)
     if manifest.swept < manifest.floor:
@@ -33,14 +38,12 @@ def sweep(stored: StoredCollection, grace: float) -> None:
 @contextlib.contextmanager
 def held(stored: StoredCollection) -> Iterator[Callable[[], None]]:
     """Keep retired runs during a long read, which calls the given function often. A dead reader's hold lapses."""
-    until = 0.0
+    hold, until = secrets.token_hex(6), 0.0
 
     def extend(manifest: Manifest) -> None:
-        manifest.hold_until = max(manifest.hold_until, until)
-
-    def release(manifest: Manifest) -> None:
-        if manifest.hold_until == until:
-            manifest.hold_until = 0
+        since = manifest.holds.get(hold, [manifest.sequence])[0]
+        running = {other: span for other, span in manifest.holds.items() if span[1] > stored.clock()}
+        manifest.holds = running | {hold: [since, until]}
 
     def renew() -> None:
         nonlocal until
@@ -53,7 +56,28 @@ def held(stored: StoredCollection) -> Iterator[Callable[[], None]]:
         yield renew
     finally:
         with contextlib.suppress(MediastormError):
-            stored.commit(release)
+            stored.commit(lambda manifest: manifest.holds.pop(hold, None))
+
+
+def unpublished(stored: StoredCollection) -> set[str]:
+    """The runs that have rows and that the manifest does not name: their writers are at work, or dead."""
+    keys = (key for salt in rows.SALTS for key in stored.store.keys(*prefixed(rows.runs_prefix(stored.uid, salt))))
+    found = {key.split("/")[-2] for key in keys}
+    return found - _named(stored.manifest())
+
+
+def abandon(stored: StoredCollection, runs: set[str]) -> None:
+    """Have the next sweep delete these unpublished runs. A writer that is still at work on one is refused."""
+
+    def raise_floor(fresh: Manifest) -> None:
+        fresh.floor = max(fresh.floor, max(map(begun_at, runs)) + 1)
+        fresh.swept = min(fresh.swept, *map(begun_at, runs))
+
+    stored.commit(raise_floor)
+
+
+def _named(manifest: Manifest) -> set[str]:
+    return {run.id for run in manifest.runs} | set(manifest.retired)
 
 
 def _delete_retired(stored: StoredCollection, chunks: dict[str, int], tabled: set[str]) -> None:
@@ -73,7 +97,7 @@ def _delete_retired(stored: StoredCollection, chunks: dict[str, int], tabled: se
 
 def _delete_abandoned(stored: StoredCollection, manifest: Manifest) -> None:
     """Below the floor, a run that this manifest does not name can never be published."""
-    named = {run.id for run in manifest.runs} | set(manifest.retired)
+    named = _named(manifest)
     for salt in rows.SALTS:
         prefix = rows.runs_prefix(stored.uid, salt)
         keys = stored.store.keys(f"{prefix}{manifest.swept:012x}", f"{prefix}{manifest.floor:012x}")

@@ -19,6 +19,9 @@ class Store(Protocol):
 
     def scan(self, start: str, stop: str) -> Iterator[tuple[str, bytes]]: ...
 
+    def erase(self) -> None:
+        """Remove the bytes of deleted and replaced values from the store's files, where a client can."""
+
     def close(self) -> None: ...
 
 

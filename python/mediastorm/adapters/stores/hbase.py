@@ -64,6 +64,9 @@ class HBaseStore:
     def scan(self, start: str, stop: str) -> Iterator[tuple[str, bytes]]:
         return self._pages(start, stop, None)
 
+    def erase(self) -> None:
+        """HBase does this at its next flush and major compaction, and Thrift has no call that flushes."""
+
     def close(self) -> None:
         for connection in list(self._connections):
             self._hang_up(connection)

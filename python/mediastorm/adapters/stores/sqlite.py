@@ -1,6 +1,8 @@
 """The embedded store: one SQLite file, which several processes can share."""
 
+import errno
 import fcntl
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -13,6 +15,8 @@ from mediastorm.errors import ServiceError
 
 _PAGE_ROWS = 64
 _BUSY_SECONDS = 60
+_IN_USE = f"another process has kept it locked for {_BUSY_SECONDS} s; let that one finish, then try again"
+_RESTORE = "move it away, then `restore` your backups or `add` the records again"
 
 
 class SqliteStore:
@@ -47,6 +51,13 @@ class SqliteStore:
     def scan(self, start: str, stop: str) -> Iterator[tuple[str, bytes]]:
         return self._pages("key, value", start, stop)
 
+    def erase(self) -> None:
+        # Not secure_delete, which misses the copies that are left in a page when the tree is rebalanced.
+        with self._connected() as connection:
+            connection.execute("VACUUM")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise ServiceError(f"deleted bytes remain in {self.path}-wal: {_IN_USE}")
+
     def close(self) -> None:
         with self._lock:
             if self._connection:
@@ -73,7 +84,7 @@ class SqliteStore:
                 self._connection = self._connection or self._connect()
                 yield self._connection
             except (sqlite3.Error, OSError) as error:
-                raise ServiceError(f"the embedded store {self.path} failed: {error}; {self._advice()}") from error
+                raise ServiceError(f"the embedded store {self.path} failed: {error}; {self._cause(error)}") from error
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -91,7 +102,27 @@ class SqliteStore:
                 Path(turn.name).unlink(missing_ok=True)
         return connection
 
-    def _advice(self) -> str:
+    def _cause(self, error: sqlite3.Error | OSError) -> str:
+        name = errno.errorcode.get(error.errno or 0) if isinstance(error, OSError) else None
+        name = name or getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+        if name.startswith(("BUSY", "LOCKED")):
+            return _IN_USE
+        if name.startswith(("CORRUPT", "NOTADB", "ERROR")):
+            return f"{self._damage()}; {_RESTORE}"
+        if name.startswith(("READONLY", "CANTOPEN", "PERM", "EACCES", "EPERM", "EROFS", "EEXIST", "ENOTDIR")):
+            return "check that it is a file, and that this user may read and write it and its folder"
         folder = next(parent for parent in self.path.parents if parent.exists())
-        free = psutil.disk_usage(str(folder)).free // 2**20
-        return f"check that the file is writable and that its disk ({free:,} MB free) has room, then try again"
+        free = f"{psutil.disk_usage(str(folder)).free // 2**20:,} MB"
+        if name in ("FULL", "ENOSPC"):
+            return f"its disk ({free} free) or, in a purge, that of $TMPDIR is full; make room, then try again"
+        return f"check its disk ({free} free) for faults, and for a quota or a limit on the size of files"
+
+    def _damage(self) -> str:
+        with self.path.open("rb") as file:
+            header, size = file.read(32), os.fstat(file.fileno()).st_size
+        if not b"SQLite format 3\0".startswith(header[:16]):
+            return "the file is not a store, or its start was overwritten"
+        # The header has the size of a page at byte 16, and their number at byte 28.
+        if len(header) < 32 or size < int.from_bytes(header[16:18]) * int.from_bytes(header[28:32]):
+            return f"the file is cut short at {size:,} bytes, as by a copy that did not finish"
+        return "the file is damaged, or is another program's"
