@@ -1,4 +1,7 @@
-"""Copies of images in a collection, and the groups of copies inside it. Nothing is changed or deleted."""
+"""Copies of images in a collection, and the groups of copies inside it. Nothing is changed or deleted.
+
+With `where`, only the records that pass it count as copies.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -9,12 +12,16 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from mediastorm.adapters.images import read_image_file
+from mediastorm.adapters.images.origins import origin_of, sight
 from mediastorm.api.handle import Opened
 from mediastorm.api.photos import Photos
 from mediastorm.api.progress import Progress, no_progress
 from mediastorm.errors import InputError, UsageError
+from mediastorm.index.extraction import fingerprint
 from mediastorm.index.judge import Judge, Photo, check_has_thumbnails
 from mediastorm.index.mirror import Mirror
+from mediastorm.methods.copies.files import Sighting, distinct_files
 from mediastorm.methods.copies.verdict import Copy, Verdict
 from mediastorm.methods.parsing.fields import check_id
 from mediastorm.methods.records import take
@@ -39,58 +46,63 @@ class Survey(NamedTuple):
     verdicts: list[Verdict]  # of every photo, by id
 
 
-def verdicts(collection: "Collection", images_or_ids: Image | Iterable[Image]) -> Iterator[Verdict]:
+def verdicts(
+    collection: "Collection", images_or_ids: Image | Iterable[Image], where: str | None = None
+) -> Iterator[Verdict]:
     """A verdict for each image, in order. Text is an id if the collection has it, and else a path if there is one."""
-    return (checked.verdict for checked in check(collection, images_or_ids))
+    return (checked.verdict for checked in check(collection, images_or_ids, where))
 
 
-def check(collection: "Collection", images_or_ids: Image | Iterable[Image]) -> Iterator[Checked]:
+def check(
+    collection: "Collection", images_or_ids: Image | Iterable[Image], where: str | None = None
+) -> Iterator[Checked]:
     """Like `verdicts`, with each image's thumbnail."""
     check_has_thumbnails(collection.handle.current().stored)
     items = [images_or_ids] if isinstance(images_or_ids, bytes | str | os.PathLike) else images_or_ids
-    return (checked for item in items for checked in _check_one(collection, item))
+    return (checked for item in items for checked in _check_one(collection, item, where))
 
 
-def groups(collection: "Collection", progress: Progress = no_progress) -> list[list[str]]:
-    """The ids that are joined by a chain of copies, the largest group first. `survey` also says what was left out."""
-    return survey(collection, progress).groups
+def groups(collection: "Collection", progress: Progress = no_progress, where: str | None = None) -> list[list[str]]:
+    """The files that a chain of copies joins, by one id each, the largest group first. `survey` also has verdicts."""
+    return survey(collection, progress, where).groups
 
 
-def survey(collection: "Collection", progress: Progress = no_progress) -> Survey:
+def survey(collection: "Collection", progress: Progress = no_progress, where: str | None = None) -> Survey:
     check_has_thumbnails(collection.handle.current().stored)
-    ids, found = collection.handle.read_mirror(_live_ids), []
+    ids, found = collection.handle.read_mirror(partial(_live_ids, where)), []
     joined = DisjointSet(ids)
     for number, id in enumerate(ids):
         progress("Comparing", number / len(ids))
-        if checked := check_id_only(collection, id):  # else it was deleted meanwhile
+        if checked := check_id_only(collection, id, where):  # else it was deleted meanwhile
             found.append(checked.verdict)
             for copy in checked.verdict.duplicates:
                 joined.add(copy.id)
                 joined.merge(id, copy.id)
-    several = [sorted(group) for group in joined.subsets() if len(group) > 1]
+    files = (_judged(collection, partial(_files, list(group))) for group in joined.subsets() if len(group) > 1)
+    several = [group for group in map(distinct_files, files) if len(group) > 1]
     return Survey(sorted(several, key=lambda group: (-len(group), group)), found)
 
 
-def check_id_only(collection: "Collection", id: str) -> Checked | None:
+def check_id_only(collection: "Collection", id: str, where: str | None = None) -> Checked | None:
     """None if the collection has no such id. Unlike `check`, it never takes the text for a path."""
-    return _judged(collection, partial(_of_id, id))
+    return _judged(collection, partial(_of_id, id, where))
 
 
-def check_photo(collection: "Collection", photo: Photo) -> Checked:
-    return Checked(_judged(collection, lambda judge: judge.verdict(photo)), photo.thumbnail)
+def check_photo(collection: "Collection", photo: Photo, where: str | None = None) -> Checked:
+    return Checked(_judged(collection, lambda judge: judge.verdict(photo, where)), photo.thumbnail)
 
 
-def _check_one(collection: "Collection", item: Image) -> Iterator[Checked]:
+def _check_one(collection: "Collection", item: Image, where: str | None) -> Iterator[Checked]:
     if isinstance(item, bytes):
-        yield _of_image(collection, None, item)
-    elif isinstance(item, str) and _is_id(item) and (checked := check_id_only(collection, item)):
+        yield _of_image(collection, None, item, where)
+    elif isinstance(item, str) and _is_id(item) and (checked := check_id_only(collection, item, where)):
         yield checked
     elif isinstance(item, str) and not os.path.lexists(item):
         yield Checked(Verdict.failed(item, f"{collection.name} has no such id, and there is no such file"))
     elif isinstance(item, str | os.PathLike):
         photos = Photos([item])
         yield from (Checked(Verdict.failed(refusal.source, refusal.reason)) for refusal in photos.refusals)
-        yield from (_of_image(collection, photo.id, photo.path) for photo in photos.files)
+        yield from (_of_image(collection, photo.id, photo.path, where) for photo in photos.files)
     else:
         raise UsageError(f"cannot look for copies of a {type(item).__name__}; give an image's bytes, a path or an id")
 
@@ -102,19 +114,25 @@ def _is_id(text: str) -> bool:
         return False
 
 
-def _of_id(id: str, judge: Judge) -> Checked | None:
+def _files(ids: list[str], judge: Judge) -> dict[str, Sighting]:
+    return {id: judge.file_of(id, place) for id, place in judge.places(ids).items()}
+
+
+def _of_id(id: str, where: str | None, judge: Judge) -> Checked | None:
     if not (place := judge.places([id]).get(id)):
         return None
     photo = judge.stored_photo(id, place)
-    return Checked(judge.verdict(photo), photo.thumbnail)
+    return Checked(judge.verdict(photo, where), photo.thumbnail)
 
 
-def _of_image(collection: "Collection", id: str | None, image: bytes | Path) -> Checked:
+def _of_image(collection: "Collection", id: str | None, image: bytes | Path, where: str | None) -> Checked:
     try:
-        features = collection.handle.current().extractor.extract(image, with_thumbnail=True)
+        content = image if isinstance(image, bytes) else read_image_file(image)
+        features = collection.handle.current().extractor.extract(content, with_thumbnail=True)
     except InputError as error:
         return Checked(Verdict.failed(id, error))
-    return check_photo(collection, Photo(id, features.vectors, features.thumbnail))
+    file = Sighting() if isinstance(image, bytes) else sight(str(image), origin_of(image, str(image)), len(content))
+    return check_photo(collection, Photo(id, features.vectors, features.thumbnail, fingerprint(content), file), where)
 
 
 def _judged(collection: "Collection", work: Callable[[Judge], T]) -> T:
@@ -130,6 +148,7 @@ def _judged(collection: "Collection", work: Callable[[Judge], T]) -> T:
     return collection.handle.read(read)
 
 
-def _live_ids(mirror: Mirror) -> list[str]:
-    tables = (take(run.table.select(["id"]), np.flatnonzero(run.live)) for run in mirror.runs.values())
+def _live_ids(where: str | None, mirror: Mirror) -> list[str]:
+    wanted = mirror.filter(where)
+    tables = (take(run.table.select(["id"]), np.flatnonzero(run.allowed(wanted))) for run in mirror.runs.values())
     return sorted(id for table in tables for id in table["id"].to_pylist())

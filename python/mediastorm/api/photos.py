@@ -18,14 +18,16 @@ from mediastorm.adapters.images import (
     choose_extractor,
     decode,
     is_image,
+    photo_id,
     read_image_file,
     walk_photos,
 )
 from mediastorm.adapters.images.formats import HEAD_BYTES
+from mediastorm.adapters.images.origins import origin_of
 from mediastorm.errors import InputError
 from mediastorm.index import extraction
 from mediastorm.limits import MAX_MESSAGE_BYTES
-from mediastorm.methods.parsing.images import ImageMessage, encode_image_message
+from mediastorm.methods.parsing.images import ImageMessage, encode_image_message, frame_image_message
 from mediastorm.methods.records import Records, Refusal
 from mediastorm.methods.spec import Spec
 
@@ -91,6 +93,8 @@ class Photos:
         self.files = list({one.id: one for one in found if isinstance(one, PhotoFile)}.values())
         self.refusals = [one for one in found if isinstance(one, Refusal)]
         self.skipped = sum(isinstance(one, Skipped) for one in found)
+        self.folders = [photo_id(Path(path)) for path in paths if os.path.isdir(path)]
+        self.tags: dict[str, str | None] = {}  # by id, as JSON
         if not self.files and not self.refusals:
             raise InputError(f"there are no photos in {', '.join(map(str, paths))}; check the path")
 
@@ -118,7 +122,7 @@ class Photos:
         def extract(photo: PhotoFile) -> extraction.Extracted:
             guard = guards.get()
             try:
-                return extraction.extract(guard, spec, ImageMessage(photo.id, path=str(photo.path)), None)
+                return extraction.extract(guard, spec, self._by_path(photo), None)
             finally:
                 guards.put(guard)
 
@@ -138,8 +142,8 @@ class Photos:
             try:
                 os.fspath(photo.path).encode()
             except UnicodeError:  # JSON cannot carry this name
-                return encode_image_message(ImageMessage(photo.id, read_image_file(photo.path)))
-            return encode_image_message(ImageMessage(photo.id, path=str(photo.path)))
+                return encode_image_message(self._by_content(photo))
+            return encode_image_message(self._by_path(photo))
 
         return self._batches(message, 16)
 
@@ -150,9 +154,16 @@ class Photos:
             if photo.size > _LARGEST_ON_A_TOPIC:
                 advice = "save a smaller copy, or send its `path` to the images topic"
                 raise InputError(f"it has {photo.size:,} bytes, and Kafka carries {_LARGEST_ON_A_TOPIC:,}; {advice}")
-            return photo.id, read_image_file(photo.path)
+            return photo.id, frame_image_message(self._by_content(photo))
 
         return self._batches(read, 4)
+
+    def _by_path(self, photo: PhotoFile) -> ImageMessage:
+        return ImageMessage(photo.id, path=str(photo.path), tags=self.tags.get(photo.id))
+
+    def _by_content(self, photo: PhotoFile) -> ImageMessage:
+        origin = origin_of(photo.path, photo.id)
+        return ImageMessage(photo.id, read_image_file(photo.path), tags=self.tags.get(photo.id), origin=origin)
 
     def _batches(
         self, work: Callable[[PhotoFile], T], size: int, each: Callable[..., Iterable[Any]] = map

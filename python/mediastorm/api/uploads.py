@@ -100,14 +100,15 @@ def search_vectors_of_one(
     return list(nearest.values())[: options.k]
 
 
-def judge_image(collection: Collection, decoders: Decoders, image: bytes) -> Verdict:
+def judge_image(collection: Collection, decoders: Decoders, image: bytes, where: str | None = None) -> Verdict:
     check_has_thumbnails(collection.handle.current().stored)
     features = _features(collection, decoders, image)
-    return duplicates.check_photo(collection, Photo(None, features.vectors, features.thumbnail)).verdict
+    photo = Photo(None, features.vectors, features.thumbnail, extraction.fingerprint(image))
+    return duplicates.check_photo(collection, photo, where).verdict
 
 
-def judge_id(collection: Collection, id: str) -> Verdict | None:
-    checked = duplicates.check_id_only(collection, id)
+def judge_id(collection: Collection, id: str, where: str | None = None) -> Verdict | None:
+    checked = duplicates.check_id_only(collection, id, where)
     return checked.verdict if checked else None
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _PANEL = "Records"
 _SHOWN_OF_A_GROUP = 100
+_GONE = "(its file is gone)"
 
 Photos = Annotated[Path, typer.Option(metavar="DIR", help="Holds photos/, or is a folder of photos.")]
 
@@ -28,22 +29,23 @@ def duplicates(
         list[Path] | None, typer.Argument(metavar="[PATH]...", help="Photos or folders.", show_default=False)
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page that shows the copies.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="EXPR", help="Only records with these tags count.")] = None,
 ) -> None:
     """Find copies of these photos in a collection, or without a PATH the groups of copies inside it."""
     if html and (html.is_dir() or not html.parent.is_dir()):
         raise UsageError(f"cannot write {html}: name a file in a folder that exists")
     with session.home() as home:
         collection = home.collection(name)
-        verdicts = _of_photos(collection, paths, html) if paths else _of_collection(collection, html)
+        verdicts = _of_photos(collection, paths, html, where) if paths else _of_collection(collection, html, where)
     if failed := sum(verdict.status == "error" for verdict in verdicts):
         raise typer.Exit(1 if failed == len(verdicts) else SOME_REFUSED)
 
 
-def _of_photos(collection: "Collection", paths: list[Path], html: Path | None) -> list["Verdict"]:
+def _of_photos(collection: "Collection", paths: list[Path], html: Path | None, where: str | None) -> list["Verdict"]:
     from mediastorm.api.duplicates import check
 
     verdicts, shown = [], []
-    for checked in check(collection, paths):
+    for checked in check(collection, paths, where):
         emit(checked.verdict.to_json(), _verdict_text(checked.verdict))
         verdicts.append(checked.verdict)
         shown += [checked] if html else []
@@ -52,11 +54,11 @@ def _of_photos(collection: "Collection", paths: list[Path], html: Path | None) -
     return verdicts
 
 
-def _of_collection(collection: "Collection", html: Path | None) -> list["Verdict"]:
+def _of_collection(collection: "Collection", html: Path | None, where: str | None) -> list["Verdict"]:
     from mediastorm.api.duplicates import survey
 
     with progress_bar() as progress:
-        groups, verdicts = survey(collection, progress)
+        groups, verdicts = survey(collection, progress, where)
     numbers = {id: number for number, group in enumerate(groups, 1) for id in group}
     for verdict in verdicts:
         text = None if verdict.status == "ok" else _verdict_text(verdict)
@@ -78,13 +80,15 @@ def _of_collection(collection: "Collection", html: Path | None) -> list["Verdict
 
 def _summary(verdict: "Verdict") -> str:
     if verdict.status != "ok":
-        return "blank, so not compared" if verdict.status == "blank" else f"not checked: {verdict.reason}"
-    count = len(verdict.duplicates)
+        return (
+            "blank, and no other file has its bytes" if verdict.status == "blank" else f"not checked: {verdict.reason}"
+        )
+    count = sum(not copy.missing for copy in verdict.duplicates)
     return f"more than {count} copies" if verdict.more else {0: "no copy", 1: "1 copy"}.get(count, f"{count} copies")
 
 
 def _verdict_text(verdict: "Verdict") -> str:
-    copies = table(("", f"{copy.score:.2f}", copy.id) for copy in verdict.duplicates)
+    copies = table(("", f"{copy.score:.2f}", copy.id, _GONE * copy.missing) for copy in verdict.duplicates)
     return f"{printable(verdict.id)}: {printable(_summary(verdict))}\n{copies}".rstrip("\n")
 
 
@@ -95,7 +99,7 @@ Row = tuple[
 
 def _verdict_row(checked: "Checked") -> Row:
     verdict = checked.verdict
-    copies = [(copy.id, f"Score {copy.score:.2f}") for copy in verdict.duplicates]
+    copies = [(copy.id, _GONE if copy.missing else f"Score {copy.score:.2f}") for copy in verdict.duplicates]
     return (verdict.id or "", checked.thumbnail or b"", _summary(verdict)), copies
 
 

@@ -10,6 +10,7 @@ from mediastorm.methods.copies.variants import is_colourless, orientations, shap
 from mediastorm.methods.copies.verdict import MOST_COPIES
 from mediastorm.methods.options import SearchOptions
 from mediastorm.methods.tiling import Best, Tiling, signed, squared_distances
+from mediastorm.methods.where import Filter
 
 _LISTED = MOST_COPIES + 4  # room for the image itself, and to tell that there are more
 _GREY, _COLOURED = 0, 1
@@ -26,9 +27,9 @@ class _Shapes:
         self.tiling.names[self._places] = rows + run.first_name
         self._run, self._live = run, np.zeros(0, bool)
 
-    def bias(self) -> np.ndarray:
-        if self._live is not self._run.live:
-            self._live, self._bias = self._run.live, self.tiling.bias.copy()
+    def bias(self, wanted: Filter | None) -> np.ndarray:
+        if self._live is not (allowed := self._run.allowed(wanted)):
+            self._live, self._bias = allowed, self.tiling.bias.copy()
             self._bias[self._places[~self._live[self._run.owners]]] = kernels.HIDDEN_BIAS
         return self._bias
 
@@ -38,18 +39,18 @@ class Candidates:
         self._searcher, self._spec = searcher, searcher.mirror.stored.spec
         self._shapes: dict[int, _Shapes] = {}
 
-    def lists(self, vectors: np.ndarray) -> list[list[str]]:
+    def lists(self, vectors: np.ndarray, where: str | None) -> list[list[str]]:
         """Ids, nearest first, for each way of asking. The first list is for the image as it is."""
-        options = SearchOptions(_LISTED)
+        options = SearchOptions(_LISTED, where=where)
         if self._spec.metric != "mpeg7" or len(vectors) != 1:
             found = self._searcher.search(vectors.astype(np.float32), options_for_vectors(self._spec, options), False)
             return [_nearest(photo_results(self._spec, found, options).ids.ravel())]
         turned = orientations(vectors[0])
         found = self._searcher.search(turned, options, refresh=False)
         others = found.ids[1:].ravel()[np.argsort(found.distances[1:].ravel(), kind="stable")]
-        return [_nearest(found.ids[0]), _nearest(others), self._by_shape(turned)]
+        return [_nearest(found.ids[0]), _nearest(others), self._by_shape(turned, self._searcher.mirror.filter(where))]
 
-    def _by_shape(self, turned: np.ndarray) -> list[str]:
+    def _by_shape(self, turned: np.ndarray, wanted: Filter | None) -> list[str]:
         """Colours would hide a grey copy. So a grey image meets every photo without them, and any other the grey."""
         runs = {run.number: run for run in self._searcher.mirror.runs.values() if run.info.rows}
         self._shapes = {
@@ -58,7 +59,7 @@ class Candidates:
         cells = np.tile([_GREY, _COLOURED] if is_colourless(turned[:1])[0] else [_GREY], (len(turned), 1))
         queries, best = signed(shape_codes(turned)), Best(len(turned), _LISTED)
         for shapes in self._shapes.values():
-            shapes.tiling.scan(queries, cells, best, shapes.bias())
+            shapes.tiling.scan(queries, cells, best, shapes.bias(wanted))
         names = best.names.ravel()[np.argsort(squared_distances(best.scores, queries).ravel(), kind="stable")]
         chosen = names[names >= 0][: 2 * _LISTED].tolist()
         return _nearest([runs[name >> ROW_BITS].describe_one(name % 2**ROW_BITS)[0] for name in chosen])

@@ -11,11 +11,13 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from mediastorm.adapters.images import Description, Features, Guard, read_image_file
+from mediastorm.adapters.images.origins import origin_of
 from mediastorm.errors import InputError
 from mediastorm.index import rows
 from mediastorm.index.derived import encode_derived
 from mediastorm.index.refusals import Refused
 from mediastorm.methods.arrays import from_numpy, from_utf8
+from mediastorm.methods.copies.files import UPLOADED, Origin
 from mediastorm.methods.ledger import Spans, joined
 from mediastorm.methods.parsing.fields import check_version
 from mediastorm.methods.parsing.images import ImageMessage
@@ -33,6 +35,7 @@ class Extracted:
     version: int
     fingerprint: int = 0
     features: Features | None = None
+    origin: Origin = UPLOADED
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Outcome:
         if not (record := self.extracted):
             return rows.frame(header, [])
         header["record"] = [record.id, record.tags, record.version, record.fingerprint]
+        header["origin"] = list(record.origin)
         if not (found := record.features):
             return rows.frame(header, [])
         return rows.frame(
@@ -62,15 +66,18 @@ class Outcome:
         if parts:
             points = np.frombuffer(parts[1], "<f4").reshape(-1, 4) if len(parts[1]) else None
             features = Features(np.frombuffer(parts[0], spec.dtype).reshape(-1, spec.dim), points, bytes(parts[2]))
-        record = header.get("record")
+        record, origin = header.get("record"), Origin(*header.get("origin", UPLOADED))
         refused = [Refused.from_json(one) for one in header["refused"]]
         return cls(
-            Stamp(*header["stamp"]), header["first"], record and replace(Extracted(*record), features=features), refused
+            Stamp(*header["stamp"]),
+            header["first"],
+            record and replace(Extracted(*record), features=features, origin=origin),
+            refused,
         )
 
 
 def fingerprint(image: bytes) -> int:
-    """Tells whether a file has changed since it was added."""
+    """Tells whether a file has changed since it was added, and finds those with the same bytes."""
     return len(image) << 32 | crc32c(image)
 
 
@@ -87,7 +94,8 @@ def extract(guard: Guard, spec: Spec, message: ImageMessage, folders: Sequence[s
     (features,) = guard.extract([image])
     if isinstance(features, InputError):
         raise features
-    return Extracted(message.id, message.tags, version, fingerprint(image), features)
+    origin = origin_of(Path(message.path), message.id) if message.path else message.origin
+    return Extracted(message.id, message.tags, version, fingerprint(image), features, origin)
 
 
 def allowed_path(path: str, folders: Sequence[str] | None) -> Path:
@@ -114,23 +122,29 @@ def records_of(extracted: Sequence[Extracted], spec: Spec) -> Records:
     ]
     table = pa.RecordBatch.from_arrays(columns, [*COLUMNS.names, "fingerprint"])
     vectors = np.concatenate([np.empty((0, spec.dim), spec.dtype), *(one.vectors for one in found)], dtype=spec.dtype)
-    points = attachments = None
+    points = None
     if any(one.points is not None for one in found):
         points = np.concatenate([points_or_blank(one.points, len(one.vectors)) for one in found])
-    if spec.thumbnails:
-        attachments = from_utf8([_attachment(one.features) for one in extracted]).view(pa.binary())
-    return Records(table, vectors, points, attachments)
+    return Records(table, vectors, points, from_utf8(list(map(_attachment, extracted))).view(pa.binary()))
 
 
-def _attachment(features: Features | None) -> bytes:
-    return rows.frame({"parts": ["thumbnail"]}, [features.thumbnail]) if features and features.thumbnail else b""
+def _attachment(record: Extracted) -> bytes:
+    if not record.features:
+        return b""
+    parts = {"thumbnail": record.features.thumbnail} if record.features.thumbnail else {}
+    return rows.frame({"parts": list(parts), "origin": list(record.origin)}, list(parts.values()))
+
+
+def origin_in(attachment: bytes | None) -> Origin | None:
+    origin = rows.unframe(attachment)[0].get("origin") if attachment else None
+    return Origin(*origin) if origin else None
 
 
 def thumbnail_in(attachment: bytes | None) -> bytes | None:
     if not attachment:
         return None
     header, parts = rows.unframe(attachment)
-    return bytes(parts[header["parts"].index("thumbnail")])
+    return bytes(parts[header["parts"].index("thumbnail")]) if "thumbnail" in header["parts"] else None
 
 
 def pack(outcomes: Sequence[Outcome], spec: Spec) -> bytes:

@@ -4,7 +4,6 @@ import bisect
 
 import numpy as np
 
-from mediastorm.index.extraction import thumbnail_in
 from mediastorm.index.mirror import Mirror, MirroredRun
 from mediastorm.index.runs import RunReader
 
@@ -20,7 +19,7 @@ class RunThumbnails:
         self._cuts = [0, *(cut - self._start for cut in run.info.cuts() if cut > self._start)]
         self._fetched: set[int] = set()
 
-    def get(self, record: int) -> bytes | None:
+    def attachment(self, record: int) -> bytes | None:
         if not len(self._ends):
             return None
         start, stop = self._ends[record : record + 2].tolist()
@@ -32,4 +31,4 @@ class RunThumbnails:
                 self._fetched.add(chunk)
                 self._memory.used(last - first)
         self._memory.used(2**16)  # touching a page maps its neighbours too
-        return thumbnail_in(self._content[start:stop].tobytes())
+        return self._content[start:stop].tobytes()

@@ -75,7 +75,7 @@ class UploadJudge:
         verdict, rank = judge.verdict(judge.stored_photo(id, place)), _rank_at(place)
         yield id, News(rank, verdict)
         places = judge.places([copy.id for copy in verdict.duplicates]) if verdict.duplicates else {}
-        for copy in verdict.duplicates:
+        for copy in (copy for copy in verdict.duplicates if not copy.missing):
             run, record = places[copy.id]
             arrived = run.table["time"][record].as_py()
             if abs(arrived - rank[_TIME]) <= TOGETHER_MS and self._has_room(copy.id, arrived):

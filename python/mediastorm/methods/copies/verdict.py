@@ -11,6 +11,7 @@ MOST_COPIES = 20
 class Copy:
     id: str
     score: float  # up to 1: how much of the two pictures' detail agrees
+    missing: bool = False  # its file is no longer at its path, so the other photo may be the only one
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,12 @@ class Verdict:
         return cls(values["id"], values["status"], copies, values["more"], values.get("reason"))
 
     def to_json(self) -> dict[str, Any]:
-        copies = [{"id": copy.id, "score": copy.score} for copy in self.duplicates]
+        copies = [{name: value for name, value in vars(copy).items() if value is not False} for copy in self.duplicates]
         message = {"id": self.id, "status": self.status, "duplicates": copies, "more": self.more}
         return message if self.reason is None else message | {"reason": self.reason}
 
     def with_copy(self, copy: Copy) -> "Verdict":
         """Itself if that is no news. A full list stays as it is, so a verdict changes only so many times."""
-        if self.status != "ok" or self.more or any(known.id == copy.id for known in self.duplicates):
+        if self.status == "error" or self.more or any(known.id == copy.id for known in self.duplicates):
             return self
         return Verdict.of(self.id, [*self.duplicates, copy])
