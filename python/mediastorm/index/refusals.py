@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+import orjson
+from crc32c import crc32c
+
 from mediastorm.adapters.stores.base import prefixed
 from mediastorm.index import rows
 from mediastorm.index.stored import StoredCollection
@@ -37,7 +40,10 @@ def input_partition(name: str, partition: int) -> tuple[str, int]:
 
 def lost_offsets(name: str, epoch: int, partition: int, lost: range) -> Refused:
     topic, number = input_partition(name, partition)
-    reason = "lost: Kafka expired these messages before they were indexed; send them again, and raise retention.ms"
+    reason = (
+        "lost: Kafka expired these offsets before they were read; "
+        "send again any messages that they held, and raise retention.ms"
+    )
     refusal = Refusal(f"{topic} partition {number} offsets {lost[0]} to {lost[-1]}", reason)
     return Refused(_loss_place(epoch, partition, lost[-1]), [refusal])
 
@@ -50,8 +56,11 @@ def put_refusals(stored: StoredCollection, messages: Iterable[Refused]) -> None:
     values = []
     for message in messages:
         for start in range(0, len(message.refusals), _REFUSALS_A_ROW):
+            some = message.refusals[start : start + _REFUSALS_A_ROW]
             key = f"{rows.refusals_prefix(stored.uid)}{message.place}/{start:010}"
-            values.append(_row(key, stored.clock(), message.refusals[start : start + _REFUSALS_A_ROW]))
+            if "/topic/" in key:  # after Kafka lost its tail, another message can have the same offset
+                key += f"/{crc32c(orjson.dumps(some)):08x}"
+            values.append(_row(key, stored.clock(), some))
     for start in range(0, len(values), 256):
         stored.store.put(values[start : start + 256])
 
@@ -93,7 +102,7 @@ def losses_between(stored: StoredCollection, epoch: int, partition: int, first: 
 def _about_records(stored: StoredCollection) -> Iterator[tuple[str, float | None, list[Refusal]]]:
     """All rows but those on lost offsets, which hold nobody's data."""
     found = stored.store.scan(*prefixed(rows.refusals_prefix(stored.uid)))
-    return ((key, *_parsed(key, value)) for key, value in found if "/lost/" not in key)
+    return ((key, *_parsed(key, value)) for key, value in found if "/lost/" not in key and "/truncated/" not in key)
 
 
 def _row(key: str, written: float | None, refusals: list[Refusal]) -> tuple[str, bytes]:
