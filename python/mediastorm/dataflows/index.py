@@ -33,7 +33,6 @@ from mediastorm.index.refusals import input_partition
 from mediastorm.index.repair import Keyed
 from mediastorm.index.slices import Message
 from mediastorm.index.stamping import Stamper
-from mediastorm.index.sweep import sweep
 from mediastorm.methods.ledger import lane_name
 
 GATHER_MS = 300
@@ -114,12 +113,7 @@ class Reduce(_Phase, ProcessFunction):
         self._receipted: dict[int, int] = {}
         self._refused = _refused_tag()
         merger = Merger(self._stored)
-
-        def upkeep() -> bool:
-            sweep(self._stored, GRACE_SECONDS)
-            return merger.step()
-
-        self._merger = Background(f"the merger of {self._target.name}", upkeep, 2)
+        self._merger = Background(f"the merger of {self._target.name}", lambda: merger.upkeep(GRACE_SECONDS), 2)
         self._repairs = None if self._target.settings.embedded else self._start_repairs()
 
     def close(self) -> None:
