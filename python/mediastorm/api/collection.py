@@ -22,7 +22,7 @@ from mediastorm.api.writers import AddReport, Write
 from mediastorm.errors import InputError, UsageError
 from mediastorm.index.catalog import Catalog, CollectionExistsError, check_name
 from mediastorm.index.copy import copy_collection
-from mediastorm.index.lookup import Record, get_attachments, get_fingerprints, get_records, live_records
+from mediastorm.index.lookup import Record, get_attachments, get_records, live_records
 from mediastorm.index.mirror import Mirror
 from mediastorm.index.photo_search import options_for_vectors, photo_results
 from mediastorm.index.purge import PurgeReport, purge
@@ -85,12 +85,13 @@ class Collection:
         engine: str = "auto",
         id_column: str | None = None,
         vector_column: str | None = None,
+        prune: bool = False,
         progress: Progress = no_progress,
     ) -> AddReport:
         """Index an array, an Arrow table, dictionaries, or files and folders of vectors or photos.
 
         Returns once they are searchable. A missing collection is created from the data. `engine` says where an
-        embedded write runs.
+        embedded write runs. Photos that have moved are followed; with `prune`, those whose files are gone are deleted.
         """
         if engine not in ENGINES or (engine == "process" and not self.handle.settings.embedded):
             raise UsageError(f"engine is {engine!r}; choose auto, flink or, for the embedded store, process")
@@ -103,7 +104,9 @@ class Collection:
             _refuse_columns("arrays, tables or dictionaries", **choice)
         elif _are_photos(paths, existing.spec if existing else None):
             _refuse_columns("photos", **choice)
-            return self._add_photos(paths, wait, engine, progress)
+            return self._add_photos(paths, wait, engine, prune, progress)
+        if prune:
+            raise UsageError("prune deletes photos whose files are gone; it goes only with a folder of photos")
         with contextlib.closing(open_input(data, columns, choice)) as source, self.handle.writing:
             write = self._start_write(lambda: Spec(**source.guess()._asdict()), progress)
             write.report.skipped, blocks = source.skipped, source.blocks(self.spec)
@@ -117,15 +120,17 @@ class Collection:
             raise IncompleteAddError(source.errors, write.report)
         return write.report
 
-    def _add_photos(self, paths: list[Any], wait: bool, engine: str, progress: Progress) -> AddReport:
+    def _add_photos(self, paths: list[Any], wait: bool, engine: str, prune: bool, progress: Progress) -> AddReport:
+        from mediastorm.api.moves import Moves
         from mediastorm.api.photos import Photos, photo_spec
 
         progress("Looking for photos", None)
         photos = Photos(paths)
+        if prune and not photos.folders:
+            raise UsageError("prune looks for missing files in the folders that are added; name a folder")
         with self.handle.writing:
             write, spec = self._start_write(lambda: photo_spec("mpeg7"), progress), self.spec
-            if spec.ttl is None:  # else adding a photo again is how it is kept
-                photos.skip_unchanged(self.handle.read_mirror(lambda mirror: get_fingerprints(mirror, photos.ids())))
+            moves = Moves(self, photos)
             write.report.skipped = photos.skipped
             if not self.handle.settings.embedded:
                 write.through_kafka(photos.image_messages(), wait and bool(photos.files), "images")
@@ -133,6 +138,7 @@ class Collection:
                 write.through_local_flink(photos.path_messages(), "images")
             else:
                 write.in_process(photos.records(spec, self.handle.settings.parallelism))
+        moves.finish(write.report, prune, wait)
         return write.report
 
     def _start_write(self, spec_if_missing: Callable[[], Spec], progress: Progress) -> Write:
@@ -239,13 +245,13 @@ class Collection:
         found = self._search(features.vectors.astype(np.float32), options_for_vectors(spec, options), refresh)
         return Answer(photo_results(spec, found, options).costing(found), thumbnail=features.thumbnail)
 
-    def duplicates(self, images_or_ids: Any = None) -> list["Verdict"]:
+    def duplicates(self, images_or_ids: Any = None, *, where: str | None = None) -> list["Verdict"]:
         """A verdict for each image's bytes, path, or id in the collection. With nothing given, for all its photos."""
         from mediastorm.api import duplicates
 
         if images_or_ids is None:
-            return duplicates.survey(self).verdicts
-        return list(duplicates.verdicts(self, images_or_ids))
+            return duplicates.survey(self, where=where).verdicts
+        return list(duplicates.verdicts(self, images_or_ids, where))
 
     def thumbnails(self, ids: Any) -> list[bytes | None]:
         """A small JPEG for each id, or None where there is none."""

@@ -102,19 +102,6 @@ class Photos:
     def file_bytes(self) -> int:
         return sum(photo.size for photo in self.files)
 
-    def ids(self) -> list[str]:
-        return [photo.id for photo in self.files]
-
-    def skip_unchanged(self, fingerprints: dict[str, int]) -> None:
-        def has_changed(photo: PhotoFile) -> bool:
-            with contextlib.suppress(InputError):
-                known = fingerprints.get(photo.id, 0)
-                return known >> 32 != photo.size or known != extraction.fingerprint(read_image_file(photo.path))
-            return True
-
-        changed = [photo for photo in self.files if photo.id not in fingerprints or has_changed(photo)]
-        self.files, self.skipped = changed, self.skipped + len(self.files) - len(changed)
-
     def records(self, spec: Spec, workers: int) -> Iterator[Batch[Records]]:
         """Extracted here, by a few child processes."""
         guards: queue.LifoQueue[Guard] = queue.LifoQueue()

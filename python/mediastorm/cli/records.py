@@ -36,6 +36,7 @@ def add(
     engine: Annotated[
         Literal["auto", "flink", "process"], typer.Option(help="Where an embedded add runs; auto picks by size.")
     ] = "auto",
+    prune: Annotated[bool, typer.Option("--prune", help="Delete photos whose files have left these folders.")] = False,
 ) -> None:
     """Index vectors or photos, and return when they are searchable. Creates a missing collection.
 
@@ -50,7 +51,7 @@ def add(
         try:
             with progress_bar() as progress:
                 columns = {"id_column": id_column, "vector_column": vector_column}
-                report = collection.add(paths, wait=wait, engine=engine, progress=progress, **columns)
+                report = collection.add(paths, wait=wait, engine=engine, prune=prune, progress=progress, **columns)
         except IncompleteAddError as error:
             report, incomplete = error.report, error
         if report.created:
@@ -59,6 +60,7 @@ def add(
     skipped = f", skipped {report.skipped:,} files" if report.skipped else ""
     seconds = time.monotonic() - started
     emit(_counts(report), f"Read {report.read:,}, {done}, refused {report.refused:,}{skipped} in {seconds:.1f} s")
+    _note_moves(report, prune)
     _finish(name, report, incomplete)
 
 
@@ -209,6 +211,16 @@ def _refusal_text(refusal: "Refusal") -> str:
 
 def _counts(report: "AddReport") -> dict[str, Any]:
     return {field.name: getattr(report, field.name) for field in dataclasses.fields(report) if field.name != "refusals"}
+
+
+def _note_moves(report: "AddReport", prune: bool) -> None:
+    if report.moved:
+        note(f"{report.moved:,} photos had moved. Their tags went along, and their old ids were deleted")
+    if report.pruned:
+        note(f"Deleted {report.pruned:,} photos whose files are gone")
+    if report.gone:
+        way = "they may be another machine's, so only `delete` removes them" if prune else "--prune deletes them"
+        note(f"The files of {len(report.gone):,} photos are gone, such as {printable(report.gone[0])}; {way}")
 
 
 def _finish(name: str, report: "AddReport", error: Exception | None = None) -> None:

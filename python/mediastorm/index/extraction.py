@@ -18,7 +18,7 @@ from mediastorm.index.derived import encode_derived
 from mediastorm.index.refusals import Refused
 from mediastorm.methods.arrays import from_numpy, from_utf8
 from mediastorm.methods.copies.files import UPLOADED, Origin
-from mediastorm.methods.ledger import Spans, joined
+from mediastorm.methods.ledger import Spans, Witnesses, joined, thinned
 from mediastorm.methods.parsing.fields import check_version
 from mediastorm.methods.parsing.images import ImageMessage
 from mediastorm.methods.records import COLUMNS, Records, points_or_blank
@@ -150,9 +150,13 @@ def thumbnail_in(attachment: bytes | None) -> bytes | None:
 def pack(outcomes: Sequence[Outcome], spec: Spec) -> bytes:
     """One message for the `records` topic."""
     spans: dict[str, Spans] = defaultdict(list)
+    seen: dict[str, Witnesses] = defaultdict(list)
     for outcome in outcomes:
-        spans[f"{outcome.stamp.epoch}:{outcome.stamp.partition}"].append([outcome.first, int(outcome.stamp.offset)])
+        stream = f"{outcome.stamp.epoch}:{outcome.stamp.partition}"
+        spans[stream].append([outcome.first, int(outcome.stamp.offset)])
+        seen[stream].append([int(outcome.stamp.offset), int(outcome.stamp.time)])
     stamps = np.array([outcome.stamp for outcome in outcomes if outcome.extracted], np.int64).reshape(-1, 4)
     records = stamped(records_of([one.extracted for one in outcomes if one.extracted], spec), Stamp(*stamps.T))
     refused = [one for outcome in outcomes for one in outcome.refused]
-    return encode_derived(records, {stream: joined(held) for stream, held in spans.items()}, refused, spec)
+    witnesses = {stream: thinned(held) for stream, held in seen.items()}
+    return encode_derived(records, {stream: joined(held) for stream, held in spans.items()}, refused, spec, witnesses)

@@ -63,13 +63,6 @@ def get_attachments(mirror: Mirror, ids: Sequence[str]) -> dict[str, bytes]:
     return found
 
 
-def get_fingerprints(mirror: Mirror, ids: Sequence[str]) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for run, chosen, names in located(mirror, ids):
-        found.update(zip(names, column(run.table, "fingerprint")[chosen].tolist(), strict=True))
-    return found
-
-
 def located(mirror: Mirror, ids: Sequence[str]) -> Iterator[tuple[MirroredRun, np.ndarray, list[str]]]:
     """Each run that holds some of these ids live, their places in it, and those ids."""
     wanted, hashes = set(ids), np.unique(hash_ids(from_utf8([id.encode() for id in ids])))

@@ -18,6 +18,7 @@ from mediastorm.index.refusals import Refused, message_place, put_refusals
 from mediastorm.index.runs import RunReader, write_run
 from mediastorm.index.slices import Message, Slice
 from mediastorm.index.stored import StoredCollection
+from mediastorm.index.write_back import with_pictures_kept
 from mediastorm.methods import cdvc
 from mediastorm.methods.arrays import from_numpy
 from mediastorm.methods.codebook import Codebook
@@ -126,7 +127,7 @@ def map2(stored: StoredCollection, gathered: Gathered) -> Sublist:
         return Sublist(None, [], 0, gathered.coverage, refusals, gathered.witnesses)
     manifest, codebook = stored.manifest(), stored.codebook(gathered.codebook)
     absorbed = _read_small_runs(stored, manifest, gathered.lane, gathered.records)
-    records = concat([*absorbed.values(), gathered.records])
+    records = concat([*absorbed.values(), with_pictures_kept(stored, gathered.records)])
     keys = np.concatenate([*(cdvc.sort_keys(codebook, old.vectors) for old in absorbed.values()), gathered.keys])
     run = write_run(stored, cdvc.multi_sort(codebook, records, keys), gathered.lane, codebook.id, manifest.sequence)
     return Sublist(run, list(absorbed), len(gathered.keys), gathered.coverage, refusals, gathered.witnesses)
