@@ -17,7 +17,7 @@ from mediastorm.errors import InputError, UsageError
 from mediastorm.index import extraction
 from mediastorm.index.judge import Photo, check_has_thumbnails
 from mediastorm.index.photo_search import options_for_vectors, photo_results
-from mediastorm.index.results import Hit
+from mediastorm.index.results import Results
 from mediastorm.methods.copies.verdict import Verdict
 from mediastorm.methods.options import SearchOptions
 from mediastorm.methods.parsing import check_objects, parse_message
@@ -83,21 +83,17 @@ def add_image(collection: Collection, decoders: Decoders, image: ImageMessage, w
     return _send(collection, write, (records, [], 1), wait)
 
 
-def search_image(collection: Collection, decoders: Decoders, image: bytes, options: SearchOptions) -> list[Hit]:
+def search_image(collection: Collection, decoders: Decoders, image: bytes, options: SearchOptions) -> Results:
     return search_vectors_of_one(collection, _features(collection, decoders, image).vectors, options)
 
 
 def search_vectors_of_one(
     collection: Collection, vectors: np.ndarray, options: SearchOptions, refresh: bool = True
-) -> list[Hit]:
+) -> Results:
     """The hits for one photo or record. Of a photo's many vectors each has a vote; else the nearest counts."""
     spec = collection.handle.read(lambda opened: opened.stored.spec)
     asked: dict[str, Any] = vars(options_for_vectors(spec, options))
-    found = photo_results(spec, collection.search(vectors.astype(np.float32), **asked, refresh=refresh), options)
-    nearest: dict[str, Hit] = {}
-    for hit in sorted((hit for hits in found for hit in hits), key=lambda hit: (hit.distance, hit.id)):
-        nearest.setdefault(hit.id, hit)
-    return list(nearest.values())[: options.k]
+    return photo_results(spec, collection.search(vectors.astype(np.float32), **asked, refresh=refresh), options)
 
 
 def judge_image(collection: Collection, decoders: Decoders, image: bytes, where: str | None = None) -> Verdict:

@@ -10,7 +10,7 @@ from mediastorm.api import browse, uploads
 from mediastorm.api.collection import Collection
 from mediastorm.errors import NoSuchCollectionError, UsageError
 from mediastorm.index.lookup import Record
-from mediastorm.index.results import Hit
+from mediastorm.index.results import Results
 from mediastorm.methods.options import SearchOptions
 from mediastorm.server import schemas
 from mediastorm.server.backend import backend_of
@@ -29,18 +29,18 @@ router = schemas.router("/v1/collections")
 )
 async def search(request: Request) -> Response:
     """The nearest records to a vector, or to a record that the collection has."""
-    options = vars(schemas.Search.of_body(request))
-    vector, id, backend = options.pop("vector"), options.pop("id"), backend_of(request)
-    if request.scope["query_string"]:
-        raise UsageError("this route takes its options in the body, not in the address")
+    asked = vars(schemas.Search.of_body(request))
+    vector, id, backend = asked.pop("vector"), asked.pop("id"), backend_of(request)
+    if asked["radius"] is not None:
+        asked = vars(SearchOptions(**asked).capped())
     if (vector is None) == (id is None):
         raise UsageError("give either vector or id; an image goes to /search/image")
 
     def find(collection: Collection) -> Response:
         if id is None:
-            return reply({"hits": next(collection.search(np.array(vector), **options, refresh=False).as_json())})
+            return _hits(collection.search(np.array(vector), **asked, refresh=False))
         vectors = _record(collection, id).vectors
-        return _hits(uploads.search_vectors_of_one(collection, vectors, SearchOptions(**options), refresh=False))
+        return _hits(uploads.search_vectors_of_one(collection, vectors, SearchOptions(**asked), refresh=False))
 
     return await backend.read(request.path_params["name"], find)
 
@@ -48,9 +48,9 @@ async def search(request: Request) -> Response:
 @router.post("/{name}/search/image", tags=["search"], response_model=schemas.Hits, openapi_extra=schemas.IMAGE_BODY)
 async def search_by_image(name: Name, query: Annotated[schemas.Options, Query()], request: Request) -> Response:
     """The nearest photos to the image whose file is the body. It is not stored."""
-    options, image, backend = SearchOptions(**vars(query)), request.state.body, backend_of(request)
-    return _hits(
-        await backend.on(backend.images, name, lambda one: uploads.search_image(one, backend.decoders, image, options))
+    options, image, backend = SearchOptions(**vars(query)).capped(), request.state.body, backend_of(request)
+    return await backend.on(
+        backend.images, name, lambda one: _hits(uploads.search_image(one, backend.decoders, image, options))
     )
 
 
@@ -123,5 +123,7 @@ def _record(collection: Collection, id: str) -> Record:
     return record
 
 
-def _hits(hits: list[Hit]) -> Response:
-    return reply({"hits": [hit._asdict() for hit in hits]})
+def _hits(found: Results) -> Response:
+    """Of one query."""
+    hits = next(found.as_json())
+    return reply({"hits": hits} if found.more is None else {"hits": hits, "more": found.more[0]})

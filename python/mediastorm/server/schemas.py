@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import APIRouter, Path, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from mediastorm.limits import MAX_DIMENSIONS, MAX_ID_BYTES, MAX_K
+from mediastorm.limits import MAX_DIMENSIONS, MAX_ID_BYTES, MAX_K, MAX_RADIUS_HITS
+from mediastorm.server.strict_route import StrictRoute
 
 _NAME = "^[a-z0-9_-]{1,64}$"
 
@@ -14,7 +15,7 @@ Name = Annotated[str, Path(description="A collection or an alias.", json_schema_
 JobName = Annotated[str, Path(json_schema_extra={"pattern": _NAME})]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES)]
 Tags = dict[str, str | int | float | bool]
-Where = Annotated[str | None, Field(description="A filter on tags, such as `site = 'a' AND year >= 2020`.")]
+Where = Annotated[str | None, Field(description="A filter on tags and `id`, such as `site = 'a' AND year >= 2020`.")]
 Version = Annotated[int | None, Field(description="Needed by a versioned collection, and refused by any other.")]
 Next = Annotated[str | None, Field(description="Give this as `after` for the next page. Null on the last.")]
 
@@ -46,9 +47,14 @@ class NewCollection(_Asked):
 
 
 class Options(_Asked):
-    k: int = Field(10, ge=1, le=MAX_K)
+    k: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_RADIUS_HITS,
+        description=f"10 unless told, and at most {MAX_K}. With a radius, all within it.",
+    )
     exact: bool = False
-    radius: float | None = Field(None, description="Of the k nearest, only those this near.")
+    radius: float | None = Field(None, description="Only records this near.")
     where: Where = None
     probes: int | None = Field(None, ge=1, description="Cells to read. More find more.")
     window: int | None = Field(None, ge=1, description="For the key dvc: entries to read on each side.")
@@ -82,13 +88,21 @@ class ById(_Asked):
     id: Id
 
 
+class Among(_Asked):
+    where: Where = None
+
+
+class ByIdAmong(ById, Among):
+    pass
+
+
 class Paging(_Asked):
     limit: int = Field(100, ge=1, le=1000)
     after: str | None = Field(None, description="The `next` of the page before.")
 
 
-class Browsing(Paging):
-    where: Where = None
+class Browsing(Paging, Among):
+    pass
 
 
 class Error(BaseModel):
@@ -139,6 +153,9 @@ class Hit(Listed):
 
 class Hits(BaseModel):
     hits: list[Hit]
+    more: bool = Field(
+        False, description=f"With a radius: whether k, or the limit of {MAX_RADIUS_HITS:,}, cut off hits within it."
+    )
 
 
 class Refusal(BaseModel):
@@ -169,6 +186,7 @@ class NothingWritten(Written, Error):
 class Copy(BaseModel):
     id: str
     score: float
+    missing: bool = Field(False, description="Its file is gone from the server's machine.")
 
 
 class Verdict(BaseModel):
@@ -213,7 +231,13 @@ class JobReport(BaseModel):
 
 
 def router(prefix: str, **options: Any) -> APIRouter:
-    return APIRouter(prefix=prefix, responses=_ERRORS, generate_unique_id_function=lambda route: route.name, **options)
+    return APIRouter(
+        prefix=prefix,
+        route_class=StrictRoute,
+        responses=_ERRORS,
+        generate_unique_id_function=lambda route: route.name,
+        **options,
+    )
 
 
 def json_body(model: type[BaseModel]) -> dict[str, Any]:
