@@ -7,12 +7,40 @@ from typing import Any, TypeVar
 
 import orjson
 
+from mediastorm.adapters.stack.layout import write_file
 from mediastorm.errors import InputError, UsageError
-from mediastorm.limits import NAME
+from mediastorm.limits import MAX_PARALLELISM, NAME
 from mediastorm.settings import Settings
 
-MODEL_JOBS = ("filter", "shed", "recognize")  # their NAME is a model's, not a collection's
+# The jobs whose NAME is a model's, not a collection's, and what sets their parallelism.
+MODEL_JOBS = {
+    "filter": "set `replicas` in its stage file, and train it again",
+    "shed": "it decides for all sources in one subtask",
+    "recognize": "set each stage's `parallelism` in its template",
+}
 _Model = TypeVar("_Model")
+
+
+def check_parallelism(job: str, parallelism: int | None) -> None:
+    if parallelism is not None and job in MODEL_JOBS:
+        raise UsageError(f"the {job} job takes no parallelism; leave it out: {MODEL_JOBS[job]}")
+    if parallelism is not None and not 1 <= parallelism <= MAX_PARALLELISM:
+        raise UsageError(f"the parallelism is {parallelism}; give 1 to {MAX_PARALLELISM}")
+
+
+def model_file(settings: Settings, job: str, name: str) -> Path:
+    if not NAME.fullmatch(name):
+        raise UsageError(f"{name!r:.80} cannot name a model; use 1 to 64 of a-z, 0-9, _ and -")
+    return settings.home / job / f"{name}.json"
+
+
+def remove_model(settings: Settings, job: str, name: str) -> bool:
+    """With its report. Returns whether there was a model."""
+    if not NAME.fullmatch(name) or not (path := model_file(settings, job, name)).is_file():
+        return False
+    path.with_suffix(".html").unlink(missing_ok=True)
+    path.unlink()
+    return True
 
 
 @dataclass(frozen=True)
@@ -25,17 +53,7 @@ class ModelFiles:
         return {"format": f"mediastorm {self.job} model", "version": self.version}
 
     def path(self, settings: Settings, name: str) -> Path:
-        if not NAME.fullmatch(name):
-            raise UsageError(f"{name!r:.80} cannot name a model; use 1 to 64 of a-z, 0-9, _ and -")
-        return settings.home / self.job / f"{name}.json"
-
-    def free_path(self, settings: Settings, name: str) -> Path:
-        """For training. Two jobs of one name would read each other's topics."""
-        path = self.path(settings, name)
-        for job in MODEL_JOBS:
-            if job != self.job and (settings.home / job / path.name).exists():
-                raise UsageError(f"{name} is the name of a {job} model; choose another, or `mediastorm drop {name}`")
-        return path
+        return model_file(settings, self.job, name)
 
     def require(self, path: Path) -> Path:
         if not path.is_file():
@@ -58,15 +76,7 @@ class ModelFiles:
             ) from None
 
     def write(self, path: Path, data: bytes) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(".draft")
-        draft.write_bytes(data)
-        draft.replace(path)
+        write_file(path, data)
 
     def remove(self, settings: Settings, name: str) -> bool:
-        """With its report. Returns whether there was a model."""
-        if not NAME.fullmatch(name) or not (path := self.path(settings, name)).is_file():
-            return False
-        path.with_suffix(".html").unlink(missing_ok=True)
-        path.unlink()
-        return True
+        return remove_model(settings, self.job, name)

@@ -28,6 +28,7 @@ from mediastorm.api.home import Home
 from mediastorm.api.jobs import Jobs
 from mediastorm.api.progress import Progress, no_progress
 from mediastorm.errors import InputError, UsageError
+from mediastorm.index.namespace import check_feedable, free_path
 from mediastorm.methods.chains import simulator
 from mediastorm.methods.chains.learners import LEARNERS
 from mediastorm.methods.parsing.encoding import public_table
@@ -44,7 +45,7 @@ def train(
     settings: Settings, name: str, labels: _Path, stages: _Path, progress: Progress = no_progress
 ) -> dict[str, Any]:
     """Fit the chain of a stage file and keep it under `name`, in place of any earlier one, with a report."""
-    path = FILES.free_path(settings, name)
+    path = free_path(settings, FILES, name)
     options, specs = read_stage_file(Path(stages))
     if options.into == name:
         raise UsageError(f"{stages}: into = {name!r} would feed the filter its own output; give it another name")
@@ -157,6 +158,8 @@ def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str,
         if isinstance(stage.scorer, Own):  # now, and not in a job that fails over and over
             load_scorer(stage.scorer, stage.features == PIXELS)
     _check_into(settings, chain)
+    if chain.options.into:
+        check_feedable(settings, chain.options.into)
     return jobs.submit("filter", name, prepare_topics(settings, name, chain), max(chain.trellis.replicas))
 
 

@@ -23,6 +23,7 @@ from mediastorm.adapters.stack.locking import Report, ignore
 from mediastorm.adapters.steered_topics import latest, send_control
 from mediastorm.api.jobs import Jobs
 from mediastorm.errors import InputError, UsageError
+from mediastorm.index.namespace import free_path
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.methods.shedding.model import Model
 from mediastorm.settings import Settings
@@ -35,7 +36,7 @@ _OF_A_TABLE = {"time", "dates"}
 
 def train(settings: Settings, name: str, table: _Path, tasks: _Path) -> dict[str, Any]:
     """Fit the model of a task file and keep it under `name`, in place of any earlier one."""
-    path = FILES.free_path(settings, name)
+    path = free_path(settings, FILES, name)
     model, rows = fit_model(read_task_file(Path(tasks)), Path(table))
     write_model(model, path)
     return {

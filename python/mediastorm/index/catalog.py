@@ -24,6 +24,10 @@ class CollectionExistsError(MediastormError):
     """The name is taken."""
 
 
+class NameTakenError(MediastormError):
+    """A model has the name."""
+
+
 def check_name(name: str) -> str:
     if not isinstance(name, str) or not NAME.fullmatch(name):
         raise UsageError(f"{name!r} cannot name a collection; use 1 to 64 of a-z, 0-9, _ and -")
@@ -31,8 +35,9 @@ def check_name(name: str) -> str:
 
 
 class Catalog:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, check_new: Callable[[str], None] = lambda _: None) -> None:
+        """`check_new` raises if something outside the store has the name that a collection or alias is to take."""
+        self.store, self._check_new = store, check_new
 
     def names(self) -> list[str]:
         return list(self._entries("ready"))
@@ -73,6 +78,8 @@ class Catalog:
                 raise CollectionExistsError(f"{name} is a collection, not an alias; give an alias a name of its own")
             if old.get("target") == target:
                 return target
+            if old["state"] == "free":
+                self._check_new(name)
             if self._replace(name, previous, {"state": "alias", "target": target} if target else {"state": "free"}):
                 return old.get("target")
 
@@ -94,6 +101,7 @@ class Catalog:
             raise exists
         if old["state"] == "alias":
             raise CollectionExistsError(f"{name} is an alias of {old['target']}; choose another name")
+        self._check_new(name)
         stored = StoredCollection(self.store, name, secrets.token_hex(8), spec)
         entry = {"state": "filling", "uid": stored.uid, "spec": spec, "hash": HASH_NAME, "origin": origin}
         filling = self._replace(name, previous, entry)

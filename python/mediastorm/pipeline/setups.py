@@ -12,6 +12,7 @@ import orjson
 from mediastorm.adapters.model_files import ModelFiles
 from mediastorm.errors import UsageError
 from mediastorm.index.catalog import check_name
+from mediastorm.index.namespace import free_path
 from mediastorm.pipeline.template import Template, parse_template
 from mediastorm.settings import Settings
 
@@ -61,7 +62,7 @@ class Setup:
 
 def save_setup(settings: Settings, name: str, setup: Setup) -> None:
     content = {"template": setup.document, "path": str(setup.path), "workers": setup.workers}
-    FILES.write(FILES.free_path(settings, check_name(name)), orjson.dumps(FILES.header | content))
+    FILES.write(free_path(settings, FILES, check_name(name), setup.document), orjson.dumps(FILES.header | content))
 
 
 def load_setup(settings: Settings, name: str) -> Setup:

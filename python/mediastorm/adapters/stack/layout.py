@@ -1,6 +1,7 @@
 """Where a home's stack keeps its files, and which ports it has."""
 
 import json
+import os
 import random
 import socket
 from dataclasses import asdict, dataclass
@@ -103,12 +104,22 @@ def is_free(port: int) -> bool:
     return True
 
 
-def write_file(path: Path, text: str) -> None:
-    """Replace `path` in one step, so that no reader sees half of it."""
+def write_file(path: Path, content: str | bytes) -> None:
+    """Replace `path` in one step, so that no reader sees half of it, even after a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.draft")
-    draft.write_text(text, encoding="utf-8")
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
+    sync(draft)
     draft.replace(path)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def server_settings(server: str) -> Path:
