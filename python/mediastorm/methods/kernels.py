@@ -9,6 +9,7 @@ import numpy as np
 from numba import njit, types
 from numba.cpython.unsafe import numbers
 
+from mediastorm.methods.compiling import cached_njit
 from mediastorm.methods.tiles import TILE_ROWS, score_tile, takes_bytes
 
 # With 4,096 dimensions a real score stays within +-2**29, so these never meet one.
@@ -35,7 +36,7 @@ def kernel(*arguments: Any) -> Callable[[Callable], Callable[..., None]]:
     def decorate(function: Callable) -> Callable[..., None]:
         @functools.cache
         def compiled() -> Callable[..., None]:
-            return njit(types.void(*arguments), cache=True, nogil=True, fastmath={"reassoc", "contract"})(function)
+            return cached_njit(types.void(*arguments), nogil=True, fastmath={"reassoc", "contract"})(function)
 
         return functools.wraps(function)(lambda *values: compiled()(*values))
 

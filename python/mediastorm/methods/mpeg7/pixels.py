@@ -9,7 +9,9 @@ import numba
 import numpy as np
 from numpy import float32, int32, uint8, uint32, uint64
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+from mediastorm.methods.compiling import cached_njit
+
+compiled = cached_njit(nogil=True, error_model="numpy")
 
 # Neighbouring pixels often share a bin. Counting them apart keeps one increment from waiting for the last.
 _LANES = 8

@@ -4,8 +4,8 @@ Keep these functions in one file: numba's cache does not notice a change to a fu
 """
 
 import numpy as np
-from numba import njit
 
+from mediastorm.methods.compiling import cached_njit
 from mediastorm.methods.shedding.arrays import Network, Outlook, Queue
 
 BFF, BAYES, TASKS, RANDOM = range(4)
@@ -23,7 +23,7 @@ DONE = -1
 _GONE = -np.inf
 
 
-@njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def line_up(network: Network, outlook: Outlook, queue: Queue, method: int) -> None:
     tree, leaves = queue.tree, len(queue.tree) // 2
     for source in queue.order:
@@ -32,7 +32,7 @@ def line_up(network: Network, outlook: Outlook, queue: Queue, method: int) -> No
         tree[node] = max(tree[2 * node], tree[2 * node + 1])
 
 
-@njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def spend(network: Network, outlook: Outlook, queue: Queue, states: np.ndarray, method: int) -> int:
     """Choose until the credit or the sources run out, and return DONE.
 
@@ -68,7 +68,7 @@ def spend(network: Network, outlook: Outlook, queue: Queue, states: np.ndarray, 
     return DONE
 
 
-@njit(cache=True, error_model="numpy", inline="always")
+@cached_njit(error_model="numpy", inline="always")
 def _priority(network: Network, outlook: Outlook, queue: Queue, source: int, method: int) -> float:
     """The gain of all the source's tasks for each unit of cost. Shedding whole tasks ranks by the riskiest."""
     if not np.isnan(queue.fixed[source]):
@@ -81,7 +81,7 @@ def _priority(network: Network, outlook: Outlook, queue: Queue, source: int, met
     return highest if method == TASKS else total / network.cost[source]
 
 
-@njit(cache=True, inline="always")
+@cached_njit(inline="always")
 def _move(tree: np.ndarray, node: int, priority: float) -> None:
     while node >= 1 and tree[node] != priority:
         tree[node] = priority
@@ -89,7 +89,7 @@ def _move(tree: np.ndarray, node: int, priority: float) -> None:
         node //= 2
 
 
-@njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def assess_all(
     network: Network, outlook: Outlook, method: int, threshold: float, last_gain: np.ndarray, last_doubt: np.ndarray
 ) -> None:
@@ -105,7 +105,7 @@ def assess_all(
                 outlook.gain[link] = _quality(network, outlook, link, points, method)
 
 
-@njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def reassess(network: Network, outlook: Outlook, task: int, method: int) -> None:
     """Lines 9 and 10: decide again, and value the task's other sources given what is now known."""
     points = _decide(network, outlook, task)
@@ -113,7 +113,7 @@ def reassess(network: Network, outlook: Outlook, task: int, method: int) -> None
         outlook.gain[link] = _quality(network, outlook, link, points, method)
 
 
-@njit(cache=True, error_model="numpy", inline="always")
+@cached_njit(error_model="numpy", inline="always")
 def _decide(network: Network, outlook: Outlook, task: int) -> int:
     """Equation 3.4. Leaves P(class, point) in `scratch[0]`, and returns the number of points."""
     first, last = network.first_link[task], network.first_link[task + 1]
@@ -134,7 +134,7 @@ def _decide(network: Network, outlook: Outlook, task: int) -> int:
     return points
 
 
-@njit(cache=True, error_model="numpy", inline="always")
+@cached_njit(error_model="numpy", inline="always")
 def _quality(network: Network, outlook: Outlook, link: int, points: int, method: int) -> float:
     """How far the risk falls if the link's source turns out to have its expected value."""
     task, source = network.link_task[link], network.link_source[link]
@@ -154,7 +154,7 @@ def _quality(network: Network, outlook: Outlook, link: int, points: int, method:
     return max(fall, 0.0) + _DOUBT * outlook.doubt[task]
 
 
-@njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def _risks(
     scratch: np.ndarray, joint: int, cost_matrix: np.ndarray, task: int, classes: int, points: int
 ) -> tuple[int, float, float]:

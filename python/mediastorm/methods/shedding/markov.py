@@ -1,12 +1,12 @@
 """Each source's chain: predict its next bin, draw from that belief, and learn from what is observed."""
 
 import numpy as np
-from numba import njit
 
+from mediastorm.methods.compiling import cached_njit
 from mediastorm.methods.shedding.model import LEVELS
 
 
-@njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def predict(belief: np.ndarray, moves: np.ndarray) -> np.ndarray:
     """(sources, bins) beliefs, one step on. `moves` (sources, bins, bins) has rows that sum to one."""
     ahead = np.zeros_like(belief)
@@ -24,7 +24,7 @@ def predict(belief: np.ndarray, moves: np.ndarray) -> np.ndarray:
     return ahead
 
 
-@njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def draw(belief: np.ndarray, offsets: np.ndarray, samples: int) -> np.ndarray:
     """(sources, samples) levels at evenly spaced quantiles of each belief, shifted by an offset in [0, 1)."""
     draws = np.empty((len(belief), samples), np.uint16)
@@ -40,7 +40,7 @@ def draw(belief: np.ndarray, offsets: np.ndarray, samples: int) -> np.ndarray:
     return draws
 
 
-@njit(cache=True)
+@cached_njit()
 def locate(edges: np.ndarray, cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The level of each source's value. `edges` lie between its bins, and `cuts` between the levels of each bin."""
     levels = np.empty(len(values), np.int64)
@@ -54,7 +54,7 @@ def locate(edges: np.ndarray, cuts: np.ndarray, values: np.ndarray) -> np.ndarra
     return levels
 
 
-@njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def learn(
     moves: np.ndarray, evidence: np.ndarray, before: np.ndarray, sources: np.ndarray, states: np.ndarray, memory: int
 ) -> None:
