@@ -137,7 +137,7 @@ def test_bad_control_messages_are_refused_and_change_nothing(shop):
 
 def test_the_manuals_example(shop, cli, monkeypatch):
     monkeypatch.chdir(shop.folder)
-    page = (Path(__file__).parents[2] / "docs/filter.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/jobs/filter.md").read_text()
     shop.write("stages.toml", re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     shop.photos().replace(shop.labels)
     lines = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines()

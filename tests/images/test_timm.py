@@ -1,4 +1,4 @@
-"""Needs the `timm` extra, and downloads 45 MB of weights. docs/mpeg7.md has a light way to run it."""
+"""Needs the `timm` extra, and downloads 45 MB of weights. docs/reference/images.md has a light way to run it."""
 
 import os
 

@@ -49,7 +49,7 @@ def test_the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist(ho
     queries += [rule["expr"] for rule in group["rules"]]
     used = set(re.findall(r"mediastorm_\w+", " ".join(queries)))
     assert {"mediastorm_job_lag_messages", "mediastorm_job_shed_total"} < used <= exported
-    manual = (MONITORING.parent / "docs/operations.md").read_text()
+    manual = (MONITORING.parent / "docs/guides/operations.md").read_text()
     assert [name for name in exported if re.sub("mediastorm_(job_|collection_)", "", name) + "`" not in manual] == []
 
 

@@ -193,7 +193,7 @@ def test_a_lost_tile_holds_up_no_later_frame_beyond_the_bound_and_is_counted_onc
 
 
 def test_the_guides_own_stage_runs_as_printed(tmp_path, cli):
-    guide = (Path(__file__).parents[2] / "docs" / "pipelines.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs/jobs/recognize.md").read_text()
     blocks = dict(re.findall(r"```\w+\n# (glare\.\w+)\n(.*?)```", guide, re.DOTALL))
     for name, text in blocks.items():
         (tmp_path / name).write_text(text)

@@ -25,7 +25,7 @@ def measure(data: Path | None, plots: Path | None, seed: int, steps: int) -> Ite
     """Without `data`, only the synthetic set-up is measured."""
     for needed in ("series/traffic/los_speed.csv", "series/occupancy.csv", "video") if data else ():
         if data and not (data / needed).exists():
-            raise UsageError(f"{data} has no {needed}; docs/shed-benchmarks.md lists the files")
+            raise UsageError(f"{data} has no {needed}; docs/jobs/shed.md lists the files")
     panels: dict[str, Curves] = {}
     yield from _synthetic(panels, seed, steps)
     yield from _scaling(min(steps, 200))

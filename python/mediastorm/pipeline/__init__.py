@@ -1,4 +1,4 @@
-"""Video pipelines: stages that are plain functions, wired by a template. docs/pipelines.md is the guide."""
+"""Video pipelines: stages that are plain functions, wired by a template. docs/jobs/recognize.md is the guide."""
 
 from mediastorm.pipeline.stage import Frame, Worker
 

@@ -47,7 +47,7 @@ class Network:
 
 
 def load_onnx(path: Path) -> Network:
-    """A model in one file, whose one input is a batch of RGB pictures. docs/mpeg7.md gives the conventions."""
+    """A model in one file, whose one input is a batch of RGB pictures. docs/reference/images.md has the rules."""
     runtime = _import_extra("onnxruntime", "onnx")
     try:
         content = shipped(path).read_bytes()

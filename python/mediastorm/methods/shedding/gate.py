@@ -31,7 +31,7 @@ class Progress:
 
 
 class Gate:
-    """Closes steps in order, by the rules in docs/shed.md.
+    """Closes steps in order, by the rules in docs/jobs/shed.md.
 
     Flink's watermarks would call a partition idle after a time without a message, which also happens to a busy one
     during a replay, and one wrong clock would move them for good. The gate asks the broker what is unread.
