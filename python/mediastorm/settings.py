@@ -1,30 +1,31 @@
 """A home's settings: `mediastorm.toml`, read once into one frozen, checked object."""
 
-import codecs
 import dataclasses
-import difflib
 import os
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import tomlkit
+from msgspec import Meta
 
 from mediastorm.errors import UsageError
 from mediastorm.limits import MAX_PARALLELISM
+from mediastorm.toml_schema import Text, check_keys, keys_of, one_of, read_text, read_toml, whole
 
 FILE_NAME = "mediastorm.toml"
 PASSWORD_VARIABLE = "MEDIASTORM_KAFKA_PASSWORD"
 
 _ADDRESSES = ("kafka", "hbase", "flink")
-_HOST_AND_PORT = re.compile(r"[\w.-]+:(\d{1,5})")
-_TABLE = re.compile(r"(\w+:)?\w[\w.-]*", re.ASCII)
-_CHOICES = {
-    "kafka_protocol": ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
-    "kafka_mechanism": ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"),
-}
+_NO_FOLDER = re.compile(r"[a-z][a-z0-9+.-]+:/|[\w.-]+:\d{2,5}/?$", re.IGNORECASE)  # Path makes one slash of a URL's two
+_PORT = r"([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])"  # 1 to 65535
+_HOST = rf"\s*[\w.-]+:{_PORT}\s*"
+_Address = Annotated[str, Meta(pattern=rf"^({_HOST})?\Z", description='"HOST:PORT"')]
+_Addresses = Annotated[str, Meta(pattern=rf"^({_HOST}(,{_HOST})*)?\Z", description='"HOST:PORT,HOST:PORT,..."')]
+_Count = Annotated[int, Meta(ge=1, description="a whole number of 1 or more")]
+_Folders = Annotated[tuple[Annotated[str, Meta(min_length=1)], ...], Meta(description='a list such as ["/photos"]')]
+_TABLE = Meta(pattern=r"(?a)^(\w+:)?\w[\w.-]*\Z", description='"TABLE" or "NAMESPACE:TABLE", in letters, digits, _ . -')
 _SASL_KEYS = ("kafka_mechanism", "kafka_username", "kafka_password")
 # Each with the blocks that it must hold. A key must be PKCS #8, because Java reads no other.
 _PEM_KEYS = {"kafka_ca_file": "CERTIFICATE", "kafka_cert_file": "CERTIFICATE", "kafka_key_file": "PRIVATE KEY"}
@@ -47,26 +48,26 @@ class Pem(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """Every field but `home` and `pem` is a key of `mediastorm.toml`. docs/settings.md describes them."""
+    """Every field but `home` and `pem` is a key of `mediastorm.toml`. docs/reference/settings.md describes them."""
 
     home: Path
-    kafka: str = ""
-    hbase: str = ""
-    flink: str = ""
-    hbase_table: str = "mediastorm"
-    checkpoints: str = ""
-    python: str = ""
-    parallelism: int = 2
-    partitions: int = 4
-    search_memory_mb: int = 2048
-    image_folders: tuple[str, ...] = ()
-    kafka_protocol: str = "PLAINTEXT"
-    kafka_mechanism: str = "PLAIN"
-    kafka_username: str = ""
-    kafka_password: str = dataclasses.field(default="", repr=False)
-    kafka_ca_file: str = ""
-    kafka_cert_file: str = ""
-    kafka_key_file: str = ""
+    kafka: _Addresses = ""
+    hbase: _Address = ""
+    flink: _Address = ""
+    hbase_table: Annotated[str, _TABLE] = "mediastorm"
+    checkpoints: Text = ""
+    python: Text = ""
+    parallelism: Annotated[int, whole(1, MAX_PARALLELISM)] = 2
+    partitions: _Count = 4
+    search_memory_mb: _Count = 2048
+    image_folders: _Folders = ()
+    kafka_protocol: Annotated[str, one_of("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")] = "PLAINTEXT"
+    kafka_mechanism: Annotated[str, one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")] = "PLAIN"
+    kafka_username: Text = ""
+    kafka_password: Text = dataclasses.field(default="", repr=False)
+    kafka_ca_file: Text = ""
+    kafka_cert_file: Text = ""
+    kafka_key_file: Text = ""
     pem: Pem = dataclasses.field(default=Pem(), repr=False)
 
     @property
@@ -92,20 +93,26 @@ class Settings:
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         """Every key of the file."""
-        return {field.name: field.default for field in dataclasses.fields(cls) if field.name not in ("home", "pem")}
+        return {key: getattr(cls, key) for key in keys_of(cls)}
 
     @classmethod
     def load(cls, home: str | os.PathLike[str] | None = None) -> "Settings":
         """Read the settings of `home`, else of $MEDIASTORM_HOME, else of `.mediastorm`."""
-        folder = Path(home or os.environ.get("MEDIASTORM_HOME") or ".mediastorm").expanduser().resolve()
+        given = os.fspath(home or os.environ.get("MEDIASTORM_HOME") or ".mediastorm")
+        if _NO_FOLDER.match(given):  # not shown, since it may hold a password
+            raise UsageError(
+                "the home is a URL or an address, and must be a folder on this machine. Call a `mediastorm serve` with "
+                f"any HTTP client (its /docs lists the routes). For a cluster, give a folder whose {FILE_NAME} names "
+                "kafka, hbase and flink. Give the full path of a folder that has such a name"
+            )
+        folder = Path(given).expanduser().resolve()
         if folder.is_file():
             raise UsageError(f"the home {folder} is a file; give --home a folder")
         path = folder / FILE_NAME
-        try:
-            values = tomllib.loads(_read_text(path))
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise UsageError(f"{path} is not valid TOML: {error}") from None
-        values = {key: _checked(path, key, value, cls.defaults()) for key, value in values.items()}
+        values = read_toml(path) if path.exists() else {}
+        values |= {key: str(values[key]).upper() for key in ("kafka_protocol", "kafka_mechanism") if key in values}
+        values = check_keys(path, values, cls)
+        values |= {key: "".join(values.get(key, "").split()) for key in _ADDRESSES}
         missing = [key for key in _ADDRESSES if not values.get(key)]
         if 0 < len(missing) < len(_ADDRESSES):
             raise UsageError(
@@ -117,7 +124,7 @@ class Settings:
 
     def save(self, **changes: str | int) -> "Settings":
         """Write these keys, keeping the user's other keys and comments, and return the new settings."""
-        document = tomlkit.parse(_read_text(self.path))
+        document = tomlkit.parse(read_text(self.path) if self.path.exists() else "")
         document.update(changes)
         self.home.mkdir(parents=True, exist_ok=True)
         draft = self.path.with_suffix(".draft")
@@ -133,46 +140,6 @@ def user_cache() -> Path:
     """Where jars and benchmark data are kept for all of this user's homes."""
     chosen = os.environ.get("MEDIASTORM_CACHE")
     return Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mediastorm"
-
-
-def _read_text(path: Path) -> str:
-    data = path.read_bytes() if path.exists() else b""
-    return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-
-
-def _checked(path: Path, key: str, value: Any, defaults: dict[str, object]) -> Any:
-    if key not in defaults:
-        near = difflib.get_close_matches(key.lower(), defaults, n=1)
-        advice = f"did you mean {near[0]}?" if near else f"the settings are {', '.join(defaults)}"
-        raise UsageError(f"{path}: there is no setting {key!r}; {advice}")
-
-    def wrong(advice: str) -> UsageError:
-        # A table or a URL may hold a password too.
-        hidden = key == "kafka_password" or isinstance(value, dict) or "@" in str(value)
-        return UsageError(f"{path}: {key} is {'wrong' if hidden else repr(value)}; {advice}")
-
-    if isinstance(defaults[key], int):
-        if type(value) is not int or value < 1:
-            raise wrong("it must be a whole number of 1 or more, without quotes")
-        if key == "parallelism" and value > MAX_PARALLELISM:
-            raise wrong(f"it must be {MAX_PARALLELISM} or less")
-    elif isinstance(defaults[key], tuple):
-        if not isinstance(value, list) or not all(isinstance(one, str) and one for one in value):
-            raise wrong('write it as a list, such as ["/data/photos"]')
-    elif not isinstance(value, str):
-        raise wrong("it must be text in quotes")
-    elif key in _ADDRESSES and value:
-        addresses = [address.strip() for address in (value.split(",") if key == "kafka" else [value])]
-        if not all((found := _HOST_AND_PORT.fullmatch(one)) and 0 < int(found[1]) < 2**16 for one in addresses):
-            raise wrong('write it as "HOST:PORT"')
-        return ",".join(addresses)
-    elif key in _CHOICES:
-        if value.upper() not in _CHOICES[key]:
-            raise wrong(f"choose one of {', '.join(_CHOICES[key])}")
-        return value.upper()
-    elif key == "hbase_table" and not _TABLE.fullmatch(value):
-        raise wrong('write it as "TABLE" or "NAMESPACE:TABLE", in letters, digits and _ . -')
-    return value
 
 
 def _with_credentials(settings: Settings, given: dict[str, Any]) -> Settings:

@@ -79,7 +79,7 @@ WITH_FOOTER = ("a.npz", "fortran.npz", "a.hdf5", "a.parquet", "wide.parquet", "f
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(reader, "BLOCK_ROWS", 50)
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 50 * 64)
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -160,6 +160,22 @@ def test_an_odd_row_of_a_vecs_file_is_refused_alone(tmp_path):
     records, refusals = read(path, Spec(2))
     assert [record["vector"] for record in records] == [[1, 2], [3, 4], [5, 6]]
     assert [refusal.source for refusal in refusals] == [f"{path} row {row}" for row in (0, 3, 4)]
+
+
+@pytest.mark.parametrize("name", ["a.npy", "fortran.npy", "a.fbin"])
+def test_vectors_that_the_header_does_not_count_are_not_lost_in_silence(tmp_path, name):
+    (path := tmp_path / name).write_bytes(2 * FORMATS[name](MATRIX))
+    with pytest.raises(InputError, match="goes on after the 120 vectors"):
+        read(path, into=(records := []))
+    assert len(records) == 120
+
+
+@pytest.mark.parametrize("option", ["id_column", "vector_column"])
+@pytest.mark.parametrize("name", ["a.npy", "a.fvecs", "a.fbin", "bare.json", "a.tsv"])
+def test_a_column_cannot_be_chosen_in_a_file_that_has_none(tmp_path, name, option):
+    (path := tmp_path / name).write_bytes(FORMATS[name](MATRIX))
+    with pytest.raises(InputError, match="column"):
+        read(path, **{option: "x"})
 
 
 def test_new_content_under_an_old_name_gets_new_ids(tmp_path):

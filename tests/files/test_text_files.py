@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mediastorm.adapters.files import json_files, open_source
-from mediastorm.errors import InputError
+from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.spec import Spec
 from support.files import read
 
@@ -28,6 +28,8 @@ SAVED = {
     "title.csv": "Vectors by id,,,,\nExported,2024-01-02\n\n" + WIDE,
     "blank-rows.csv": WIDE.replace("\n", ",\n\n,,,,,\n  \n"),
     "padded.csv": WIDE.replace(",", ", "),
+    "spaced-tag.csv": WIDE.replace("Zürich", " Zürich "),
+    "title-of-fields.csv": "id and vector\n" + WIDE,
     "capitals.csv": WIDE.replace("id", "ID").replace("v", "V"),
     "savetxt.csv": "# " + WIDE,
     "joined.csv": WIDE.replace("\nb", "\nid,site,score,v0,v1\nb"),
@@ -48,11 +50,13 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("encoding", "named"), [("utf-8", None), ("utf-8-sig", None), *((e, e) for e in ("utf-16", "utf-16-be", "cp1252"))]
+)
 @pytest.mark.parametrize("name", SAVED)
-def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name, encoding):
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name, encoding, named):
     (path := tmp_path / name).write_bytes(SAVED[name].encode(encoding))
-    assert read(path) == (RECORDS, [])
+    assert read(path, encoding=named) == (RECORDS, [])
 
 
 def read_text(tmp_path, text, name="a.csv", encoding="utf-8", **options):
@@ -109,8 +113,23 @@ def test_a_bad_row_is_refused_by_its_line(tmp_path, row, reason):
 @pytest.mark.parametrize(("name", "text"), [("a.csv", WIDE), ("a.jsonl", LINES), ("a.json", f"[{LINES}]")])
 def test_an_unknown_encoding_is_not_guessed(tmp_path, name, text):
     records, [refusal] = read_text(tmp_path, text, name, "cp1252")
-    assert (records, refusal.id) == (RECORDS[1:], "007")
-    assert "save the input as UTF-8" in refusal.reason
+    assert (records, refusal.source[-6:]) == (RECORDS[1:], "line 2" if name == "a.csv" else "line 1")
+    assert "--encoding" in refusal.reason
+
+
+@pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl", "wrapped.json", "no-extension"])
+@pytest.mark.parametrize(("saved", "named"), [("utf-16", None), ("utf-16-le", None), ("utf-8", "utf-16")])
+def test_a_file_in_another_encoding_names_the_option(tmp_path, name, saved, named):
+    (path := tmp_path / name).write_bytes(SAVED.get(name, WIDE).encode(saved))
+    with pytest.raises(InputError, match=f"is not {named or 'utf-8'} text; name the file's --encoding"):
+        read(path, encoding=named)
+
+
+@pytest.mark.parametrize("encoding", ["utf-9", "base64"])
+def test_an_unknown_encoding_is_wrong_usage(tmp_path, encoding):
+    (path := tmp_path / "a.csv").write_text(WIDE)
+    with pytest.raises(UsageError, match="there is no encoding"):
+        read(path, encoding=encoding)
 
 
 @pytest.mark.parametrize(

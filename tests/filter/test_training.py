@@ -89,7 +89,9 @@ def test_a_label_file_from_a_spreadsheet_reads_like_a_clean_one(shop):
     text = "Export\r\n\r\nPath; TOP ;Ripe;Part\r\n"
     text += "x\\a.png;Fruit ;TRUE;train\r\n;;;\r\nb.png;leek;0,0;Test\r\nc.png;;1;train"
     (path := shop.folder / "saved.csv").write_bytes(text.encode("utf-16"))
-    read = read_labels(path, *stages)
+    with pytest.raises(InputError, match="--encoding"):
+        read_labels(path, *stages)
+    read = read_labels(path, *stages, "utf-16")
     assert read.items == [shop.folder / "x/a.png", shop.folder / "b.png"]
     assert (read.positive.tolist(), read.held_out.tolist()) == ([[True, True], [False, False]], [False, True])
     assert [(each.source, each.reason) for each in read.refusals] == [

@@ -20,7 +20,7 @@ def load(folder, text):
 
 
 def test_the_manual_has_every_key_and_every_variable():
-    page = (PROJECT / "docs/settings.md").read_text()
+    page = (PROJECT / "docs/reference/settings.md").read_text()
     sources = PROJECT.glob("python/**/*.py")
     variables = {name for file in sources for name in re.findall(r"\bMEDIASTORM_[A-Z_]+", file.read_text())}
     assert {"MEDIASTORM_HOME", "MEDIASTORM_KAFKA_PASSWORD"} < variables
@@ -30,16 +30,22 @@ def test_the_manual_has_every_key_and_every_variable():
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        (CLUSTER + 'kafka_protocol = "TLS"', "choose one of PLAINTEXT, SSL"),
+        (CLUSTER + 'kafka_protocol = "TLS"', 'one of "PLAINTEXT", "SSL"'),
         (CLUSTER + 'kafka_protocol = "SASL_SSL"', "needs a kafka_username"),
         (CLUSTER + 'kafka_username = "ann"', "does nothing with PLAINTEXT; set kafka_protocol"),
         (CLUSTER + 'kafka_ca_file = "ca.pem"', "does nothing with PLAINTEXT; set kafka_protocol"),
-        (SASL + 'kafka_mechanism = "GSSAPI"', "choose one of PLAIN, SCRAM"),
+        (SASL + 'kafka_mechanism = "GSSAPI"', 'one of "PLAIN", "SCRAM'),
         (SASL + 'kafka_ca_file = "ca.pem"', "ca.pem cannot be read"),
         (SASL + 'kafka_ca_file = "mediastorm.toml"', "has no BEGIN CERTIFICATE block"),
         (SASL + 'kafka_cert_file = "me.pem"', "both kafka_cert_file and kafka_key_file"),
         ('hbase_table = "my table"', "NAMESPACE:TABLE"),
-        ("parallelism = 100000", "or less"),
+        ("parallelism = 100000", "from 1 to 720"),
+        ('partitions = "4"', "without quotes"),
+        ("partitions = true", "a whole number"),
+        ('image_folders = "/photos"', "a list such as"),
+        ("Partition = 4", "did you mean 'partitions'"),
+        ("pem = 1", "no key 'pem'"),
+        ("python = “python3”", "curly quotes"),
         (CLUSTER.replace("9092", "99999"), "HOST:PORT"),
     ],
 )

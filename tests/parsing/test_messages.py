@@ -43,7 +43,6 @@ TABLE = pa.table({"id": ["a", "b"], "vector": [[1.0, 2.0], [3.0, 4.0]]})
     "payload",
     [
         json.dumps(TABLE.to_pylist(), indent=1).encode(),
-        json.dumps(TABLE.to_pylist()).encode("utf-16"),
         "\r\n\r\n".join(map(json.dumps, TABLE.to_pylist())).encode("utf-8-sig"),
         stream(TABLE),
         stream(TABLE, rows=1),

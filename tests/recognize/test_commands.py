@@ -17,7 +17,7 @@ from support.video import backdrop, moving, scene, write_video
 def counting(tmp_path):
     """The arguments for a template that gives an event a frame, saved as Notepad would."""
     (tmp_path / "own.py").write_text("def count(rgb, frame):\n    return {'width': frame.width}\n")
-    (tmp_path / "own.toml").write_text('[stages.count]\r\nrun = "own.py:count"\r\n', "utf-16")
+    (tmp_path / "own.toml").write_text('[stages.count]\r\nrun = "own.py:count"\r\n', "utf-8-sig")
     return "--template", tmp_path / "own.toml", "--json"
 
 

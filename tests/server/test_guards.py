@@ -43,7 +43,7 @@ def test_a_port_that_is_taken_is_named(api):
     assert (ran.status, f"port {port}" in ran.err, "--port" in ran.err) == (1, True, True)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_token_file_is_read_as_editors_save_it(tmp_path, encoding):
     (tmp_path / "token").write_text(f"{TOKEN}\r\n", encoding)
     assert Tokens.load(tmp_path / "token").may_write({b"authorization": f"bearer {TOKEN}".encode()})

@@ -60,7 +60,7 @@ def cli(home, monkeypatch, capfd):
 
 
 def test_the_manuals_example(cli):
-    page = (Path(__file__).parents[2] / "docs/shed.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/jobs/shed.md").read_text()
     Path("tasks.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     text = table().replace("light,température,busy", "light,co2,occupied")
     for name in ("january.csv", "february.csv"):
@@ -110,8 +110,7 @@ def test_wrong_usage_exits_with_2(train, cli, line, message):
 
 
 SAVED = {
-    "utf-16": table().encode("utf-16"),
-    "windows": table().replace("\n", "\r\n").encode("cp1252"),
+    "windows": table().replace("\n", "\r\n").encode("utf-8-sig"),
     "decimal commas": "sep=;\n" + table().replace(",", ";").replace(".", ","),
     "titles and blanks": "Office, light and heat\n\n" + table().replace("\n", ",\n\n"),
     "capitals and tabs": table().replace(",", "\t").upper(),
@@ -136,6 +135,17 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(home, train, saved):
     assert read(saved) == read(table())
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_another_encoding_is_read_once_it_is_named(train, cli, encoding):
+    train()
+    clean = cli("shed run m t.csv --budget 0.5 --json")
+    Path("t.csv").write_text(table(), encoding)
+    code, _, err = cli("shed train m t.csv --tasks t.toml")
+    assert (code, "--encoding" in err) == (1, True)
+    assert cli(f"shed train m t.csv --tasks t.toml --encoding {encoding}")[0] == 0
+    assert cli(f"shed run m t.csv --budget 0.5 --json --encoding {encoding}") == clean
+
+
 def test_a_date_that_could_be_either_way_needs_the_order(home, train):
     doubtful = table(lambda at: f"{at:%d/%m/%Y %H:%M}", rows=25)
     with pytest.raises(InputError, match=r"line 2: '12/03/2024 23:30' may have its day or its month first"):
@@ -149,6 +159,9 @@ def test_a_date_that_could_be_either_way_needs_the_order(home, train):
     [
         ("", "has no tasks"),
         ("[tasks.busy\n", "not valid TOML"),
+        (TASKS.encode("cp1252"), "save it as UTF-8"),
+        (TASKS + "[sources.light]\nrange = [2, 1]", "LOW, HIGH"),
+        ("step = inf\n" + TASKS, "a number of seconds"),
         ("bin = 5\n" + TASKS, "did you mean 'bins'"),
         (TASKS + "step = 60", "move it above the first heading"),
         ("bins = 65\n" + TASKS, "from 2 to 64"),

@@ -85,6 +85,7 @@ class Collection:
         engine: str = "auto",
         id_column: str | None = None,
         vector_column: str | None = None,
+        encoding: str | None = None,
         prune: bool = False,
         progress: Progress = no_progress,
     ) -> AddReport:
@@ -99,7 +100,7 @@ class Collection:
         paths, existing = paths_in(data), self._catalog.find(self.name)
         if paths and any(values is not None for values in columns.values()):
             raise UsageError("ids, tags and versions go with an array; files carry their own")
-        choice = {"id_column": id_column, "vector_column": vector_column}
+        choice = {"id_column": id_column, "vector_column": vector_column, "encoding": encoding}
         if not paths:
             _refuse_columns("arrays, tables or dictionaries", **choice)
         elif _are_photos(paths, existing.spec if existing else None):
@@ -173,6 +174,7 @@ class Collection:
         probes: int | None = None,
         window: int | None = None,
         refresh: bool = True,
+        encoding: str | None = None,
     ) -> Results:
         """The k nearest ids for one vector or many, for an image's bytes, or for each query in files and folders.
 
@@ -180,12 +182,14 @@ class Collection:
         With `refresh=False` the store is not asked for news, and the answer is as of this object's last read.
         """
         options = SearchOptions(k, exact, radius, where, probes, window)
+        if not (paths := paths_in(queries)):
+            _refuse_columns("arrays or images", encoding=encoding)
         if isinstance(queries, bytes):
             return _together([self._search_photo(queries, options, refresh).results], options)
-        if not (paths := paths_in(queries)):
+        if not paths:
             return self._search(queries, options, refresh)
         answers = []
-        for answer in (answer for path in paths for answer in self.search_path(path, options, refresh=refresh)):
+        for answer in (answer for path in paths for answer in self.search_path(path, options, None, refresh, encoding)):
             if answer.error:
                 raise InputError(f"{answer.photo}: {answer.error}")
             answers.append(answer.results)
@@ -197,17 +201,18 @@ class Collection:
         options: SearchOptions,
         vector_column: str | None = None,
         refresh: bool = True,
+        encoding: str | None = None,
     ) -> Iterator[Answer]:
         """The answers to a file of vectors, some at a time, or to each photo in a file or a folder."""
         spec = self.spec
         if not _are_photos([path], spec):
-            with open_source(path, vector_column=vector_column) as source:
+            with open_source(path, vector_column=vector_column, encoding=encoding) as source:
                 for queries in source.queries(spec):
                     yield from map(Answer, self._stream(queries, options, refresh))
             return
         from mediastorm.api.photos import Photos
 
-        _refuse_columns("photos", vector_column=vector_column)
+        _refuse_columns("photos", vector_column=vector_column, encoding=encoding)
         photos = Photos([path])
         yield from (Answer(Results.empty(1, 0), one.source, error=one.reason) for one in photos.refusals)
         for photo in photos.files:
@@ -331,7 +336,8 @@ def _together(answers: list[Results], options: SearchOptions) -> Results:
 
 def _refuse_columns(data: str, **choice: str | None) -> None:
     if given := [name for name, column in choice.items() if column is not None]:
-        raise UsageError(f"{given[0]} names a column in a file of vectors, and does nothing for {data}; leave it out")
+        what = "that of" if given[0] == "encoding" else "a column in"
+        raise UsageError(f"{given[0]} names {what} a file of vectors, and does nothing for {data}; leave it out")
 
 
 def _wants_flink(engine: str, file_bytes: int) -> bool:

@@ -42,7 +42,12 @@ _BYTES_A_WRITE = 32 * 2**20
 
 
 def train(
-    settings: Settings, name: str, labels: _Path, stages: _Path, progress: Progress = no_progress
+    settings: Settings,
+    name: str,
+    labels: _Path,
+    stages: _Path,
+    progress: Progress = no_progress,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
     """Fit the chain of a stage file and keep it under `name`, in place of any earlier one, with a report."""
     path = free_path(settings, FILES, name)
@@ -52,7 +57,7 @@ def train(
     kind, unused = ("vectors", "file") if specs[0].features == VECTOR else ("photos", "versioned")
     if getattr(options, unused):
         raise UsageError(f"{stages}: {unused} does nothing for a filter of {kind}; take it out")
-    fit = fit_chain(Path(labels), options, specs, progress)
+    fit = fit_chain(Path(labels), options, specs, progress, encoding)
     figures, page = report.summary(fit), path.with_suffix(".html")
     write_chain(fit.chain, path)
     report.write_report(name, fit, figures, page)
@@ -74,6 +79,7 @@ class Run:
         path: _Path,
         rate: float | None = None,
         pins: Mapping[str, float | str] | None = None,
+        encoding: str | None = None,
     ) -> None:
         chain = read_chain(chain_path(settings, name))
         self._path, self._rate = Path(path), _checked_rate(rate)
@@ -84,7 +90,7 @@ class Run:
         self._pins = {stage: point for stage, point in points.items() if point is not None}
         unlimited = tuple(dataclasses.replace(stage, capacity=(math.inf,)) for stage in chain.stages)
         self._chain = chain if rate else dataclasses.replace(chain, stages=unlimited)
-        self._items = read_items(self._chain, self._path, rate)
+        self._items = read_items(self._chain, self._path, rate, encoding)
         _check_into(settings, chain)
         self._added = 0
         self.summary: dict[str, Any] = {}
@@ -163,13 +169,15 @@ def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str,
     return jobs.submit("filter", name, prepare_topics(settings, name, chain), max(chain.trellis.replicas))
 
 
-def send(settings: Settings, name: str, path: _Path, rate: float | None = None) -> dict[str, Any]:
+def send(
+    settings: Settings, name: str, path: _Path, rate: float | None = None, encoding: str | None = None
+) -> dict[str, Any]:
     """Put the photos of a folder, or the records of a file, on the job's input, at most `rate` a second."""
     chain = read_chain(chain_path(settings, name))
     prepare_topics(settings, name, chain)
     sent, refused, started = 0, [], time.monotonic()
     with Sender(settings) as sender:
-        for batches, refusals in read_items(chain, Path(path), _checked_rate(rate)):
+        for batches, refusals in read_items(chain, Path(path), _checked_rate(rate), encoding):
             refused += refusals
             for batch in batches:
                 time.sleep(max(started + batch.arrived - time.monotonic(), 0))

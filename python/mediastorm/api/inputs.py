@@ -1,8 +1,10 @@
 """What `add` takes (files, arrays, tables, dictionaries), as one stream of checked blocks."""
 
+import contextlib
+import functools
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,10 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from mediastorm.adapters.files import Guess, Source, find_files, open_source
-from mediastorm.adapters.files.source import survey
+from mediastorm.adapters.files.source import check_rows, survey
 from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.arrays import from_rows, numbered_texts
-from mediastorm.methods.parsing import check_objects, check_table
 from mediastorm.methods.records import Records, Refusal
 from mediastorm.methods.spec import Spec
 
@@ -40,7 +41,7 @@ def paths_in(data: object) -> list[Any]:
 
 
 def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, str | None]) -> Input:
-    """`columns` gives an array its id, tags and version; `choice` names a file's id and vector columns."""
+    """`columns` gives an array its id, tags and version; `choice` names a file's columns and encoding."""
     given = {name: values for name, values in columns.items() if values is not None}
     many = list(data) if isinstance(data, list | tuple) else [data]
     if paths_in(data):
@@ -62,6 +63,7 @@ class Files:
         self._sizes = [max(1, path.stat().st_size if path != Path("-") else 0) for path in self._paths]
         self._choice = choice
         self._first: Source | None = None
+        self._open = contextlib.ExitStack()
         self.file_bytes, self.skipped = sum(self._sizes), len(skipped)
         self.errors: list[str] = []
         if not self._paths:
@@ -71,7 +73,7 @@ class Files:
 
     def guess(self) -> Guess:
         # Kept open, because standard input cannot be read twice.
-        self._first = open_source(self._paths[0], **self._choice)
+        self._first = self._open.enter_context(open_source(self._paths[0], **self._choice))
         return self._first.guess()
 
     def blocks(self, spec: Spec) -> Iterator[Block]:
@@ -79,7 +81,8 @@ class Files:
         for path, size in zip(self._paths, self._sizes, strict=True):
             first, self._first = self._first, None
             try:
-                with first or open_source(path, **self._choice) as source:
+                with self._open:
+                    source = first or self._open.enter_context(open_source(path, **self._choice))
                     for records, refusals, done in source.records(spec):
                         yield records, refusals, (before + done * size) / self.file_bytes
             except InputError as error:
@@ -87,8 +90,7 @@ class Files:
             before += size
 
     def close(self) -> None:
-        if self._first:
-            self._first.__exit__()
+        self._open.close()
 
 
 @dataclass
@@ -109,18 +111,17 @@ class Rows:
         return Guess(dim, dtype, versioned)
 
     def blocks(self, spec: Spec) -> Iterator[Block]:
-        check: Callable[..., tuple[Records, list[Refusal]]] = (
-            check_objects if isinstance(self.rows, list) else check_table
-        )
         size = max(1, _BLOCK_BYTES // (spec.dim * np.dtype(spec.dtype).itemsize))
         for start in range(0, len(self.rows), size):
-            records, refusals = check(
-                self.rows[start : start + size], spec, lambda at, start=start: f"row {start + at}"
-            )
+            records, refusals = check_rows(self.rows[start : start + size], spec, functools.partial(_row_name, start))
             yield records, refusals, min(1, (start + size) / len(self.rows))
 
     def close(self) -> None:
         pass
+
+
+def _row_name(first: int, at: int) -> str:
+    return f"row {first + at}"
 
 
 def _stored_type(dtype: np.dtype) -> str:

@@ -12,7 +12,6 @@ from typing import Any
 import orjson
 from kafka import TopicPartition
 
-from mediastorm.adapters.files.toml_keys import read_toml
 from mediastorm.adapters.kafka import Sender, consumer, explained, topic_name
 from mediastorm.adapters.stack.locking import Report, ignore
 from mediastorm.adapters.stores import open_store
@@ -32,6 +31,7 @@ from mediastorm.pipeline.local import LocalPipeline
 from mediastorm.pipeline.packets import PROCESSED
 from mediastorm.pipeline.setups import FILES, TILES, Setup, built_in, load_setup, save_setup
 from mediastorm.settings import Settings
+from mediastorm.toml_schema import read_toml
 
 __all__ = ["Run", "choose", "cut_gesture", "events", "remove", "send", "set_up", "submit"]
 

@@ -34,10 +34,10 @@ _Path = str | os.PathLike[str]
 _OF_A_TABLE = {"time", "dates"}
 
 
-def train(settings: Settings, name: str, table: _Path, tasks: _Path) -> dict[str, Any]:
+def train(settings: Settings, name: str, table: _Path, tasks: _Path, encoding: str | None = None) -> dict[str, Any]:
     """Fit the model of a task file and keep it under `name`, in place of any earlier one."""
     path = free_path(settings, FILES, name)
-    model, rows = fit_model(read_task_file(Path(tasks)), Path(table))
+    model, rows = fit_model(read_task_file(Path(tasks)), Path(table), encoding)
     write_model(model, path)
     return {
         "model": str(path),
@@ -60,6 +60,7 @@ class Run:
         table: _Path,
         budget: float | None = None,
         method: str = "bff",
+        encoding: str | None = None,
         **options: Any,
     ) -> None:
         _only("run", options, {*_OF_A_TABLE, "step", "ahead", "max_wait", "memory", "prune", "samples", "seed"})
@@ -70,7 +71,7 @@ class Run:
             raise UsageError("a file has no backlog to follow; give a budget, such as --budget 0.5")
         self._budget = float(model.options.budget)
         self._decider = Decider(model, load_frame, method)
-        self._table, self._columns = _read(model, Path(table))
+        self._table, self._columns = _read(model, Path(table), encoding)
         self.dated = self._table.dated
         self._truth = {
             task.name: (task.classes, class_numbers(self._table.labels(task.label), task.classes))
@@ -127,12 +128,12 @@ def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str,
     return jobs.submit("shed", name, ensure_topics(settings, name), parallelism=1)
 
 
-def send(settings: Settings, name: str, table: _Path, **options: Any) -> dict[str, Any]:
+def send(settings: Settings, name: str, table: _Path, encoding: str | None = None, **options: Any) -> dict[str, Any]:
     """Put a table on the `readings` topic, a message a step."""
     _only("send", options, _OF_A_TABLE)
     model = _model(settings, name, options)
     ensure_topics(settings, name)
-    rows, columns = _read(model, Path(table))
+    rows, columns = _read(model, Path(table), encoding)
     with Sender(settings) as sender:
         for slot, step in enumerate(rows.steps.tolist()):
             # A null tells the job not to wait for that source.
@@ -176,8 +177,8 @@ def _model(settings: Settings, name: str, options: dict[str, Any]) -> Model:
     return dataclasses.replace(model, options=checked_options(name, options, model.options))
 
 
-def _read(model: Model, path: Path) -> tuple[Table, dict[str, list[Any]]]:
-    table = Table(path, {source.name: source.camera is not None for source in model.sources}, model.options)
+def _read(model: Model, path: Path, encoding: str | None) -> tuple[Table, dict[str, list[Any]]]:
+    table = Table(path, {source.name: source.camera is not None for source in model.sources}, model.options, encoding)
     table.align(model.options)
     columns = {}
     for source in model.sources:

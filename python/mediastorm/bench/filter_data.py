@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import math
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,12 +41,12 @@ def train_query(data: Path, name: str) -> Query:
     file_name, top, groups = QUERIES[name]
     table = photo_folder(data).absolute() / file_name
     if not table.is_file():
-        raise InputError(f"there is no {table}; give --data the photos that docs/filter-benchmarks.md names")
+        raise InputError(f"there is no {table}; give --data the photos that docs/jobs/filter.md names")
     with table.open(newline="") as file:
         rows = [row | {"file": str(table.parent / row["file"])} for row in csv.DictReader(file)]
     tests = [row for row in rows if row["split"] == "test"]
-    stages = [StageSpec(top, "top", [top], True, "mpeg7", [math.inf])]
-    stages += [StageSpec(f"not-{group}", "group", [group], False, "mpeg7", [math.inf]) for group in groups]
+    stages = [StageSpec(top, "top", "mpeg7", keep=(top,))]
+    stages += [StageSpec(f"not-{group}", "group", "mpeg7", drop=(group,)) for group in groups]
     with tempfile.NamedTemporaryFile("w", newline="", suffix=".csv") as labels:
         writer = csv.DictWriter(labels, list(rows[0]))
         writer.writeheader()

@@ -7,7 +7,7 @@ import typer
 
 from mediastorm.cli import bench
 from mediastorm.cli.decisions import Output, WithJob, decisions_file, end_with_refusals, number_or_word
-from mediastorm.cli.output import command, emit, note, printable, progress_bar, session, table
+from mediastorm.cli.output import Encoding, command, emit, note, printable, progress_bar, session, table
 from mediastorm.errors import UsageError
 
 app = typer.Typer(help="Keep part of a stream, with classifiers that adapt to the load.", no_args_is_help=True)
@@ -23,13 +23,14 @@ def train(
     name: Name,
     labels: Annotated[Path, typer.Argument(metavar="LABELS", help="A table of photos or vectors, with labels.")],
     stages: Annotated[Path, typer.Option(metavar="FILE", help="The TOML file that names the stages.")],
+    encoding: Encoding = None,
 ) -> None:
     """Fit and calibrate each stage, and write a report with the DET curves."""
     from mediastorm.adapters.chains.report import summary_rows, summary_sentence
     from mediastorm.api import filter
 
     with progress_bar() as progress:
-        result = filter.train(session.settings, name, labels, stages, progress)
+        result = filter.train(session.settings, name, labels, stages, progress, encoding)
     lines = [f"Trained {name} on {result['trained']:,} rows", table(summary_rows(result)), summary_sentence(result)]
     emit(result, "\n".join([*lines, f"Report: {result['report']}"]))
     _list_refusals(result["refusals"])
@@ -42,6 +43,7 @@ def run(
     rate: Annotated[float | None, typer.Option(help="Replay at so many items a second, and tune to that.")] = None,
     pin: Annotated[list[str] | None, typer.Option(metavar="STAGE=POINT", help="Hold a stage's false alarms.")] = None,
     output: Output = None,
+    encoding: Encoding = None,
 ) -> None:
     """Filter a folder or a file here, and print the ids that are accepted. With `into`, they are also added."""
     from mediastorm.api import filter
@@ -51,7 +53,7 @@ def run(
     pins = {stage: number_or_word(point) for stage, _, point in (text.partition("=") for text in pin or [])}
     if len(pins) < len(pin or []):
         raise UsageError("--pin names a stage twice; give each stage one point")
-    decisions = filter.Run(session.settings, name, path, rate, pins)
+    decisions = filter.Run(session.settings, name, path, rate, pins, encoding)
     with decisions_file(output, _COLUMNS, path) as write:
         for decision in decisions:
             emit(decision, printable(decision["id"]) if decision["outcome"] == "accepted" else None)
@@ -84,12 +86,15 @@ def simulate(
 
 @command(app)
 def send(
-    name: Name, path: Items, rate: Annotated[float | None, typer.Option(help="Items a second, at most.")] = None
+    name: Name,
+    path: Items,
+    rate: Annotated[float | None, typer.Option(help="Items a second, at most.")] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Put photos or vectors on the job's input topic."""
     from mediastorm.api import filter
 
-    result = filter.send(session.settings, name, path, rate)
+    result = filter.send(session.settings, name, path, rate, encoding)
     emit(result, f"Sent {result['sent']:,} items to {result['topic']}")
     _list_refusals(result["refusals"])
 

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import orjson
 import typer
 
-from mediastorm.cli.output import SOME_REFUSED, Name, command, emit, note, printable, progress_bar, session, table
+from mediastorm.cli.output import (
+    SOME_REFUSED,
+    Encoding,
+    Name,
+    command,
+    emit,
+    note,
+    printable,
+    progress_bar,
+    session,
+    table,
+)
 from mediastorm.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,6 +44,7 @@ def add(
     wait: Annotated[bool, typer.Option(help="On a cluster, --no-wait only sends.")] = True,
     vector_column: VectorColumn = None,
     id_column: Annotated[str | None, typer.Option(metavar="COLUMN", help="If it is not id.")] = None,
+    encoding: Encoding = None,
     engine: Annotated[
         Literal["auto", "flink", "process"], typer.Option(help="Where an embedded add runs; auto picks by size.")
     ] = "auto",
@@ -50,7 +62,7 @@ def add(
         collection = home.collection(name)
         try:
             with progress_bar() as progress:
-                columns = {"id_column": id_column, "vector_column": vector_column}
+                columns = {"id_column": id_column, "vector_column": vector_column, "encoding": encoding}
                 report = collection.add(paths, wait=wait, engine=engine, prune=prune, progress=progress, **columns)
         except IncompleteAddError as error:
             report, incomplete = error.report, error
@@ -80,6 +92,7 @@ def search(
     probes: Annotated[int | None, typer.Option(help="Cells to read. More find more; `info` has the default.")] = None,
     window: Annotated[int | None, typer.Option(help="For dvc: entries to read on each side (2000).")] = None,
     vector_column: VectorColumn = None,
+    encoding: Encoding = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page of photos and hits.")] = None,
 ) -> None:
     """Find the nearest records for each vector or photo in a file or a folder."""
@@ -88,7 +101,7 @@ def search(
     options, number, failed, shown = SearchOptions(k, exact, radius, where, probes, window), 0, 0, []
     with session.home() as home:
         collection = home.collection(name)
-        for answer in collection.search_path(path, options, vector_column):
+        for answer in collection.search_path(path, options, vector_column, encoding=encoding):
             if answer.error and not path.is_dir():
                 raise InputError(f"{path}: {answer.error}")
             for hits, method in zip(answer.results.as_json(), answer.results.methods(), strict=True):

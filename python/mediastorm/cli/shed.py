@@ -7,7 +7,7 @@ import typer
 
 from mediastorm.cli import bench
 from mediastorm.cli.decisions import Output, WithJob, decisions_file, end_with_refusals, number_or_word
-from mediastorm.cli.output import command, emit, note, printable, session, table
+from mediastorm.cli.output import Encoding, command, emit, note, printable, session, table
 
 app = typer.Typer(help="When not every source can be read, read the ones that matter.", no_args_is_help=True)
 
@@ -25,11 +25,12 @@ def train(
     name: Name,
     readings: Table,
     tasks: Annotated[Path, typer.Option(metavar="FILE", help="The TOML file of tasks and their sources.")],
+    encoding: Encoding = None,
 ) -> None:
     """Fit each task's classifier and each source's Markov model."""
     from mediastorm.api import shed
 
-    result = shed.train(session.settings, name, readings, tasks)
+    result = shed.train(session.settings, name, readings, tasks, encoding)
     sizes = f"tasks: {len(result['tasks'])}, sources: {result['sources']}"
     emit(result, f"Trained {name} on {result['steps']:,} steps of {result['step']:g} s ({sizes})\n{result['model']}")
     _end(result)
@@ -45,11 +46,13 @@ def run(
     ahead: Annotated[bool | None, typer.Option(help="Choose a step's sources before seeing any of them.")] = None,
     seed: Annotated[int | None, typer.Option(help="Else the task file's.")] = None,
     dates: Dates = None,
+    encoding: Encoding = None,
 ) -> None:
     """Decide every task at every step of a table, within a budget."""
     from mediastorm.api import shed
 
-    steps = shed.Run(session.settings, name, readings, budget, method, **_given(ahead=ahead, seed=seed, dates=dates))
+    options = _given(ahead=ahead, seed=seed, dates=dates)
+    steps = shed.Run(session.settings, name, readings, budget, method, encoding, **options)
     with decisions_file(output, ("time", "task", "decision", "risk", "observed"), readings) as write:
         for step in steps:
             for decision in step.decisions:
@@ -63,11 +66,11 @@ def run(
 
 
 @command(app)
-def send(name: Name, readings: Table, dates: Dates = None) -> None:
+def send(name: Name, readings: Table, dates: Dates = None, encoding: Encoding = None) -> None:
     """Put a table on the job's `readings` topic."""
     from mediastorm.api import shed
 
-    result = shed.send(session.settings, name, readings, **_given(dates=dates))
+    result = shed.send(session.settings, name, readings, encoding, **_given(dates=dates))
     emit(result, f"Sent {result['steps']:,} steps to mediastorm.{name}.readings")
     _end(result)
 

@@ -2,27 +2,23 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
+from msgspec import Meta
 
-from mediastorm.adapters.files.toml_keys import Rule, check_keys, is_number
 from mediastorm.adapters.shipping import shipped
 from mediastorm.adapters.video.gesture_file import read_gesture
 from mediastorm.methods.recognition import motion
 from mediastorm.methods.recognition.gestures import THRESHOLD, Detection, Matcher, Suppressor
 from mediastorm.pipeline.stage import Frame, Worker
+from mediastorm.toml_schema import check_keys
 
 T = TypeVar("T")
 
 _MOST_STREAMS = 256
-_OPTIONS: dict[str, Rule] = {
-    "files": (
-        lambda value: isinstance(value, list) and bool(value) and all(isinstance(one, str) for one in value),
-        'a list of gesture files, such as ["wave.gesture"]',
-    ),
-    "threshold": (lambda value: is_number(value) and 0 < value <= 1, "above 0 and at most 1"),
-}
+_Files = Annotated[list[str], Meta(min_length=1, description='a list of gesture files, such as ["wave.gesture"]')]
+_Threshold = Annotated[float, Meta(gt=0, le=1, description="above 0 and at most 1")]
 
 
 def _per_stream(make: Callable[[], T]) -> Callable[[str], T]:
@@ -49,8 +45,8 @@ class MatchGestures:
 
     sticky = True
 
-    def __init__(self, files: list[str], threshold: float = THRESHOLD) -> None:
-        check_keys("options", {"files": files, "threshold": threshold}, _OPTIONS, {})
+    def __init__(self, files: _Files, threshold: _Threshold = THRESHOLD) -> None:
+        check_keys("options", {"files": files, "threshold": threshold}, MatchGestures.__init__)
         self._files, self._threshold = files, threshold
 
     def open(self, worker: Worker) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mediastorm.adapters.files.toml_keys import TEXT, check_keys
 from mediastorm.errors import MediastormError
 from mediastorm.methods.recognition.objects import Candidate, sightings
 from mediastorm.methods.sift import sift_features
 from mediastorm.pipeline.gallery import GalleryShard
 from mediastorm.pipeline.stage import Frame, Worker
+from mediastorm.toml_schema import Text, check_keys
 
 Points = dict[str, np.ndarray]  # `vectors` (n, 128) and `points` (n, 4), in the frame's pixels
 
@@ -42,8 +42,8 @@ def join_points(parts: list[Points], frame: Frame) -> Points:
 class MatchGallery:
     """Each worker holds one shard of the gallery, and follows its changes."""
 
-    def __init__(self, gallery: str) -> None:
-        check_keys("options", {"gallery": gallery}, {"gallery": TEXT}, {})
+    def __init__(self, gallery: Text) -> None:
+        check_keys("options", {"gallery": gallery}, MatchGallery.__init__)
         self._name, self._closed = gallery, threading.Event()
 
     def open(self, worker: Worker) -> None:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mediastorm.adapters.files.toml_keys import advise
 from mediastorm.adapters.user_code import load_user_code
 from mediastorm.errors import UsageError
 from mediastorm.methods.recognition.tiles import Tile
 from mediastorm.settings import Settings
+from mediastorm.toml_schema import advise
 
 BUILT_IN = {
     "grey": "objects:grey",

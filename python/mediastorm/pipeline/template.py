@@ -1,62 +1,45 @@
 """A template: which stages there are, and the adapters between them. Reading one checks all of it."""
 
 import graphlib
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypedDict
 
-from mediastorm.adapters.files.toml_keys import (
-    TEXT,
-    Rule,
-    advise,
-    check_keys,
-    is_number,
-    one_of,
-    pop_tables,
-    seconds,
-    whole,
-)
+from msgspec import Meta
+
 from mediastorm.errors import UsageError
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.pipeline.stage import find_stage, make_stage
+from mediastorm.toml_schema import Text, advise, at_least, check_keys, one_of, pop_tables, whole
 
 FRAMES, EVENTS = "frames", "events"  # where every pipeline begins and ends
 GATHERING = ("merge", "order")
 
 _NAME = re.compile(r"[a-z0-9_-]{1,40}")
 _MOST_STAGES = 32
+_LATENCY = "0.05 seconds or more, or 0 for none"
 
-
-def _is_pair(value: Any, most: int) -> bool:
-    return isinstance(value, list) and len(value) == 2 and all(map(whole(1, most)[0], value))
-
-
-_TOP: dict[str, Rule] = {
-    "latency": (
-        lambda value: is_number(value) and (value == 0 or value >= 0.05),
-        "0.05 seconds or more, or 0 for none",
-    ),
-    "patience": seconds(2),
-}
-_STAGE: dict[str, Rule] = {
-    "run": TEXT,
-    "from": (
-        lambda value: isinstance(value, str) or (isinstance(value, list) and bool(value) and all(map(TEXT[0], value))),
-        "a stage's name in quotes, or a list of them",
-    ),
-    "via": one_of("round-robin", "duplicate", "tiles", *GATHERING),
-    "parallelism": (
-        lambda value: (
-            whole(1, MAX_PARALLELISM)[0](value) or (_is_pair(value, MAX_PARALLELISM) and value[0] <= value[1])
-        ),
-        f"a whole number from 1 to {MAX_PARALLELISM}, or [LEAST, MOST]",
-    ),
-    "tiles": (lambda value: _is_pair(value, 8), "[ACROSS, DOWN], each from 1 to 8"),
-    "overlap": whole(0, 1000),
-    "options": (lambda value: isinstance(value, dict), '{ KEY = "VALUE", ... }'),
-}
-_PLACES = {"": _TOP, "stages": _STAGE}
+_Workers = Annotated[int, whole(1, MAX_PARALLELISM)]
+# Not a tuple of two: in a union with a bounded number, that crashes msgspec 0.23.
+_Range = Annotated[list[_Workers], Meta(min_length=2, max_length=2)]
+_WORKERS = f"a whole number from 1 to {MAX_PARALLELISM}, or [LEAST, MOST]"
+_Tiles = Annotated[int, whole(1, 8)]
+_StageKeys = TypedDict(
+    "_StageKeys",
+    {
+        "run": Text,
+        "from": Annotated[
+            str | Annotated[list[str], Meta(min_length=1)], Meta(description="a name, or a list of them")
+        ],
+        "via": Annotated[str, one_of("round-robin", "duplicate", "tiles", *GATHERING)],
+        "parallelism": Annotated[_Workers | _Range, Meta(description=_WORKERS)],
+        "tiles": Annotated[tuple[_Tiles, _Tiles], Meta(description="[ACROSS, DOWN], each from 1 to 8")],
+        "overlap": Annotated[int, whole(0, 1000)],
+        "options": Annotated[dict, Meta(description='{ KEY = "VALUE", ... }')],
+    },
+)
 
 
 @dataclass(frozen=True)
@@ -78,8 +61,8 @@ class Stage:
 class Template:
     stages: dict[str, Stage]  # each after its inputs, from FRAMES to EVENTS
     folder: Path
-    latency: float | None = 1.0
-    patience: float = 10.0
+    latency: Annotated[float | None, Meta(description=_LATENCY)] = 1.0
+    patience: Annotated[float, at_least(2)] = 10.0
 
     @property
     def limits(self) -> dict[str, tuple[int, int]]:
@@ -94,7 +77,9 @@ def parse_template(document: dict[str, Any], path: Path) -> Template:
     """`path` names it in errors, and its folder is where the template's own paths start."""
     top = dict(document)
     tables = pop_tables(path, top, "stages")
-    check_keys(str(path), top, _TOP, _PLACES)
+    check_keys(path, top, Template, stages=_StageKeys)
+    if (latency := top.get("latency", Template.latency)) and not 0.05 <= latency < math.inf:
+        raise UsageError(f"{path}: latency is {latency}; it must be {_LATENCY}")
     if not 0 < len(tables) <= _MOST_STAGES:
         raise UsageError(f"{path} has {len(tables)} stages; give 1 to {_MOST_STAGES}, each under [stages.NAME]")
     inputs: dict[str, tuple[str, ...]] = {}
@@ -102,7 +87,7 @@ def parse_template(document: dict[str, Any], path: Path) -> Template:
         if not _NAME.fullmatch(name) or name in (FRAMES, EVENTS):
             advice = f"use 1 to 40 of a-z, 0-9, _ and -, but not {FRAMES} or {EVENTS}"
             raise UsageError(f"{path}: {name!r:.80} cannot name a stage; {advice}")
-        check_keys(f"{path}, stage {name}", keys, _STAGE, _PLACES)
+        check_keys(f"{path}, stage {name}", keys, _StageKeys, top=Template)
         given = keys.get("from", [FRAMES, *inputs][-1])
         inputs[name] = tuple(dict.fromkeys([given] if isinstance(given, str) else given))
         if (unknown := next((one for one in inputs[name] if one not in (FRAMES, *tables)), None)) is not None:
@@ -122,8 +107,7 @@ def parse_template(document: dict[str, Any], path: Path) -> Template:
             raise UsageError(f"{path}, stage {name}: {error}") from None
     leaves = tuple(name for name in tables if not any(name in others for others in inputs.values()))
     stages = wiring.stages | {EVENTS: Stage(EVENTS, inputs=leaves, via="order", gathers=True, host=EVENTS)}
-    latency, patience = top.get("latency", Template.latency), top.get("patience", Template.patience)
-    return Template(stages, wiring.folder, latency or None, patience)
+    return Template(stages, wiring.folder, latency or None, top.get("patience", Template.patience))
 
 
 class _Wiring:
@@ -138,6 +122,8 @@ class _Wiring:
         via, run, options = keys.get("via", ""), keys.get("run", name), keys.get("options", {})
         hint = keys.get("parallelism", 1)
         least, most = (hint, hint) if isinstance(hint, int) else hint
+        if least > most:
+            raise UsageError(f"parallelism is {hint}; it must be {_WORKERS}")
         make_stage(run, options, self.folder)
         sticky = bool(getattr(find_stage(run, self.folder), "sticky", False))
         in_parts = (len(inputs) > 1 and via in GATHERING) or inputs[0] in self._in_parts

@@ -78,12 +78,13 @@ def _token(file: Path | None, variable: str) -> bytes:
     text = os.environ.pop(variable, None)  # so that no child process inherits it
     if file:
         try:
-            data = file.read_bytes()
+            text = file.read_text("utf-8-sig", "replace")
         except OSError as error:
             raise UsageError(f"cannot read the token file: {error.strerror}; give a file's path, not a token") from None
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     if text is None:
         return b""
     if not _TOKEN.fullmatch(text.strip()):
-        raise UsageError(f"{file or variable} must hold 16 to 512 ASCII characters and no spaces; {_MAKE_ONE}")
+        raise UsageError(
+            f"{file or variable} must hold 16 to 512 ASCII characters, as UTF-8, and no spaces; {_MAKE_ONE}"
+        )
     return text.strip().encode()

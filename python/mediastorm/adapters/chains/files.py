@@ -11,35 +11,48 @@ from mediastorm.adapters.chains.items import Batch, Read, record_batches
 from mediastorm.adapters.chains.model import Chain
 from mediastorm.adapters.files import find_files, open_source
 from mediastorm.adapters.images import PhotoFile, walk_photos
-from mediastorm.errors import InputError
+from mediastorm.adapters.images.origins import origin_of
+from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.parsing.images import ImageMessage
 from mediastorm.methods.records import Records, Refusal, column
 
 _BLOCK_SECONDS = 0.05
 
 
-def read_items(chain: Chain, path: Path, rate: float | None) -> Iterator[Read]:
+def read_items(chain: Chain, path: Path, rate: float | None, encoding: str | None = None) -> Iterator[Read]:
     """Each batch arrives at the second that `rate` gives it, counted from 0."""
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
-    return (_records if chain.dim else _photos)(chain, path, rate or math.inf)
+    if encoding and not chain.dim:
+        raise UsageError("this filter reads photos, which are not text; leave out --encoding")
+    return _records(chain, path, rate or math.inf, encoding) if chain.dim else _photos(path, rate or math.inf)
 
 
-def _photos(chain: Chain, path: Path, rate: float) -> Iterator[Read]:
+def _photos(path: Path, rate: float) -> Iterator[Read]:
     count = 0
     for found in walk_photos(path):
         if isinstance(found, PhotoFile):
-            yield [Batch(found.id, count / rate, 0, ImageMessage(found.id, path=str(found.path)))], []
+            yield (
+                [
+                    Batch(
+                        found.id,
+                        count / rate,
+                        0,
+                        ImageMessage(found.id, path=str(found.path), origin=origin_of(found.path, found.id)),
+                    )
+                ],
+                [],
+            )
             count += 1
         elif isinstance(found, Refusal):
             yield [], [found]
 
 
-def _records(chain: Chain, path: Path, rate: float) -> Iterator[Read]:
+def _records(chain: Chain, path: Path, rate: float, encoding: str | None) -> Iterator[Read]:
     count, size = 0, math.ceil(min(rate * _BLOCK_SECONDS, 2**30))
     for file in find_files([path])[0]:
         first = 0
-        with open_source(file) as source:
+        with open_source(file, encoding=encoding) as source:
             if (dim := source.guess().dim) != chain.dim:
                 raise InputError(f"{file} has vectors of {dim} dimensions, and the filter was trained on {chain.dim}")
             for block, refusals, _ in source.records(chain.spec):

@@ -46,8 +46,10 @@ class _Inputs:
     seconds: float  # a row
 
 
-def fit_chain(path: Path, options: Options, specs: list[StageSpec], progress: Progress) -> Fit:
-    labelled = read_labels(path, options, specs)
+def fit_chain(
+    path: Path, options: Options, specs: list[StageSpec], progress: Progress, encoding: str | None = None
+) -> Fit:
+    labelled = read_labels(path, options, specs, encoding)
     reader = _Reader(labelled, progress)
     inputs = [reader.inputs(spec) for spec in specs]
     refusals = labelled.refusals + [Refusal(labelled.sources[row], why) for row, why in sorted(reader.faults.items())]
@@ -112,7 +114,7 @@ def _fit_stage(
     calibration = fit_calibration(raw, positive[held])
     log_odds = calibration.log_odds(raw)
     curve, prior = fit_curve(log_odds, positive[held]), float(positive[held].mean())
-    return Stage(spec.name, inputs.features, scorer, calibration, curve, prior, 1.0, tuple(spec.capacity), seconds)
+    return Stage(spec.name, inputs.features, scorer, calibration, curve, prior, 1.0, spec.capacity, seconds)
 
 
 class _Reader:

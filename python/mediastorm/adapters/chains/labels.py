@@ -12,12 +12,11 @@ from mediastorm.adapters.chains.items import mean_vectors
 from mediastorm.adapters.chains.stage_file import VECTOR, Options, StageSpec
 from mediastorm.adapters.files import open_source
 from mediastorm.adapters.files.cells import is_missing
-from mediastorm.adapters.files.named_columns import name_key, read_sheet
-from mediastorm.adapters.files.text import read_text
-from mediastorm.adapters.files.toml_keys import advise
+from mediastorm.adapters.files.named_columns import Sheet, name_key
 from mediastorm.errors import InputError
 from mediastorm.methods.records import Refusal
 from mediastorm.methods.spec import Spec
+from mediastorm.toml_schema import advise
 
 _FILE_COLUMNS = ("file", "path", "image", "photo", "filename", "file name", "image path")
 _MOST_STRAYS = 0.05  # With more, a column is one of other labels, and not one of true and false with slips.
@@ -44,10 +43,14 @@ class _Table:
     refusals: list[Refusal]
 
 
-def read_labels(path: Path, options: Options, stages: list[StageSpec]) -> Labelled:
+def read_labels(path: Path, options: Options, stages: list[StageSpec], encoding: str | None = None) -> Labelled:
     """A row that cannot be used is left out, with its reason."""
     names = [stage.column for stage in stages] + ([options.split] if options.split else [])
-    table = _vectors(path, names) if stages[0].features == VECTOR else _photos(path, names, options.file)
+    table = (
+        _vectors(path, names, encoding)
+        if stages[0].features == VECTOR
+        else _photos(path, names, options.file, encoding)
+    )
     if not table.sources:
         first = f" ({table.refusals[0].source}: {table.refusals[0].reason})" if table.refusals else ""
         raise InputError(f"{path} has no rows to learn from{first}")
@@ -77,13 +80,14 @@ def _label_key(label: str) -> str:
 
 def _positives(path: Path, stage: StageSpec, cells: list[str], faults: dict[int, str]) -> np.ndarray:
     keys = {cell: _label_key(cell) for cell in set(cells)}
-    listed = {_label_key(label) for label in stage.labels} or {"1"}
+    labels = [str(label) for label in stage.keep or stage.drop]
+    listed = {_label_key(label) for label in labels} or {"1"}
     missing = {cell for cell, key in keys.items() if is_missing(cell) and key not in (*listed, "none")}
     found = {key for cell, key in keys.items() if cell not in missing}
     where = f"the column {stage.column!r} of {path}"
     if not found:
         raise InputError(f"stage {stage.name}: {where} is empty; fill in its labels")
-    if not stage.labels and (others := found - {"0", "1"}):
+    if not labels and (others := found - {"0", "1"}):
         strays = [row for row, cell in enumerate(cells) if keys[cell] in others]
         if len(strays) > _MOST_STRAYS * len(cells):
             example = f'keep = ["{min(others):.80}"]'
@@ -91,7 +95,7 @@ def _positives(path: Path, stage: StageSpec, cells: list[str], faults: dict[int,
         for row in strays:
             faults.setdefault(row, f"its {stage.column} is {cells[row]!r:.80}; give true or false")
         found -= others
-    for label in stage.labels:
+    for label in labels:
         if _label_key(label) not in found:
             raise InputError(f"stage {stage.name}: {where} never has {label!r}; {advise(label, sorted(found))}")
     if not found - listed or not found & listed:
@@ -99,27 +103,23 @@ def _positives(path: Path, stage: StageSpec, cells: list[str], faults: dict[int,
         raise InputError(f"stage {stage.name}: {where} has one class only ({only:.200}); add rows of the other")
     for row in (row for row, cell in enumerate(cells) if cell in missing):
         faults.setdefault(row, f"it has no label in {stage.column!r}")
-    return np.array([(keys[cell] in listed) == stage.keep for cell in cells])
+    return np.array([(keys[cell] in listed) != bool(stage.drop) for cell in cells])
 
 
-def _photos(path: Path, names: list[str], file_column: str) -> _Table:
+def _photos(path: Path, names: list[str], file_column: str, encoding: str | None) -> _Table:
     candidates = [file_column] if file_column else _FILE_COLUMNS
-    no_photos = (
-        f"{path} has no column of photos named {' or '.join(candidates[:3])}; begin it with a line of column names, "
-        'and in the stage file name that column with file = "COLUMN", or set features = "vector"'
-    )
-    if not any(name_key(name) in name_key(read_text(path)[: 2**20]) for name in (*candidates, *names)):
-        raise InputError(no_photos)
-    sheet = read_sheet(path, [*candidates, *names])
+    advice = ', and in the stage file name the column of photos with file = "COLUMN", or set features = "vector"'
+    sheet = Sheet(path, [*candidates, *names], encoding, advice)
     if not (column := next(filter(sheet.has, candidates), None)):
-        raise InputError(no_photos)
+        raise InputError(
+            f"{path} has no column of photos named {' or '.join(candidates[:3])}; check its header{advice}"
+        )
     columns, files = {name: sheet.column(name) for name in names}, sheet.column(column)
-    too_wide = f"it has more cells than the header; put a cell that holds {sheet.delimiter!r} in double quotes"
     return _Table(
         [f"{path} line {line} ({file:.300})" for line, file in zip(sheet.lines, files, strict=True)],
         [_photo_path(path.parent, file) for file in files],
         columns,
-        [Refusal(f"{path} line {line}", too_wide) for line in sheet.too_wide],
+        [Refusal(f"{path} line {line}", reason) for line, reason in sheet.faults.items()],
     )
 
 
@@ -132,11 +132,11 @@ def _photo_path(folder: Path, cell: str) -> Path:
     return folder / slashed
 
 
-def _vectors(path: Path, names: list[str]) -> _Table:
+def _vectors(path: Path, names: list[str], encoding: str | None) -> _Table:
     sources: list[str] = []
     refusals: list[Refusal] = []
     tags: list[dict[str, object]] = []
-    with open_source(path) as source:
+    with open_source(path, encoding=encoding) as source:
         dim, _, versioned = source.guess()
         blocks = [np.empty((0, dim), np.float32)]
         for records, refused, _ in source.records(Spec(dim, versioned=versioned)):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mediastorm.adapters.chains.stage_file import Options
-from mediastorm.adapters.files.toml_keys import advise
 from mediastorm.adapters.images.extractors import Description
 from mediastorm.errors import UsageError
 from mediastorm.methods.chains.classifier import Calibration, Classifier
@@ -13,6 +12,7 @@ from mediastorm.methods.chains.curves import Curve
 from mediastorm.methods.chains.simulator import World
 from mediastorm.methods.chains.trellis import Trellis
 from mediastorm.methods.spec import Spec
+from mediastorm.toml_schema import advise
 
 
 @dataclass(frozen=True)

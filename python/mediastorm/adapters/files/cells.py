@@ -39,6 +39,11 @@ def is_number(cell: str) -> bool:
     return bool(_PLAIN.fullmatch(cell) or _GROUPED.fullmatch(cell))
 
 
+def mostly(test: Callable[[str], bool], sample: list[str]) -> bool:
+    given = [cell for cell in sample[:50] if not is_missing(cell)]
+    return bool(given) and 2 * sum(map(test, given)) >= len(given)
+
+
 def is_code(cell: str) -> bool:
     return bool(_CODE.match(cell.strip()))
 
@@ -92,8 +97,14 @@ def numbers(cells: Sequence[str], mark: str | None) -> list:
     return [number(cell, mark) for cell in cells]
 
 
-def number_list(cell: str) -> object:
+def text(cell: str) -> str | None:
+    return None if len(cell) < 9 and is_missing(cell) else cell
+
+
+def vector(cell: str) -> object:
     """A list as JSON, NumPy, PostgreSQL or a person writes it."""
+    if text(cell) is None:
+        return None
     try:
         value = orjson.loads(cell)
         return value if isinstance(value, list) else [value]
@@ -101,13 +112,13 @@ def number_list(cell: str) -> object:
         pass
     if "..." in cell:
         raise InputError("its vector was shortened with ... when it was printed; write it with .tolist()")
-    text = _WRAPPERS.sub("", cell.strip()).strip()
-    if re.search(r"[;|]", text):
-        parts = re.split(r"[;|]", text)
-    elif re.search(r"[^,\s]\s+[^,\s]", text):
-        parts = text.split()
+    bare = _WRAPPERS.sub("", cell.strip()).strip()
+    if re.search(r"[;|]", bare):
+        parts = re.split(r"[;|]", bare)
+    elif re.search(r"[^,\s]\s+[^,\s]", bare):
+        parts = bare.split()
     else:
-        parts = re.split(r",\s+" if re.search(r"\d,\d", text) and ", " in text and "." not in text else ",", text)
+        parts = re.split(r",\s+" if re.search(r"\d,\d", bare) and ", " in bare and "." not in bare else ",", bare)
     return numbers(parts, "," if any("," in part for part in parts) else ".")
 
 
@@ -120,7 +131,7 @@ def tag_reader(sample: Sequence[str], delimiter: str, file_mark: str | None) -> 
     if 2 * len(amounts) > len(given) and not any(map(is_code, amounts)):
         mark = decimal_mark(given, "") or file_mark or decimal_mark(given, delimiter)
         return lambda cell: None if is_missing(cell) else _tag_number(cell, mark)
-    return lambda cell: cell or None
+    return lambda cell: cell.strip() or None
 
 
 def _tag_number(cell: str, mark: str | None) -> object:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mediastorm.adapters.files.content import Content
 from mediastorm.adapters.files.naming import Choice, lay_out
-from mediastorm.adapters.files.reader import BLOCK_BYTES, BLOCK_ROWS, Block, Reader, rows_per_block
+from mediastorm.adapters.files.reader import Block, Reader, gathered, rows_per_block
 from mediastorm.errors import InputError
 from mediastorm.methods.arrays import bitmap, from_numpy, to_numpy, valid
 from mediastorm.methods.parsing.columns import safe_columns
@@ -118,23 +118,9 @@ class ArrowReader(_ColumnarReader):
         file.seek(0)
 
     def _tables(self) -> Iterator[tuple[pa.Table, float]]:
-        pending: list[pa.RecordBatch] = []
-        size = rows = 0
-        try:
-            for batch, done in self._slices():
-                pending.append(batch)
-                size, rows = size + batch.nbytes, rows + len(batch)
-                if 2 * size >= BLOCK_BYTES or 2 * rows >= BLOCK_ROWS:
-                    yield pa.Table.from_batches(pending), done
-                    pending, size, rows = [], 0, 0
-        except InputError:
-            if pending:
-                yield pa.Table.from_batches(pending), 1.0
-            raise
-        if pending:
-            yield pa.Table.from_batches(pending), 1.0
+        return ((pa.Table.from_batches(batches), done[-1]) for batches, done in gathered(self._slices()))
 
-    def _slices(self) -> Iterator[tuple[pa.RecordBatch, float]]:
+    def _slices(self) -> Iterator[tuple[pa.RecordBatch, float, int]]:
         row = 0
         # Mapped, so that one huge batch is not copied into memory.
         with pa.memory_map(bytes(self.content.plain_path)) as file:
@@ -144,7 +130,8 @@ class ArrowReader(_ColumnarReader):
                     step = rows_per_block(batch.get_total_buffer_size() / max(1, len(batch)))
                     for start in range(0, len(batch), step):
                         part = batch.slice(start, step)
-                        yield part, begin + (end - begin) * (start + len(part)) / len(batch)
+                        size = 2 * max(part.nbytes, 64 * len(part))  # from half a block up, it is not worth a copy
+                        yield part, begin + (end - begin) * (start + len(part)) / len(batch), size
                     row += len(batch)
             except (pa.ArrowException, OSError) as error:
                 raise InputError(

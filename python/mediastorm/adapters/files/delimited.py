@@ -1,128 +1,168 @@
-"""CSV and TSV files, as spreadsheets and scripts write them."""
+"""The rows of a CSV or TSV file as records."""
 
-import csv
+import contextlib
+import itertools
 import math
-from collections.abc import Iterator
-from typing import IO
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 from mediastorm.adapters.files import cells
 from mediastorm.adapters.files.content import Content
-from mediastorm.adapters.files.json_files import Rows, bounded_lines
-from mediastorm.adapters.files.naming import Choice
-from mediastorm.adapters.files.reader import Block, Reader, text_blocks
-from mediastorm.adapters.files.sheet import is_blank, rejoined, split_rows, survey
+from mediastorm.adapters.files.csv_table import CsvTable, filled
+from mediastorm.adapters.files.naming import EXPORT_HEADER, Choice, lay_out, numbered_runs
+from mediastorm.adapters.files.reader import Block, Reader, Rows, text_blocks
 from mediastorm.errors import InputError
+from mediastorm.methods.parsing.fields import FIELDS
 
-_SAMPLE_CHARACTERS = 2**20
+_SAMPLE_CELLS = 30_000
+_TOTAL = re.compile(r"\s*(totals?|grand total|sum)[ :]*$", re.IGNORECASE)
 
 
 class DelimitedReader(Reader):
     def __init__(self, content: Content, choice: Choice) -> None:
         super().__init__(content, choice)
-        with content.open_text("") as text:
-            sample = text.read(_SAMPLE_CHARACTERS)
-            sample += next(bounded_lines(text, content), "")
-        self._empty = not sample.strip()
-        if not self._empty:
-            self._sheet = survey(content.name, sample, choice)
-            self.width = len(self._sheet.spread) or None
-            if self.width:
-                self.width_advice = (
-                    ", or name the vector's columns with --vector-column A,B,..."
-                    if self._sheet.header
-                    else ", or add a header such as id,v0,v1,... if some columns are not part of the vector"
-                )
-
-    def blocks(self) -> Iterator[Block]:
-        if not self._empty:
-            with self.content.open_text("") as text:
-                yield from text_blocks(self.content, self._rows(text))
-
-    def _rows(self, text: IO[str]) -> Rows:
-        sheet, lines = self._sheet, _Lines(text, self.content)
-        totals = _Totals()
-        for _ in range(sheet.first_line - 1):
-            next(lines)
-        while True:
-            number, start = lines.count + 1, lines.characters
-            try:
-                row = next(split_rows(lines, sheet.delimiter, sheet.padded), None)
-            except csv.Error as error:
-                raise InputError(f"{self.content.name} line {number}: {error}; look for an unclosed quote") from None
-            if row is None:
-                return
-            if lines.exhausted:
-                raise self.content.ends_early(f"inside a quote that opens on line {number}")
-            if is_blank(row) or (sheet.header and number == sheet.first_line) or self._is_header(row):
-                continue
-            if len(row) > sheet.width:
-                row = rejoined(row, sheet.delimiter)
-            if not lines.last.endswith(("\n", "\r")) and (self.content.damage or self._lacks_values(row)):
-                raise self.content.ends_early(f"inside the row on line {number}")
-            yield totals.checked(self._record(row)), number, lines.characters - start
-
-    def _is_header(self, row: list[str]) -> bool:
-        """True for a repeat of the header, which files joined with cat have."""
-        header = self._sheet.header
-        if header and header[0].isdigit():
-            return False  # 0, 1, 2 further down is a vector
-        return (
-            bool(header) and row[0].strip("\ufeff").strip() == header[0] and list(map(str.strip, row[1:])) == header[1:]
+        chosen = [choice.id_column or "id", *(choice.vector_column or "vector").split(",")]
+        fields = {*FIELDS, "embedding", *(name.strip().lower() for name in chosen)}
+        self._table = table = CsvTable(content, lambda names: _known(names, fields))
+        if not table.line and not _begin_at_data(table):
+            return
+        sample: list[object] = []
+        with contextlib.suppress(InputError, StopIteration):  # an error is raised again after the rows before it
+            rows = itertools.islice(table.rows(), max(20, _SAMPLE_CELLS // table.width))
+            sample += next(text_blocks(content, ((row, 0, len(text)) for row, _, text in rows))).rows
+        samples = [[row[at] for row in sample if isinstance(row, list)] for at in range(table.width)]
+        names = _names(content.name, table.header, samples) if table.header else _invented_names(content.name, samples)
+        places = {name: at for at, name in enumerate(names) if name}
+        lists = {name for name, at in places.items() if cells.mostly(cells.is_list, samples[at])}
+        numbers = {name for name, at in places.items() if cells.mostly(cells.is_number, samples[at])}
+        if not lists and not numbers:  # no vector in the sample, so only the names can tell
+            numbers = {name for run in numbered_runs(list(places)) for name in run if not filled(samples[places[name]])}
+        layout = lay_out(content.name, list(places), lists, numbers, choice)
+        self._spread = [places[name] for name in layout.spread]
+        self._mark = cells.decimal_mark((cell for at in self._spread for cell in samples[at]), table.delimiter)
+        read: dict[str, Callable[[str], object]] = dict.fromkeys(("tags", "version", "delete"), cells.text)
+        read |= dict.fromkeys(("vector", "vectors", *["points"] * ("vectors" in layout.names.values())), cells.vector)
+        exported = [name.lower() for name in names[: len(EXPORT_HEADER)]] == EXPORT_HEADER
+        read["id"] = cells.unguard_text if exported else str.strip if table.padded else str
+        self._columns = [
+            (
+                places[name],
+                field,
+                read.get(field) or cells.tag_reader(samples[places[name]], table.delimiter, self._mark),
+            )
+            for name, field in layout.names.items()
+        ]
+        self.width = len(self._spread) or None
+        self.width_advice = (
+            ", or name the vector's columns with --vector-column A,B,..."
+            if table.header
+            else ", or add a header such as id,v0,v1,... if some columns are not part of the vector"
         )
 
-    def _lacks_values(self, row: list[str]) -> bool:
-        needed = [*self._sheet.spread, *(at for at, name, _ in self._sheet.columns if name in ("id", "vector"))]
-        return len(row) <= max(needed, default=0)
+    def blocks(self) -> Iterator[Block]:
+        return text_blocks(self.content, self._records() if self._table.line else ())
 
-    def _record(self, row: list[str]) -> object:
-        sheet = self._sheet
-        if len(row) > sheet.width and not is_blank(row[sheet.width :]):
-            return InputError(
-                f"it has {len(row)} cells where the other rows have {sheet.width}; "
-                f"put a cell that holds {sheet.delimiter!r} in double quotes"
+    def _records(self) -> Rows:
+        needed = [*self._spread, *(at for at, name, _ in self._columns if name in ("id", "vector"))]
+        total = 0.0
+        for row, line, text in self._table.rows(max(needed, default=0) + 1):
+            try:
+                if isinstance(row, InputError):
+                    raise row
+                record = {name: read(row[at]) for at, name, read in self._columns}
+                if self._spread and any(values := [row[at] for at in self._spread]):
+                    record["vector"] = vector = cells.numbers(values, self._mark)
+                    first = vector[0] if isinstance(vector[0], int | float) else 0
+                    # A spreadsheet's row of sums would pass for a vector. The name alone may be a word's embedding.
+                    if total and math.isclose(first, total, rel_tol=1e-3) and _TOTAL.match(str(record.get("id"))):
+                        raise InputError("it is the total of the rows above, not a record; delete the row")
+                    total += first
+                yield record, line, len(text)
+            except InputError as error:
+                yield error, line, len(text)
+
+
+def _known(names: list[str], fields: set[str]) -> int:
+    """How much a row looks like a header. It may number its columns, but holds no other values."""
+    count = sum(name.lower() in fields for name in names)
+    if not any(map(cells.is_number, names)):
+        return 0 if any(map(cells.is_list, names)) else count + 2 * bool(numbered_runs(names))
+    numbers = list(filter(cells.is_number, names)) if count else []
+    return count if all(map(str.isdigit, numbers)) and len(set(numbers)) == len(numbers) else 0
+
+
+def _is_data(row: list[str]) -> bool:
+    numbers = sum(map(cells.is_number, row))
+    return any(map(cells.is_list, row)) or (numbers > 1 and 2 * numbers > filled(row))
+
+
+def _begin_at_data(table: CsvTable) -> bool:
+    """With no known name, the first row of numbers shows the delimiter and the header. False for an empty file."""
+    for delimiter, top in table.tops.items():
+        rows = [row for _, row in top]
+        if (at := next((at for at, row in enumerate(rows) if _is_data(row)), None)) is None:
+            continue
+        first, above = [cell.strip() for cell in rows[at]], rows[at - 1] if at else []
+        counted = [str(number) for number in range(len(first))]
+        whole = all(cell.strip().lstrip("-").isdigit() for row in rows[at + 1 :] for cell in row[1:])
+        if first == counted and whole and rows[at + 1 :] and all(row[0].isdigit() for row in rows[at + 1 :]):
+            raise InputError(
+                f"{table.content.name} begins with 0, 1, ..., which may be a header, as pandas writes, or a vector; "
+                "give it a header such as v0, v1, ..."
             )
-        row += [""] * (sheet.width - len(row))
-        try:
-            record = {name: read(row[at].strip() if sheet.padded else row[at]) for at, name, read in sheet.columns}
-            if sheet.spread and any(values := [row[at] for at in sheet.spread]):
-                record["vector"] = cells.numbers(values, sheet.mark)
-        except InputError as error:
-            return error
-        return record
+        if first == counted:
+            headed = bool(rows[at + 1 :])
+        elif len(first) > 1 and first[1:] == counted[:-1] and not first[0].isdigit() and not (first[0] and whole):
+            headed = True
+        elif headed := len(above) == len(first) and filled(above) >= max(2, filled(first) - 1):
+            at -= 1
+        # Rows above that hold any number are broken records, not titles.
+        while not headed and at and len(rows[at - 1]) > 1 and any(map(cells.is_number, rows[at - 1])):
+            at -= 1
+        table.begin(delimiter, *top[at], headed)
+        if not headed:
+            table.width = Counter(map(len, rows[at:])).most_common(1)[0][0]
+        return True
+    if any(table.tops.values()):
+        raise InputError(
+            f"{table.content.name} has neither a header that names a vector column nor rows of numbers; "
+            "begin it with a line such as id,vector, or check its --encoding"
+        )
+    return False
 
 
-class _Totals:
-    """Finds a spreadsheet's row of sums, which would pass for a vector. The name alone may be a word's embedding."""
+def _names(file: str, header: list[str], samples: list[list[str]]) -> list[str]:
+    """The name of each column, or "" for one that says nothing."""
+    names = header.copy()
+    for column, (name, sample) in enumerate(zip(names, samples, strict=True)):
+        if name and name != "Unnamed: 0":
+            continue
+        counts_rows = column == 0 and any(sample == [str(n + at) for at in range(len(sample))] for n in (0, 1))
+        if counts_rows or not filled(sample):
+            names[column] = ""
+        elif column == 0 and "id" not in map(str.lower, names):
+            names[column] = "id"  # the index of a data frame
+        else:
+            names[column] = f"column {column + 1}"
+    if twice := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
+        raise InputError(f"{file} has two columns named {twice[0]!r}; rename one")
+    return names
 
-    def __init__(self) -> None:
-        self._sum = 0.0
 
-    def checked(self, record: object) -> object:
-        vector = record.get("vector") if isinstance(record, dict) else None
-        if isinstance(record, dict) and isinstance(vector, list) and vector and isinstance(vector[0], int | float):
-            named = str(record.get("id")).strip(" :").lower() in ("total", "totals", "grand total", "sum")
-            if named and self._sum and math.isclose(vector[0], self._sum, rel_tol=1e-3):
-                return InputError("it is the total of the rows above, not a record; delete the row")
-            self._sum += vector[0]
-        return record
-
-
-class _Lines:
-    """The lines of a text, and how far they have been read."""
-
-    def __init__(self, text: IO[str], content: Content) -> None:
-        self._lines = bounded_lines(text, content)
-        self.count = self.characters = 0
-        self.last = ""
-        self.exhausted = False
-
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        line = next(self._lines, None)
-        if line is None:
-            self.exhausted = True
-            raise StopIteration
-        self.count, self.characters, self.last = self.count + 1, self.characters + len(line), line
-        return line
+def _invented_names(file: str, samples: list[list[str]]) -> list[str]:
+    names = []
+    for column, sample in enumerate(samples):
+        if not filled(sample):
+            names.append("")
+        elif cells.mostly(cells.is_list, sample):
+            names.append("vector")
+        else:
+            coded = not any(names) and any(re.match(r"\s*0\d", cell) for cell in sample)
+            names.append(f"v{column}" if cells.mostly(cells.is_number, sample) and not coded else "id")
+    used = [name for name in names if name]
+    if len(used) == 2 and used[1] == "vector":
+        names[names.index(used[0])] = used[0] = "id"
+    if "id" in used[1:] or ("vector" in used and used not in (["vector"], ["id", "vector"])):
+        raise InputError(f"{file} has no header, and more than an id and a vector in a row; add a line of column names")
+    return names

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from mediastorm.adapters.files.cells import guard_text
 from mediastorm.adapters.files.formats import format_of
-from mediastorm.adapters.files.sheet import EXPORT_HEADER
+from mediastorm.adapters.files.naming import EXPORT_HEADER
 from mediastorm.errors import MediastormError, UsageError
 from mediastorm.methods.arrays import from_numpy, from_rows, from_runs, to_numpy, valid
 from mediastorm.methods.parsing.encoding import points_column

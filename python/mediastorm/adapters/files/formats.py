@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from mediastorm.adapters.files.columnar import ArrowReader, ParquetReader
-from mediastorm.adapters.files.content import Content, text_encoding
+from mediastorm.adapters.files.content import Content
 from mediastorm.adapters.files.delimited import DelimitedReader
 from mediastorm.adapters.files.json_files import JsonReader
-from mediastorm.adapters.files.named_arrays import Hdf5Reader, NpyReader, NpzReader
+from mediastorm.adapters.files.named_arrays import BinReader, Hdf5Reader, NpyReader, NpzReader
 from mediastorm.adapters.files.naming import Choice
-from mediastorm.adapters.files.packed import BinReader, VecsReader
+from mediastorm.adapters.files.packed import VecsReader
 from mediastorm.adapters.files.reader import Reader
 from mediastorm.errors import InputError
 from mediastorm.limits import MAX_DIMENSIONS
@@ -101,8 +101,10 @@ def open_reader(content: Content, choice: Choice) -> Reader:
     if magic == ".npz" and suffix != ".npz" and b".npy" not in head[:300]:
         raise InputError(f"{content.name} is a zip file or a workbook; unpack it, or save the sheet as CSV")
     suffix = magic or (suffix if suffix in _READERS else _sniff(content, head))
-    if suffix in (".fvecs", ".bvecs", ".fbin", ".u8bin", ".i8bin") and choice.id_column is not None:
-        raise InputError(f"{content.name} holds only vectors; leave out --id-column")
+    if suffix in (".npy", ".fvecs", ".bvecs", ".fbin", ".u8bin", ".i8bin") and choice != Choice():
+        raise InputError(f"{content.name} holds only vectors; leave out --id-column and --vector-column")
+    if suffix in (".json", ".jsonl", ".csv", ".tsv") and (text := _start(content)).count("\0") > len(text) / 4:
+        raise content.not_text(content.name)
     return _READERS[suffix](content, choice)
 
 
@@ -119,7 +121,11 @@ def _sniff(content: Content, head: bytes) -> str:
             starts = range(0, len(head) - 3, step)
             if 0 < first <= MAX_DIMENSIONS and size >= step and all(head[at : at + 4] == head[:4] for at in starts):
                 return suffix
-    text = head.decode(text_encoding(head[:64]), "replace").lstrip()
-    if not any(control in text for control in "\0\1\2\3"):
+    if not set(text := _start(content)) & set("\0\1\2\3"):
         return ".json" if text[:1] in "[{" else ".csv"
-    raise InputError(f"{content.name} is in no format that can be read; the formats are {', '.join(_READERS)}")
+    raise content.not_text(f"{content.name} is in none of the formats {', '.join(_READERS)}, and")
+
+
+def _start(content: Content) -> str:
+    with content.open_text() as text:
+        return text.read(2**16).lstrip("\ufeff").lstrip()

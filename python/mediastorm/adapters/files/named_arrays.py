@@ -1,12 +1,14 @@
-"""Files of whole arrays: NumPy's .npy and .npz, and HDF5. Nothing in them is unpickled."""
+"""Files of whole arrays: NumPy's .npy and .npz, HDF5, and Big ANN's .fbin. Nothing in them is unpickled."""
 
 import contextlib
 import functools
 import math
+import struct
 import tokenize
 import zipfile
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,7 +17,7 @@ import pyarrow as pa
 
 from mediastorm.adapters.files.content import Content
 from mediastorm.adapters.files.naming import Choice, find_column, listed
-from mediastorm.adapters.files.packed import vector_table
+from mediastorm.adapters.files.packed import byte_order, vector_table
 from mediastorm.adapters.files.reader import Block, Reader, rows_per_block
 from mediastorm.errors import InputError
 from mediastorm.methods.arrays import from_numpy, from_utf8
@@ -24,31 +26,38 @@ _VECTOR_NAMES = ("train", "vector", "vectors", "embedding", "embeddings")
 _PLURALS = {"ids": "id", "versions": "version"}
 
 
+@dataclass
 class _Npy:
-    """An array in .npy form. Its slices must be taken in order, and are short where the file is."""
+    """An array's bare values in a stream. Its slices must be taken in order, and are short where the stream is."""
 
-    def __init__(self, stream: IO[bytes], name: str, seekable_copy: Callable[[IO[bytes]], IO[bytes]]) -> None:
+    content: Content
+    stream: IO[bytes]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    by_column: bool = False
+
+    @classmethod
+    def read(cls, content: Content, stream: IO[bytes]) -> "_Npy":
         try:
             version = np.lib.format.read_magic(stream)
             read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-            self.shape, fortran, self.dtype = read(stream)
+            shape, fortran, dtype = read(stream)
+            if min(shape, default=0) < 0:
+                raise ValueError(f"it claims the shape {shape}")
         except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
-            raise InputError(f"{name} has no whole .npy header ({error}); write it with numpy.save") from None
-        if min(self.shape, default=0) < 0:
-            raise InputError(f"{name} claims the shape {self.shape}; write it with numpy.save")
-        self._by_column = fortran and len(self.shape) == 2
-        self._stream = stream
-        self._seekable_copy = seekable_copy
+            raise InputError(f"{content.name} has no whole .npy header ({error}); write it with numpy.save") from None
+        return cls(content, stream, shape, dtype, fortran and len(shape) == 2)
 
     @functools.cached_property
     def _columns(self) -> tuple[IO[bytes], int]:
-        stream = self._seekable_copy(self._stream)
-        return stream, stream.tell()
+        if self.content.gzipped or isinstance(self.stream, zipfile.ZipExtFile):  # these cannot seek, or only slowly
+            self.stream = self.content.enter_context(self.content.spool(self.stream).open("rb"))
+        return self.stream, self.stream.tell()
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         count, item, width = rows.stop - rows.start, self.dtype.itemsize, math.prod(self.shape[1:])
-        if not self._by_column:
-            data = self._stream.read(count * width * item)
+        if not self.by_column:
+            data = self.stream.read(count * width * item)
             return np.frombuffer(data, self.dtype, len(data) // (width * item) * width).reshape(-1, *self.shape[1:])
         stream, start = self._columns
         columns = []
@@ -140,6 +149,11 @@ class _ArraysReader(Reader):
                     yield Block(table, (start + whole) / count)
                 if start + whole < rows.stop:
                     raise self.content.ends_early(f"in row {start + whole} of {count}")
+            if isinstance(vectors, _Npy) and vectors.stream.read(1):
+                raise InputError(
+                    f"{self.content.name} goes on after the {count} vectors that its header counts; "
+                    "mend the header, or check that the file's extension names its format"
+                )
 
 
 def _column(values: np.ndarray) -> pa.Array:
@@ -151,23 +165,31 @@ def _column(values: np.ndarray) -> pa.Array:
 
 class NpyReader(_ArraysReader):
     def _arrays(self, stack: contextlib.ExitStack) -> dict[str, Any]:
-        def seekable(stream: IO[bytes]) -> IO[bytes]:
-            return stack.enter_context(self.content.spool(stream).open("rb")) if self.content.gzipped else stream
+        return {"vector": _Npy.read(self.content, stack.enter_context(self.content.open()))}
 
+
+class BinReader(_ArraysReader):
+    """The number of vectors and their length, as two uint32, and then the vectors."""
+
+    def __init__(self, content: Content, choice: Choice, kind: str) -> None:
+        self._kind = kind
+        super().__init__(content, choice)
+
+    def _arrays(self, stack: contextlib.ExitStack) -> dict[str, Any]:
         stream = stack.enter_context(self.content.open())
-        return {self.choice.vector_column or "vector": _Npy(stream, self.content.name, seekable)}
+        if len(head := stream.read(8)) < 8:
+            raise self.content.ends_early(f"at byte {len(head)}, inside its header")
+        order, _ = byte_order(self.content, head[4:])
+        return {"vector": _Npy(self.content, stream, struct.unpack(f"{order}II", head), np.dtype(order + self._kind))}
 
 
 class NpzReader(_ArraysReader):
     def _arrays(self, stack: contextlib.ExitStack) -> dict[str, Any]:
-        def seekable(stream: IO[bytes]) -> IO[bytes]:
-            return stack.enter_context(self.content.spool(stream).open("rb"))
-
         if not zipfile.is_zipfile(self.content.plain_path):
             raise self.content.ends_early(f"at byte {self.content.size}, without the directory that ends an .npz file")
         archive = stack.enter_context(zipfile.ZipFile(self.content.plain_path))
         return {
-            Path(member).stem: _Npy(stack.enter_context(archive.open(member)), self.content.name, seekable)
+            Path(member).stem: _Npy.read(self.content, stack.enter_context(archive.open(member)))
             for member in archive.namelist()
             if member.endswith(".npy")
         }

@@ -1,20 +1,16 @@
-"""The named columns of a CSV or TSV file, as text."""
+"""A whole table of labels or readings, with its columns by name."""
 
-import csv
-import io
-import itertools
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
-from mediastorm.adapters.files.sheet import is_blank, split_rows
-from mediastorm.adapters.files.text import read_text
-from mediastorm.adapters.files.toml_keys import advise
+from mediastorm.adapters.files.content import Content
+from mediastorm.adapters.files.csv_table import CsvTable
 from mediastorm.errors import InputError
+from mediastorm.limits import MAX_TEXT_FILE_BYTES
+from mediastorm.toml_schema import advise
 
-_DELIMITERS = "\t;,| "
-_TITLE_ROWS = 50
+_MOST_CELL_LINES = 50
 
 
 def name_key(name: str) -> str:
@@ -22,64 +18,56 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-@dataclass(frozen=True)
 class Sheet:
-    path: Path
-    delimiter: str
-    header: list[str]
-    places: dict[str, list[int]]  # name_key: columns
-    rows: list[list[str]]  # each as wide as the header
-    lines: list[int]
-    too_wide: list[int]  # lines that were left out
+    """`rows` begin on `lines`, and `faults` says why each other line was left out. `advice` is for a wrong header."""
+
+    def __init__(self, path: Path, wanted: Iterable[str], encoding: str | None, advice: str = "") -> None:
+        self.path, keys = path, dict.fromkeys(map(name_key, wanted))
+        self.rows: list[list[str]] = []
+        self.lines: list[int] = []
+        self.faults: dict[int, str] = {}
+        try:
+            with Content(path, encoding) as content:
+                _check_text(content)
+                table = CsvTable(content, lambda names: len(keys.keys() & map(name_key, names)))
+                if not table.line:
+                    example = f"a column such as {next(iter(keys))!r}"
+                    raise InputError(f"{path} has no header with {example}; add a line of column names{advice}")
+                for row, line, text in table.rows():
+                    if text.count("\n") > _MOST_CELL_LINES:
+                        raise InputError(f"{path} line {line}: a cell runs on for many lines; close its quote")
+                    if isinstance(row, InputError):
+                        self.faults[line] = str(row)
+                    elif not text.startswith("# "):
+                        self.rows.append(row)
+                        self.lines.append(line)
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}") from None
+        self.delimiter, self._header = table.delimiter, table.header
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(self._header):
+            self._places.setdefault(name_key(name), []).append(place)
 
     def has(self, name: str) -> bool:
-        return name_key(name) in self.places
+        return name_key(name) in self._places
 
     def column(self, name: str) -> list[str]:
-        places = self.places.get(name_key(name), [])
-        if len(places) > 1:
-            places = [place for place in places if self.header[place] == name] or places
-        if len(places) > 1:
+        if not (places := self._places.get(name_key(name))):
+            raise InputError(f"{self.path} has no column {name!r}; {advise(name, filter(None, self._header))}")
+        place, *others = [place for place in places if self._header[place] == name] or places
+        if others:
             raise InputError(f"{self.path} has two columns named {name!r}; rename one")
-        if not places:
-            raise InputError(f"{self.path} has no column {name!r}; {advise(name, filter(None, self.header))}")
-        return [row[places[0]].strip() for row in self.rows]
+        return [row[place].strip() for row in self.rows]
 
 
-def read_sheet(path: Path, wanted: Iterable[str]) -> Sheet:
-    """The header is the row, under any delimiter, that has the most of the `wanted` names."""
-    text = read_text(path)
-    keys = {name_key(name) for name in wanted}
-    best, delimiter, titles = 0, ",", 0
-    top = list(itertools.islice(io.StringIO(text), _TITLE_ROWS))
-    for candidate in _DELIMITERS:
-        for index, line in enumerate(top):
-            found = len(keys.intersection(map(name_key, _names(next(split_rows([line], candidate, True), [])))))
-            if found > best:
-                best, delimiter, titles = found, candidate, index
-    if not best:
-        raise InputError(f"{path} has no header with a column such as {min(keys)!r}; add a line of column names")
-
-    reader = split_rows(itertools.islice(io.StringIO(text), titles, None), delimiter, True)
-    header = _names(next(reader))
-    sheet = Sheet(path, delimiter, header, {}, [], [], [])
-    for place, name in enumerate(header):
-        sheet.places.setdefault(name_key(name), []).append(place)
-    line = titles + reader.line_num + 1
-    try:
-        for row in reader:
-            if titles + reader.line_num > line + _TITLE_ROWS:
-                raise csv.Error("a cell runs on for many lines")
-            if not is_blank(row[len(header) :]):
-                sheet.too_wide.append(line)
-            elif not is_blank(row) and not row[0].startswith("# ") and _names(row) != header:
-                sheet.rows.append(row + [""] * (len(header) - len(row)))
-                sheet.lines.append(line)
-            line = titles + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path} line {line}: {error}; look for an unclosed quote") from None
-    return sheet
-
-
-def _names(row: list[str]) -> list[str]:
-    return [cell.strip().removeprefix("# ") for cell in row]
+def _check_text(content: Content) -> None:
+    """Of the whole file, since a model would be skewed if only the rows with accents were left out."""
+    if content.head(4) in (b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{content.name} is a workbook or another binary file; save it as CSV")
+    size = 0
+    with content.open_text() as text:
+        while chunk := text.read(2**20):
+            if content.undecoded(chunk) or chunk.count("\0") > len(chunk) / 4:
+                raise content.not_text(content.name)
+            if (size := size + len(chunk)) > MAX_TEXT_FILE_BYTES:
+                raise InputError(f"{content.name} holds more than {MAX_TEXT_FILE_BYTES // 2**20} MiB; use a part of it")

@@ -6,7 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from mediastorm.errors import InputError
-from mediastorm.methods.parsing.fields import FIELDS, find_fields, shown
+from mediastorm.methods.parsing.fields import find_fields, shown
+
+EXPORT_HEADER = ["id", "vector", "vectors", "points", "tags"]
 
 _NUMBERED = re.compile(r"(\D*?)(\d{1,5})(\D?)")
 
@@ -74,11 +76,6 @@ def numbered_runs(names: Sequence[str]) -> list[list[str]]:
         if parts := _NUMBERED.fullmatch(name.strip().lower()):
             runs[parts[1], parts[3]].append((int(parts[2]), name))
     return sorted(([name for _, name in sorted(run)] for run in runs.values() if len(run) > 1), key=len, reverse=True)
-
-
-def is_field(name: str, choice: Choice) -> bool:
-    chosen = [choice.id_column or "", choice.vector_column or "", *(choice.vector_column or "").split(",")]
-    return bool(name.strip()) and name.strip().lower() in (*FIELDS, "embedding", *(c.strip().lower() for c in chosen))
 
 
 def listed(names: Sequence[str]) -> str:

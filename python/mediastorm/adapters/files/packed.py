@@ -1,4 +1,4 @@
-"""The binary formats of nearest-neighbour benchmarks: TEXMEX's .fvecs and .bvecs, and Big ANN's .fbin and .u8bin."""
+"""TEXMEX's .fvecs and .bvecs."""
 
 import struct
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def vector_table(matrix: np.ndarray) -> pa.Table:
     return pa.Table.from_arrays([from_rows(np.require(matrix, native, ["C", "A"]))], ["vector"])
 
 
-def _byte_order(content: Content, length: bytes) -> tuple[str, int]:
+def byte_order(content: Content, length: bytes) -> tuple[str, int]:
     """No length that we take is also one in the other byte order."""
     for order in "<>":
         if 0 < (width := struct.unpack(f"{order}i", length)[0]) <= MAX_DIMENSIONS:
@@ -38,7 +38,7 @@ class VecsReader(Reader):
         head = content.head(8 + 4 * MAX_DIMENSIONS)
         if 0 < len(head) < 4:
             raise content.ends_early(f"at byte {len(head)}, inside row 0")
-        self._order, width = _byte_order(content, head[:4]) if head else ("<", 0)
+        self._order, width = byte_order(content, head[:4]) if head else ("<", 0)
         self._dtype = np.dtype(self._order + kind)
         if head and head[4 + width * self._dtype.itemsize :][:4] in (b"", head[:4]):
             self.width = width
@@ -64,36 +64,3 @@ class VecsReader(Reader):
                 rows = rows[: (rows["width"] != width).argmax() or len(rows)]
                 yield Block(vector_table(rows["vector"]), self.content.share_read)
                 row, position, data = row + len(rows), position + rows.nbytes, data[rows.nbytes :]
-
-
-class BinReader(Reader):
-    """The number of vectors and their length, as two uint32, and then the vectors."""
-
-    def __init__(self, content: Content, choice: Choice, kind: str) -> None:
-        super().__init__(content, choice)
-        head = content.head(8)
-        if len(head) < 8:
-            raise content.ends_early(f"at byte {len(head)}, inside its header")
-        order, self._width = _byte_order(content, head[4:])
-        self.width = self._width
-        self._count = struct.unpack_from(f"{order}I", head)[0]
-        self._dtype = np.dtype(order + kind)
-
-    def blocks(self) -> Iterator[Block]:
-        size = self._width * self._dtype.itemsize
-        with self.content.open() as stream:
-            stream.read(8)
-            for start in range(0, self._count, rows_per_block(size)):
-                wanted = min(rows_per_block(size), self._count - start)
-                data = stream.read(wanted * size)
-                if whole := len(data) // size:
-                    matrix = np.frombuffer(data, self._dtype, whole * self._width).reshape(whole, -1)
-                    yield Block(vector_table(matrix), (start + whole) / self._count)
-                if whole < wanted:
-                    end = 8 + start * size + len(data)
-                    raise self.content.ends_early(f"at byte {end}, in row {start + whole} of {self._count}")
-            if stream.read(1):
-                raise InputError(
-                    f"{self.content.name} goes on after the {self._count} vectors that its header counts; "
-                    "mend the header, or check that the file's extension names its format"
-                )

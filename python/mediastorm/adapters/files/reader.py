@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -10,8 +11,9 @@ from mediastorm.adapters.files.content import Content
 from mediastorm.adapters.files.naming import Choice
 
 BLOCK_BYTES = 4 * 2**20
-BLOCK_ROWS = 65_536
-MAX_LINE_CHARACTERS = 64 * 2**20  # holds the largest record as text
+_LEAST_ROW_BYTES = 64  # so that a block has at most 65,536 rows
+
+Rows = Iterator[tuple[object, int, int]]  # a parsed value, its line and its length
 
 
 @dataclass(frozen=True)
@@ -40,25 +42,26 @@ class Reader(ABC):
 
 
 def rows_per_block(row_bytes: float) -> int:
-    return int(min(BLOCK_ROWS, max(1, BLOCK_BYTES // max(1, row_bytes))))
+    return int(max(1, BLOCK_BYTES // max(_LEAST_ROW_BYTES, row_bytes)))
+
+
+def gathered(parts: Iterable[tuple[Any, Any, int]]) -> Iterator[tuple[list, list]]:
+    """From values, each with a place and a size, to the values and places of each block. An error loses none."""
+    values, places, total = [], [], 0
+    try:
+        for value, place, size in parts:
+            values.append(value)
+            places.append(place)
+            if (total := total + max(size, _LEAST_ROW_BYTES)) >= BLOCK_BYTES:
+                yield values, places
+                values, places, total = [], [], 0
+    except Exception:
+        if values:
+            yield values, places
+        raise
+    if values:
+        yield values, places
 
 
 def text_blocks(content: Content, rows: Iterable[tuple[object, int, int]]) -> Iterator[Block]:
-    """Gather parsed rows, each with its line and its length in the file."""
-    objects: list[object] = []
-    lines: list[int] = []
-    size = 0
-    try:
-        for row, line, length in rows:
-            objects.append(row)
-            lines.append(line)
-            size += length
-            if size >= BLOCK_BYTES or len(objects) >= BLOCK_ROWS:
-                yield Block(objects, content.share_read, lines)
-                objects, lines, size = [], [], 0
-    except Exception:
-        if objects:
-            yield Block(objects, content.share_read, lines)
-        raise
-    if objects:
-        yield Block(objects, 1.0, lines)
+    return (Block(objects, content.share_read, lines) for objects, lines in gathered(rows))

@@ -1,12 +1,12 @@
 """One input file, as checked records, as queries or as bare vectors."""
 
 import contextlib
-import dataclasses
+import functools
 import os
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from mediastorm.adapters.files.content import Content
 from mediastorm.adapters.files.formats import open_reader
 from mediastorm.adapters.files.naming import Choice
 from mediastorm.adapters.files.reader import Block
-from mediastorm.errors import InputError
+from mediastorm.errors import InputError, UsageError
 from mediastorm.limits import MAX_DIMENSIONS
 from mediastorm.methods.arrays import numbered_texts, offsets, valid
 from mediastorm.methods.parsing import check_objects, check_table
@@ -41,29 +41,28 @@ class Guess(NamedTuple):
     versioned: bool
 
 
+@contextlib.contextmanager
 def open_source(
-    path: str | os.PathLike[str], *, vector_column: str | None = None, id_column: str | None = None
-) -> "Source":
-    """Open a file, or standard input for "-". Use the result in a `with` block."""
-    return Source(path, Choice(vector_column, id_column))
+    path: str | os.PathLike[str],
+    *,
+    vector_column: str | None = None,
+    id_column: str | None = None,
+    encoding: str | None = None,
+) -> Iterator["Source"]:
+    """Open a file, or standard input for "-". A text file is UTF-8 unless `encoding` names another."""
+    with _explained(os.fspath(path)):
+        content = Content(path, encoding)
+    with content:
+        yield Source(content, Choice(vector_column, id_column))
 
 
 class Source:
     """Every method reads from the first row, and raises InputError where the file cannot be read any further."""
 
-    def __init__(self, path: str | os.PathLike[str], choice: Choice) -> None:
-        self.name = os.fspath(path)
-        with self._explained(), contextlib.ExitStack() as stack:
-            self._content = stack.enter_context(contextlib.closing(Content(path)))
-            self.name = self._content.name
-            self._reader = open_reader(self._content, choice)
-            stack.pop_all()
-
-    def __enter__(self) -> "Source":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._content.close()
+    def __init__(self, content: Content, choice: Choice) -> None:
+        self.name, self._content = content.name, content
+        with _explained(self.name):
+            self._reader = open_reader(content, choice)
 
     def guess(self) -> Guess:
         """From the first block that has vectors: their commonest length, their type, and whether any has a version."""
@@ -88,7 +87,7 @@ class Source:
         """Blocks of records, each with its refusals and the share of the file that is done."""
         self._check_width(spec)
         return (
-            (*_check(self._with_ids(block.rows, first), spec, name), block.done)
+            (*check_rows(self._with_ids(block.rows, first), spec, name), block.done)
             for block, first, name in self._blocks(self._reader.blocks())
         )
 
@@ -117,7 +116,7 @@ class Source:
             else:
                 rows = rows.select([field for field in _VECTOR_FIELDS if field in rows.column_names])
                 rows = rows.append_column("id", numbered_texts("", 0, len(block.rows)))
-            if len(vectors := _check(rows, Spec(dim, dtype), name)[0].vectors):
+            if len(vectors := check_rows(rows, Spec(dim, dtype), name)[0].vectors):
                 yield vectors
 
     def _check_width(self, spec: Spec) -> None:
@@ -130,10 +129,10 @@ class Source:
     def _blocks(self, blocks: Iterator[Block]) -> Iterator[tuple[Block, int, Callable[[int], str]]]:
         """Each block, the number of its first row, and what names its rows."""
         first = 0
-        with self._explained():
+        with _explained(self.name):
             for block in blocks:
                 if len(block.rows):
-                    yield block, first, _Namer(self.name, first, block)
+                    yield block, first, functools.partial(_row_name, self.name, first, block.lines)
                 first += len(block.rows)
         if self._content.damage:
             raise self._content.ends_early(f"after {first} rows")
@@ -153,44 +152,30 @@ class Source:
     def _id_prefix(self) -> str:
         return f"{Path(self.name).name}@{self._content.digest}:"
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except (
-            OSError,
-            ValueError,
-            EOFError,
-            RuntimeError,
-            pa.ArrowException,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
-            if isinstance(error, OSError) and error.errno:
-                raise InputError(f"{self.name} cannot be read: {error.strerror}") from error
-            raise InputError(
-                f"{self.name} is damaged, or not in the format that its name says ({str(error).strip()[:200]}); "
-                "copy or write the file again"
-            ) from error
+
+@contextlib.contextmanager
+def _explained(file: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, UsageError):
+        raise
+    except (OSError, ValueError, EOFError, RuntimeError, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise InputError(f"{file} cannot be read: {error.strerror}") from error
+        raise InputError(
+            f"{file} is damaged, or not in the format that its name says ({str(error).strip()[:200]}); "
+            "copy or write the file again"
+        ) from error
 
 
-@dataclasses.dataclass(frozen=True)
-class _Namer:
-    file: str
-    first: int
-    block: Block
-
-    def __call__(self, at: int) -> str:
-        lines = self.block.lines
-        # Where records share a line, as in compact JSON, the line would not tell them apart.
-        if lines is None or lines[max(0, at - 1) : at + 2].count(lines[at]) > 1:
-            return f"{self.file} row {self.first + at}"
-        return f"{self.file} line {lines[at]}"
+def _row_name(file: str, first: int, lines: Sequence[int] | None, at: int) -> str:
+    # Where records share a line, as in compact JSON, the line would not tell them apart.
+    if lines is None or lines[max(0, at - 1) : at + 2].count(lines[at]) > 1:
+        return f"{file} row {first + at}"
+    return f"{file} line {lines[at]}"
 
 
-def _check(rows: pa.Table | list[object], spec: Spec, name: Callable[[int], str]) -> tuple[Records, list[Refusal]]:
+def check_rows(rows: pa.Table | list[object], spec: Spec, name: Callable[[int], str]) -> tuple[Records, list[Refusal]]:
     return check_objects(rows, spec, name) if isinstance(rows, list) else check_table(rows, spec, name)
 
 

@@ -18,9 +18,9 @@ from mediastorm.methods.shedding.model import Camera, Model, Options, Source, Ta
 from mediastorm.methods.shedding.training import fit_source, fit_task
 
 
-def fit_model(tasks: TaskFile, path: Path) -> tuple[Model, Table]:
+def fit_model(tasks: TaskFile, path: Path, encoding: str | None = None) -> tuple[Model, Table]:
     options = Options(**tasks.options)
-    table = Table(path, {name: bool(spec.camera) for name, spec in tasks.sources.items()}, options)
+    table = Table(path, {name: bool(spec.camera) for name, spec in tasks.sources.items()}, options, encoding)
     options = dataclasses.replace(options, step=float(tasks.options.get("step") or table.usual_step()))
     table.align(options)
     if not (np.diff(table.steps) == 1).any():

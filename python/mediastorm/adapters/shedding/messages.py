@@ -6,12 +6,12 @@ import reprlib
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import orjson
 
-from mediastorm.adapters.files.toml_keys import is_number
-from mediastorm.adapters.shedding.task_file import is_budget
 from mediastorm.adapters.shedding.times import seconds_of_date, seconds_of_number
 from mediastorm.errors import InputError
+from mediastorm.methods.shedding.model import Budget
 
 
 def documents(payload: bytes) -> Iterator[object]:
@@ -48,9 +48,11 @@ def parse_readings(document: object, dates: str) -> tuple[float, dict[str, Any]]
 def parse_control(document: object, dates: str) -> tuple[float | str, float | None]:
     """A budget, and the time from which it holds if that is not at once."""
     fields = _fields(document)
-    if not is_budget(fields.get("budget")):
-        raise InputError(f'"budget" is {reprlib.repr(fields.get("budget"))}; it must be a share from 0 to 1, or "auto"')
-    return fields["budget"], _time(fields, "from", dates) if "from" in fields else None
+    try:
+        budget = msgspec.convert(given := fields.get("budget"), Budget)
+    except msgspec.ValidationError:
+        raise InputError(f'"budget" is {reprlib.repr(given)}; it must be a share from 0 to 1, or "auto"') from None
+    return budget, _time(fields, "from", dates) if "from" in fields else None
 
 
 def number_in(value: object) -> float | None:
@@ -71,8 +73,7 @@ def _fields(document: object) -> dict[str, Any]:
 
 
 def _time(fields: dict[str, Any], key: str, dates: str) -> float:
-    value = fields.get(key)
-    if not (is_number(value) or (isinstance(value, str) and 0 < len(value) < 100)):
+    number = None if isinstance(value := fields.get(key), bool) else number_in(value)
+    if number is None and not (isinstance(value, str) and 0 < len(value) < 100):
         raise InputError(f'"{key}" is {reprlib.repr(value)}; give seconds since 1970, or 2024-01-31T14:05:00Z')
-    number = number_in(value)
     return seconds_of_date(str(value), dates) if number is None else seconds_of_number(number)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mediastorm.adapters.files import cells
-from mediastorm.adapters.files.named_columns import name_key, read_sheet
+from mediastorm.adapters.files.named_columns import Sheet, name_key
 from mediastorm.adapters.shedding import times
 from mediastorm.errors import InputError
 from mediastorm.methods.shedding.model import Options
@@ -24,18 +24,18 @@ _REFUSALS_KEPT = 20
 class Table:
     """`cameras` says of each source whether its cells are paths of frames. Faults are counted, and the first kept."""
 
-    def __init__(self, path: Path, cameras: Mapping[str, bool], options: Options) -> None:
+    def __init__(self, path: Path, cameras: Mapping[str, bool], options: Options, encoding: str | None = None) -> None:
         self.path = path
         self.counts: collections.Counter[str] = collections.Counter()
         self.refusals: list[str] = []
         self.dated = False
         self._cameras = cameras
-        self._sheet = sheet = read_sheet(path, cameras)
+        self._sheet = sheet = Sheet(path, [*cameras, options.time or "time"], encoding)
         numeric = [name for name, camera in cameras.items() if not camera and sheet.has(name)]
         sample = (cell for name in numeric[:100] for cell in sheet.column(name)[:200])
         self._mark = cells.decimal_mark(sample, sheet.delimiter)
-        for line in sheet.too_wide:
-            self._refuse("unreadable", line, f"it has more cells than the header; quote any with {sheet.delimiter!r}")
+        for line, reason in sheet.faults.items():
+            self._refuse("unreadable", line, reason)
         self.time_column = options.time or next((name for name in _TIME_NAMES if self._is_spare(name)), "")
         self.seconds = self._read_times(options.dates) if self.time_column else None
         if not sheet.rows or (self.seconds is not None and np.isnan(self.seconds).all()):

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from mediastorm.adapters.files.text import read_text
 from mediastorm.errors import InputError
 from mediastorm.methods.recognition.gestures import LONGEST_SECONDS, Gesture
+from mediastorm.toml_schema import read_text
 
 _HEADER = {"format": "mediastorm gesture", "version": 1}
 _STEPS = 127  # movement, from -1 to 1, is kept in whole steps

@@ -7,7 +7,6 @@ import numpy as np
 import orjson
 import simplejpeg
 
-from mediastorm.adapters.files.toml_keys import is_number
 from mediastorm.adapters.images import REDUCTION, Picture, decode
 from mediastorm.adapters.images.formats import image_format
 from mediastorm.errors import InputError
@@ -43,7 +42,7 @@ def parse_frame(payload: bytes | None, key: bytes | None, offset: int) -> FrameM
     number, time, image = found.get("frame", offset), found.get("time"), found.get("image")
     if type(number) is not int or not 0 <= number < 2**53:
         raise InputError(f"its frame is {number!r:.40}; give a whole number that rises from 0")
-    if time is not None and not (is_number(time) and abs(time) < 1e11):
+    if time is not None and not (type(time) in (int, float) and abs(time) < 1e11):
         raise InputError(f"its time is {time!r:.40}; give a number of seconds, not milliseconds or a date")
     if not isinstance(image, str):
         raise InputError("it has no image; give a JPEG or PNG in base64")

@@ -1,6 +1,5 @@
 """Parse JSON so that a bad value spoils only its own record."""
 
-import codecs
 import json
 
 import orjson
@@ -46,10 +45,6 @@ def _restore_ids(records: list, exact: object) -> None:
 
 def parse_values(payload: bytes) -> list[object]:
     """The values of a message that is one JSON value, an array of them or JSON Lines. Raises InputError."""
-    if payload.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        payload = payload.decode("utf-16", "surrogatepass" if len(payload) % 2 == 0 else "replace").encode(
-            errors="surrogatepass"
-        )
     # Counted before parsing, because a message of nothing but {} takes thirty times its size as Python objects.
     if len(payload) > MAX_MESSAGE_RECORDS and (payload.count(b"{") + payload.count(b"[") > 4 * MAX_MESSAGE_RECORDS):
         raise InputError(f"it holds over {4 * MAX_MESSAGE_RECORDS} JSON objects and lists; send smaller messages")

@@ -2,9 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from msgspec import Meta
+
+from mediastorm.limits import MAX_SHED_BINS
+from mediastorm.toml_schema import Switch, Text, at_least, whole
+
+Budget = Annotated[float, Meta(ge=0, le=1)] | Literal["auto"]
 
 # A step begins this share of its length early, so that a clock which ticks at 12:00:59 counts for 12:01.
 _JITTER = 0.05
@@ -18,21 +24,21 @@ LEVELS = 8
 
 @dataclass(frozen=True)
 class Options:
-    """The top-level keys of a task file, which docs/shed.md describes."""
+    """The top-level keys of a task file, which docs/jobs/shed.md describes."""
 
-    time: str = ""
-    step: float = 1.0
-    dates: Literal["", "day-first", "month-first"] = ""
-    bins: int = 20
-    samples: int = 64
-    memory: int = 500
-    max_wait: int = 20
-    prune: bool = False
-    seed: int = 0
-    budget: float | Literal["auto"] = "auto"
-    ahead: bool = False
-    lateness: float = 5.0
-    max_delay: float = 10.0
+    time: Text = ""
+    step: Annotated[float, at_least(0.001)] = 1.0
+    dates: Annotated[Literal["", "day-first", "month-first"], Meta(description='"day-first" or "month-first"')] = ""
+    bins: Annotated[int, whole(2, MAX_SHED_BINS)] = 20
+    samples: Annotated[int, whole(2, 4096)] = 64
+    memory: Annotated[int, whole(0, 10**6)] = 500
+    max_wait: Annotated[int, whole(1, 10**9)] = 20
+    prune: Switch = False
+    seed: Annotated[int, whole(0, 2**32)] = 0
+    budget: Annotated[Budget, Meta(description='a share from 0 to 1, or "auto"')] = "auto"
+    ahead: Switch = False
+    lateness: Annotated[float, at_least(0.001)] = 5.0
+    max_delay: Annotated[float, at_least(0.001)] = 10.0
 
     def step_of(self, seconds: float) -> int:
         return math.floor(seconds / self.step + _JITTER)
