@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import importlib.util
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ import typer
 import mediastorm
 from mediastorm.cli.bench import Data, Plots, app, show
 from mediastorm.cli.output import command, note, session
+from mediastorm.errors import UsageError
 
 if TYPE_CHECKING:
     from mediastorm.api.home import Home
@@ -70,6 +72,23 @@ def ingest(
             show(ingest.json_records(home, vectors.first(count // 20), warm, note))
         if IngestPart.floats in parts:
             show(ingest.blocks(home, _load(data, count // 5, floats=True), warm, note))
+
+
+@command(app)
+def faults(
+    count: Annotated[int, typer.Option(min=1, help="Faults to cause.")] = 200,
+    seed: Annotated[int, typer.Option(help="It picks the faults and the writes.")] = 0,
+) -> None:
+    """Kill, pause and rescale a stack of its own under mixed writes, and compare the result with a dictionary."""
+    if not importlib.util.find_spec("confluent_kafka"):
+        raise UsageError("this benchmark also writes with confluent-kafka; run `pip install confluent-kafka`")
+    from mediastorm.bench import faults
+    from mediastorm.bench.rig import cluster
+
+    with _scratch_home() as scratch, cluster(scratch.settings, note) as home:
+        show(figures := list(faults.measure(home, count, seed, note)))
+    if not all(figure.met for figure in figures):
+        raise typer.Exit(1)
 
 
 @command(app)
