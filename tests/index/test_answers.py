@@ -133,6 +133,18 @@ def test_an_option_that_would_do_nothing_is_refused(tagged):
     assert tagged.info()["count"] == 12
 
 
+def test_the_command_gives_all_within_a_radius_and_says_when_k_cuts(cli, tmp_path):
+    rows, queries = tmp_path / "rows.csv", tmp_path / "queries.npy"
+    rows.write_text("id,vector,year\n" + "".join(f'{row},"[{row},0]",2020\n' for row in range(60)))
+    np.save(queries, [[0.0, 0], [-99, 0]])
+    cli("add", "c", rows)
+    lines = cli("--json", "search", "c", queries, "--radius", 49).lines
+    assert [(len(line["hits"]), line["more"]) for line in lines] == [(50, False), (0, False)]
+    assert cli("search", "c", queries, "--radius", 49, "-k", 10).out.count("more are within the radius") == 1
+    misspelt = cli("search", "c", queries, "--radius", 49, "--where", "yaer = 2020")
+    assert (misspelt.status, "did you mean year?" in misspelt.err) == (2, True)
+
+
 def test_a_search_of_a_file_can_leave_out_the_refresh(home, tagged, tmp_path):
     np.save(tmp_path / "query.npy", [[99.0]])
     tagged.search([0])

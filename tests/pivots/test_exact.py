@@ -159,7 +159,7 @@ def test_pivots_are_used_where_they_beat_the_scan_and_the_answer_says_so(large):
     collection, queries = large
     assert collection.search(queries).methods() == [{}] * 6
     scanned = collection.search(queries, radius=4)
-    assert scanned.methods() == [{"method": "scan", "distances_computed": 12_000}] * 6
+    assert scanned.methods() == [{"more": False, "method": "scan", "distances_computed": 12_000}] * 6
     pivots.build(collection)
     found = collection.search(queries, radius=4)
     assert list(found) == list(scanned)

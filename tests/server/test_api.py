@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import mediastorm
 from mediastorm.adapters.shedding.model_file import model_path, write_model
 from mediastorm.index.runs import table_bytes
+from mediastorm.limits import MAX_RADIUS_HITS
 from mediastorm.settings import Settings
 from support.homes import fresh_name
 from support.pictures import encoded
@@ -110,6 +111,8 @@ def test_pages_hold_each_record_once_with_the_latest_first_while_others_are_writ
         ("search?where=a%3D1", {"vector": [1, 2]}, "in the body"),
         ("search", {"vector": [1, 2], "where": "a = "}, "filter"),
         ("search", {"vector": [1, 2], "k": 1001}, "1000"),
+        ("search", {"vector": [1, 2], "exact": True, "probes": 2}, "does nothing"),
+        ("records?where=a%3D1&where=b%3D1", None, "2 times"),
         ("search/image?wher=1", {}, "named wher"),
         ("search/image", {}, "vectors, not photos"),
         ("images", {}, "id is missing"),
@@ -123,6 +126,58 @@ def test_a_wrong_request_gets_its_reason(api, path, body, words):
     assert words in reason(
         api.request("GET" if body is None else "POST", f"{api.create(dim=2)}/{path}", json=body), 400
     )
+
+
+def test_every_route_refuses_a_parameter_or_a_body_that_it_would_ignore(api):
+    name = api.create(features="mpeg7")
+    for path, methods in api.get("/openapi.json").json()["paths"].items():
+        for method, route in methods.items():
+            address = path.format(name=name, job="shed")
+            needed = {
+                one["name"]: "a" for one in route.get("parameters", []) if one["in"] == "query" and one["required"]
+            }
+            assert "named wher" in reason(api.request(method, address, params={**needed, "wher": "a = 1"}), 400)
+            if "requestBody" not in route:
+                assert "no body" in reason(api.request(method, address, params=needed, json={"ids": ["a"]}), 400)
+    assert api.post(f"{name}/purge").status_code == 204
+    assert "photos only" in reason(api.post("/v1/collections", json={"name": "a", "dim": 1, "thumbnails": True}), 400)
+
+
+def test_a_radius_gives_all_up_to_the_limit_and_says_when_it_is_cut(api):
+    name, count = api.create(dim=1), MAX_RADIUS_HITS + 1
+    api.post(f"{name}/records", json=[{"id": row, "vector": [row]} for row in range(count)])
+    for query, hits, more in (
+        ({"vector": [0], "radius": 49}, 50, False),
+        ({"id": "0", "radius": 49}, 50, False),
+        ({"id": "0", "radius": 49, "k": 10}, 10, True),
+        ({"vector": [0], "radius": count}, MAX_RADIUS_HITS, True),
+    ):
+        answer = api.post(f"{name}/search", json=query).json()
+        assert ([hit["id"] for hit in answer["hits"]], answer["more"]) == (list(map(str, range(hits))), more)
+
+
+def test_every_route_with_a_filter_applies_it_and_refuses_a_misspelt_tag(api, album):
+    cat = photo("chelsea", 300, 30)
+
+    def replies(where):
+        yield "hits", api.post(f"{album}/search", json={"id": "chelsea.jpg", "where": where})
+        yield "hits", api.post(f"{album}/search/image", params={"where": where}, data=cat)
+        yield "records", api.get(f"{album}/records", params={"where": where})
+        yield "duplicates", api.post(f"{album}/duplicates/image", params={"where": where}, data=cat)
+        yield "duplicates", api.get(f"{album}/duplicates", params={"id": "chelsea.jpg", "where": where})
+
+    def groups(where):
+        def ask():
+            reply = api.get(f"{album}/duplicates/groups", params={"where": where})
+            return [reply] if reply.status_code != 202 else None
+
+        return until(ask)[0]
+
+    for field, reply in replies("site = 'web'"):
+        assert [one["id"] for one in reply.json()[field]] == ["web/small cat.jpg"]
+    for reply in [*(reply for _, reply in replies("stie = 'web'")), groups("stie = 'web'")]:
+        assert "did you mean site?" in reason(reply, 400)
+    assert [len(groups(where).json()["groups"]) for where in (None, "id != 'chelsea.jpg'", None)] == [1, 0, 1]
 
 
 def test_wrong_paths_and_methods_get_a_reason_too(api):

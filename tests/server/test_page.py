@@ -76,6 +76,14 @@ def test_vectors_are_browsed_a_page_at_a_time_filtered_and_searched(api, album, 
     page.get_by_label("Or a vector").fill("[20.1, 0]")
     page.get_by_role("button", name="Search").click()
     expect(page.locator(".card .id").first).to_have_text("r20")
+    page.get_by_label("All within").fill("45")
+    page.keyboard.press("Enter")
+    expect(page.locator(".verdict")).to_have_text("66 matches within the distance.")
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator(".card")).to_have_count(66)
+    page.get_by_label("Only where").fill("rwo = 7")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("did you mean row?")
 
 
 def test_ids_tags_and_reasons_stay_text_and_fit_a_phone(api, page):

@@ -12,7 +12,7 @@ from mediastorm.errors import DamagedError, UsageError
 from mediastorm.index.lookup import Record, get_records
 from mediastorm.index.mirror import Mirror, MirroredRun
 from mediastorm.methods.records import column, take
-from mediastorm.methods.where import Filter, parse_where
+from mediastorm.methods.where import Filter
 
 _Place = tuple[int, int]  # when a record was written, and the hash of its id
 
@@ -36,9 +36,10 @@ def record(collection: Collection, id: str) -> Record | None:
 
 def records(collection: Collection, limit: int, after: str | None = None, where: str | None = None) -> Page:
     """Live ids with their tags, the latest written first. One that stays unchanged is on exactly one page."""
-    start, wanted = _cursor(after, 2), None if where is None else parse_where(where)
+    start = _cursor(after, 2)
 
     def read(mirror: Mirror) -> Page:
+        wanted = mirror.filter(where)
         found = [one for run in mirror.runs.values() for one in _latest(run, wanted, start, limit + 1)]
         found.sort(key=lambda one: one[0], reverse=True)
         following = "{:x}-{:x}".format(*found[limit - 1][0]) if len(found) > limit else None

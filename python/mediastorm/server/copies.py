@@ -17,23 +17,30 @@ from mediastorm.server.schemas import Name
 
 _WAIT_SECONDS = 1
 _FORGOTTEN_SECONDS = 60
+_FILTERS_KEPT = 8
+
+Among = Annotated[schemas.Among, Query()]
 
 router = schemas.router("/v1/collections", tags=["duplicates"])
 
 
 @router.post("/{name}/duplicates/image", response_model=schemas.Verdict, openapi_extra=schemas.IMAGE_BODY)
-async def find_copies_of_image(name: Name, request: Request) -> Response:
+async def find_copies_of_image(name: Name, query: Among, request: Request) -> Response:
     """The copies of the image whose file is the body. It is not stored."""
     image, backend = request.state.body, backend_of(request)
-    verdict = await backend.on(backend.images, name, lambda one: uploads.judge_image(one, backend.decoders, image))
+    verdict = await backend.on(
+        backend.images, name, lambda one: uploads.judge_image(one, backend.decoders, image, query.where)
+    )
     return reply(verdict.to_json())
 
 
 @router.get("/{name}/duplicates", response_model=schemas.Verdict)
-async def find_copies(name: Name, query: Annotated[schemas.ById, Query()], request: Request) -> Response:
+async def find_copies(name: Name, query: Annotated[schemas.ByIdAmong, Query()], request: Request) -> Response:
     """The copies of a photo that the collection has."""
     backend = backend_of(request)
-    if not (verdict := await backend.on(backend.images, name, lambda one: uploads.judge_id(one, query.id))):
+    if not (
+        verdict := await backend.on(backend.images, name, lambda one: uploads.judge_id(one, query.id, query.where))
+    ):
         raise RequestError(404, f"{name} has no record with the id {query.id!r}")
     return reply(verdict.to_json())
 
@@ -43,13 +50,18 @@ async def find_copies(name: Name, query: Annotated[schemas.ById, Query()], reque
     response_model=schemas.Groups,
     responses={202: {"model": schemas.Unfinished, "description": "Still comparing: ask again within a minute."}},
 )
-async def list_duplicate_groups(name: Name, request: Request) -> Response:
+async def list_duplicate_groups(name: Name, query: Among, request: Request) -> Response:
     """The photos that are joined by a chain of copies. Every photo is checked, which can outlast a request."""
     backend = backend_of(request)
     collection, state = await backend.on(backend.reads, name, lambda one: (one, browse.state(one)))
-    search = _searches.get(collection)
+    searches = _searches.setdefault(collection, {})
+    search = searches.get(query.where)
     if not search or not search.serves(state):
-        search = _searches[collection] = _GroupSearch(backend.scans, collection, state)
+        search = _GroupSearch(backend.scans, collection, query.where, state)
+    searches.pop(query.where, None)
+    searches[query.where] = search  # last, as the latest that was asked for
+    if len(searches) > _FILTERS_KEPT:
+        del searches[next(iter(searches))]
     search.asked = time.monotonic()
     await asyncio.wait([search.answer], timeout=_WAIT_SECONDS)
     if not search.answer.done():
@@ -61,10 +73,10 @@ async def list_duplicate_groups(name: Name, request: Request) -> Response:
 class _GroupSearch:
     """Goes on between requests, for as long as somebody keeps asking."""
 
-    def __init__(self, lane: Lane, collection: Collection, state: object) -> None:
+    def __init__(self, lane: Lane, collection: Collection, where: str | None, state: object) -> None:
         self._state, self.done, self.delivered = state, 0.0, False
         self.asked = time.monotonic()
-        self.answer = lane.run(lambda: self._find(collection))
+        self.answer = lane.run(lambda: self._find(collection, where))
         self.answer.add_done_callback(asyncio.Future.exception)  # or an abandoned search is logged as a fault
 
     def serves(self, state: object) -> bool:
@@ -75,15 +87,15 @@ class _GroupSearch:
     def _is_forgotten(self) -> bool:
         return time.monotonic() - self.asked > _FORGOTTEN_SECONDS
 
-    def _find(self, collection: Collection) -> dict[str, object]:
+    def _find(self, collection: Collection, where: str | None) -> dict[str, object]:
         def note(_: str, done: float | None) -> None:
             if self._is_forgotten():
                 raise RequestError(408, "nobody asked for these groups for a minute; ask again")
             self.done = done or 0
 
-        groups, verdicts = duplicates.survey(collection, note)
+        groups, verdicts = duplicates.survey(collection, note, where)
         statuses = [verdict.status for verdict in verdicts]
         return {"groups": groups, "photos": len(statuses), **{one: statuses.count(one) for one in ("blank", "error")}}
 
 
-_searches: weakref.WeakKeyDictionary[Collection, _GroupSearch] = weakref.WeakKeyDictionary()
+_searches: weakref.WeakKeyDictionary[Collection, dict[str | None, _GroupSearch]] = weakref.WeakKeyDictionary()

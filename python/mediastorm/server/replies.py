@@ -11,13 +11,14 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from mediastorm.errors import InputError, MediastormError, NoSuchCollectionError, ServiceError, UsageError
-from mediastorm.index.catalog import CollectionExistsError
+from mediastorm.index.catalog import CollectionExistsError, NameTakenError
 
 _STATUSES = {
     UsageError: 400,
     InputError: 400,
     NoSuchCollectionError: 404,
     CollectionExistsError: 409,
+    NameTakenError: 409,
     ServiceError: 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}

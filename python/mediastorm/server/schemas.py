@@ -215,7 +215,7 @@ class Health(BaseModel):
 
 
 class Status(BaseModel):
-    """docs/operations.md describes the fields of services, jobs and collections."""
+    """docs/guides/operations.md describes the fields of services, jobs and collections."""
 
     time: float
     store: Literal["embedded", "hbase"]

@@ -67,6 +67,8 @@ router = schemas.router("/v1/collections", dependencies=[Depends(_require_writer
 )
 async def create_collection(request: Request) -> Response:
     asked, backend = schemas.NewCollection.of_body(request), backend_of(request)
+    if asked.thumbnails and "thumbnails" in asked.model_fields_set and not asked.features:
+        raise UsageError("thumbnails are kept of photos only; give features, or leave it out")
     return reply(await backend.writes.run(lambda: described(backend.home.create(**vars(asked)))), 201)
 
 
@@ -74,15 +76,15 @@ async def create_collection(request: Request) -> Response:
 async def drop_collection(name: Name, request: Request) -> Response:
     """Stop its jobs, and remove its rows, checkpoints and topics for good."""
     backend = backend_of(request)
-
-    def drop() -> None:
-        home = backend.home
-        if not home.catalog.is_taken(name):
-            home.catalog.open(name)  # raises; `drop` would go on to remove a trained model of this name
-        home.drop(name)
-
-    await backend.writes.run(drop)
+    await backend.writes.run(lambda: backend.home.drop(name, "collection"))
     await backend.outlast_trust()
+    return Response(status_code=204)
+
+
+@router.post("/{name}/purge", tags=["collections"], status_code=204)
+async def purge_collection(name: Name, request: Request) -> Response:
+    """Erase deleted, replaced and expired records from the store now. Live records stay."""
+    await backend_of(request).write(name, lambda one: one.purge())
     return Response(status_code=204)
 
 

@@ -3,7 +3,7 @@
 import { ask, hasToken, useToken } from "./api.js";
 import { browseView, duplicatesView, refusedView } from "./browse.js";
 import { forgetThumbnails } from "./cards.js";
-import { element, empty, field, fill, form, link, show } from "./dom.js";
+import { element, empty, field, fill, form, link, pause, show } from "./dom.js";
 import { jobsView } from "./jobs.js";
 import { searchView } from "./search.js";
 import { stormView } from "./storm.js";
@@ -49,16 +49,23 @@ function route() {
 }
 
 async function open(view, parameters, signal) {
-  // The state of the jobs matters most when the store is down.
-  const { collections } = await ask("collections").catch((error) => {
-    if (view !== "jobs" || error.status !== 503) throw error;
-    return { collections: [] };
+  const listed = ask("collections").then(({ collections }) => {
+    const name = parameters.get("collection") ?? (collections.find((one) => one.features) ?? collections[0])?.name;
+    if (!signal.aborted) {
+      fill(chooser, collections.map((one) => element("option", {}, one.name))).hidden = !collections.length;
+      chooser.value = name;
+    }
+    return { collections, name };
   });
+  if (view === "jobs") {
+    // The state of the jobs matters most when the store is down or hangs.
+    await Promise.race([listed, pause(1)]).catch((error) => {
+      if (error.status !== 503) throw error;
+    });
+    return signal.aborted ? null : jobsView();
+  }
+  const { collections, name } = await listed;
   if (signal.aborted) return null;
-  const name = parameters.get("collection") ?? (collections.find((one) => one.features) ?? collections[0])?.name;
-  fill(chooser, collections.map((one) => element("option", {}, one.name))).hidden = !collections.length;
-  chooser.value = name;
-  if (view === "jobs") return jobsView();
   if (!name) return empty("No collections yet", "Index a folder of photos, and reload:", "mediastorm add photos FOLDER");
   // An alias is not listed, and a name that is gone gets the server's reason.
   const collection = collections.find((one) => one.name === name) ?? (await ask(`collections/${encodeURIComponent(name)}`));

@@ -2,9 +2,10 @@
 
 import { ask, pathOf } from "./api.js";
 import { card, picture, thumbnail } from "./cards.js";
-import { counted, element, empty, field, fill, form, heading, number, show } from "./dom.js";
+import { counted, element, empty, field, fill, form, heading, number, paged, show } from "./dom.js";
 
 const HITS = 15;
+const CARDS_A_PAGE = 60;
 
 export function searchView(collection, parameters, signal) {
   const results = element("section.results", { "aria-label": "Matches", "aria-live": "polite" });
@@ -13,8 +14,8 @@ export function searchView(collection, parameters, signal) {
   let photo = null;
 
   function search() {
-    const { id, vector, where } = Object.fromEntries(new FormData(fields));
-    const options = { k: HITS, ...(where.trim() && { where }) };
+    const { id, vector, where, radius } = Object.fromEntries(new FormData(fields));
+    const options = { ...(radius ? { radius: Number(radius) } : { k: HITS }), ...(where.trim() && { where }) };
     if (id) {
       fill(preview, collection.thumbnails && thumbnail(collection, id));
       fill(caption, id);
@@ -48,10 +49,12 @@ export function searchView(collection, parameters, signal) {
     field(collection.features ? "Or the id of a photo" : "The id of a record", "id", { value: parameters.get("id") }),
     !collection.features && field(`Or a vector of ${collection.dim} numbers`, "vector", { rows: 3 }, "textarea"),
     field("Only where", "where", { placeholder: "site = 'a' AND year >= 2020" }),
+    field("All within the distance", "radius", { type: "number", step: "any", placeholder: `else the nearest ${HITS}` }),
     element("button.primary", {}, "Search"),
   );
-  // The id would win over a vector that is typed after it.
+  // Only one of the two is searched for, so the one that is typed clears the other.
   fields.elements.vector?.addEventListener("input", () => (fields.elements.id.value = ""));
+  fields.elements.id.addEventListener("input", () => fields.elements.vector && (fields.elements.vector.value = ""));
   const advice = collection.features ? "Drop a photo anywhere on this page. It is not stored." : "Give an id or a vector.";
   fill(results, empty("Matches appear here", advice));
   search();
@@ -89,37 +92,50 @@ function numbersIn(text) {
 }
 
 async function matches(collection, { photo, ...query }, options) {
-  const [{ hits }, verdict] = await Promise.all([
+  const [{ hits, more }, verdict] = await Promise.all([
     photo
       ? ask(pathOf(collection, "/search/image"), options, photo)
       : ask(pathOf(collection, "/search"), {}, JSON.stringify({ ...query, ...options })),
-    collection.thumbnails && verdictOn(collection, photo, query.id),
+    collection.thumbnails && verdictOn(collection, photo, query.id, options.where),
   ]);
-  // A copy that is turned or cropped may be far from the nearest. The verdict knows nothing of the filter.
-  const scores = new Map(verdict ? verdict.duplicates.map((copy) => [copy.id, copy.score]) : []);
+  // A copy that is turned or cropped may be far from the nearest, and is shown all the same.
+  const copies = new Map(verdict ? verdict.duplicates.map((copy) => [copy.id, copy]) : []);
   const near = new Map(hits.filter((hit) => hit.id !== query.id).map((hit) => [hit.id, hit]));
-  const copies = [...scores.keys()].filter((id) => !options.where || near.has(id)).map((id) => near.get(id) ?? { id });
-  const found = [...copies, ...[...near.values()].filter((hit) => !scores.has(hit.id))];
-  if (!found.length) {
-    return empty("No matches", options.where ? "No record passes the filter." : "The collection has nothing to match.");
-  }
-  const cards = found.map((hit) => {
-    const note = hit.distance === undefined ? `score ${number(scores.get(hit.id))}` : `distance ${number(hit.distance)}`;
-    return card(collection, hit, note, scores.has(hit.id) && "Copy");
-  });
-  return [verdict && verdictLine(verdict), element("ol.cards", {}, cards)];
+  const found = [...new Set([...copies.keys(), ...near.keys()])].map((id) => ({ ...copies.get(id), ...near.get(id) }));
+  const cardOf = (hit) => {
+    const note = hit.distance === undefined ? `score ${number(hit.score)}` : `distance ${number(hit.distance)}`;
+    return card(collection, hit, hit.missing ? `${note}; its file is gone` : note, copies.has(hit.id) && "Copy");
+  };
+  const fetchPage = (after) => {
+    const [start, end] = [after ?? 0, (after ?? 0) + CARDS_A_PAGE];
+    return [found.slice(start, end).map(cardOf), end < found.length && end];
+  };
+  if (!found.length) return empty("No matches", whyNone(options));
+  const lines = [verdict && verdictLine(verdict), "radius" in options && radiusLine(near.size, more)];
+  return [...lines, await paged(element("ol.cards"), fetchPage)];
 }
 
-function verdictOn(collection, photo, id) {
+function whyNone({ where, radius }) {
+  if (radius !== undefined) return `No record${where ? " that passes the filter" : ""} is that near.`;
+  return where ? "No record passes the filter." : "The collection has nothing to match.";
+}
+
+function radiusLine(count, more) {
+  const counts = element("b", {}, counted(count, "match", "matches"));
+  if (!more) return element("p.verdict", {}, counts, " within the distance.");
+  return element("p.verdict.warning", {}, "Only the nearest ", counts, " are listed. More are within the distance.");
+}
+
+function verdictOn(collection, photo, id, where) {
   const asked = photo
-    ? ask(pathOf(collection, "/duplicates/image"), {}, photo)
-    : ask(pathOf(collection, "/duplicates"), { id });
+    ? ask(pathOf(collection, "/duplicates/image"), { where }, photo)
+    : ask(pathOf(collection, "/duplicates"), { id, where });
   return asked.catch((error) => ({ status: "error", reason: error.message, duplicates: [] }));
 }
 
 function verdictLine({ status, reason, duplicates, more }) {
   if (status === "error") return element("p.verdict.warning", {}, `Copies could not be checked: ${reason}`);
-  if (status === "blank") return element("p.verdict.warning", {}, "This image is blank, so nothing is called its copy.");
+  if (status === "blank") return element("p.verdict.warning", {}, "This image is blank, and no other has its bytes.");
   if (!duplicates.length) return element("p.verdict", {}, element("b", {}, "No copy."), " These look most alike.");
   const count = `${more ? "More than " : ""}${counted(duplicates.length, "copy", "copies")}`;
   return element("p.verdict.found", {}, element("b", {}, count), " of this photo, confirmed by a second look.");
