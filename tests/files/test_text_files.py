@@ -70,6 +70,8 @@ def read_text(tmp_path, text, name="a.csv", encoding="utf-8", **options):
         "007,1,2\n8,3,4\n",
         '007,"[1, 2]"\n8,"[3, 4]"\n',
         "007 1 2\n8 3 4\n",
+        ',emb\n007,"[1, 2]"\n8,"[3, 4]"\n',
+        "007, 1, 2\n8, 3, 4\n",
         "id,x,y\n007,1,2\n8,3,4\n",
         "id,0,1\n007,1,2\n8,3,4\n",
         "id,vector\n007,1 2\n8,3 4\n",
@@ -82,6 +84,11 @@ def test_plain_tables_need_no_options(tmp_path, text):
 @pytest.mark.parametrize("first", ["1,2\n", "0,1\n1.0,2.0\n", "x,y\n1,2\n", 'vector\n"[1, 2]"\n', "[1, 2]\n", "1;2,0"])
 def test_a_lone_vector_is_not_taken_for_a_header(tmp_path, first):
     assert [record["vector"] for record in read_text(tmp_path, first)[0]] == [[1, 2]]
+
+
+@pytest.mark.parametrize("text", ['lang,n,emb\nen,0,"[1, 2]"\nid,1,"[3, 4]"\n', "my id,1,2\nid,3,4\n"])
+def test_a_cell_that_is_a_fields_name_does_not_make_its_row_the_header(tmp_path, text):
+    assert [record["vector"] for record in read_text(tmp_path, text)[0]] == [[1, 2], [3, 4]]
 
 
 def test_a_tag_column_has_one_type_unless_a_cell_cannot(tmp_path):

@@ -87,7 +87,7 @@ def test_too_few_of_a_class_is_named(shop):
 def test_a_label_file_from_a_spreadsheet_reads_like_a_clean_one(shop):
     stages = read_stage_file(shop.write("s.toml", f'split = "part"\n{FRUIT}[stages.ripe]'))
     text = "Export\r\n\r\nPath; TOP ;Ripe;Part\r\n"
-    text += "x\\a.png;Fruit ;TRUE;train\r\n;;;\r\nb.png;leek;0,0;Test\r\nc.png;;1;train"
+    text += "x\\a.png;Fruit. ;TRUE;train\r\n;;;\r\nb.png;leek;0,0;Test\r\nc.png;;1;train"
     (path := shop.folder / "saved.csv").write_bytes(text.encode("utf-16"))
     with pytest.raises(InputError, match="--encoding"):
         read_labels(path, *stages)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,28 +24,18 @@ _BLOCK_BYTES = 4 * 2**20
 Block = tuple[Records, list[Refusal], float]  # the last is the share of all input that is done
 
 
-class Input(Protocol):
-    file_bytes: int
-    skipped: int
-    errors: list[str]  # files that could not be read to their end
-
-    def guess(self) -> Guess: ...
-    def blocks(self, spec: Spec) -> Iterator[Block]: ...
-    def close(self) -> None: ...
-
-
 def paths_in(data: object) -> list[Any]:
     """The path or the paths that `data` is, or nothing."""
     many = data if isinstance(data, list | tuple) else [data]
     return list(many) if all(isinstance(one, str | os.PathLike) for one in many) else []
 
 
-def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, str | None]) -> Input:
+def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, str | None]) -> "Files | Rows":
     """`columns` gives an array its id, tags and version; `choice` names a file's columns and encoding."""
     given = {name: values for name, values in columns.items() if values is not None}
     many = list(data) if isinstance(data, list | tuple) else [data]
     if paths_in(data):
-        source: Input = Files(many, choice)
+        source: Files | Rows = Files(many, choice)
     elif isinstance(data, pa.Table | pa.RecordBatch):
         source = Rows(data)
     elif all(isinstance(row, Mapping) for row in many):
@@ -65,7 +55,7 @@ class Files:
         self._first: Source | None = None
         self._open = contextlib.ExitStack()
         self.file_bytes, self.skipped = sum(self._sizes), len(skipped)
-        self.errors: list[str] = []
+        self.errors: list[str] = []  # files that could not be read to their end
         if not self._paths:
             raise InputError(
                 f"there is no file of vectors in {', '.join(map(str, paths))}; see `mediastorm add --help`"

@@ -1,6 +1,5 @@
 """`bench retrieval`: how often each kind of feature finds the same class, and the source of a copy or a crop."""
 
-import csv
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from mediastorm.adapters.files.named_columns import Sheet
 from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
 from mediastorm.bench.figures import Figure
@@ -15,6 +15,7 @@ from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import InputError
 
 _QUERIES = 300
+_COLUMNS = ("file", "class", "split")
 
 
 def measure(home: Home, folder: Path, features: Sequence[str], report: Report) -> Iterator[Figure]:
@@ -22,12 +23,10 @@ def measure(home: Home, folder: Path, features: Sequence[str], report: Report) -
     if not (sets := sorted(folder.glob("*.csv"))):
         raise InputError(f"{folder} has no CSV file of labels; give --data a folder with one")
     for labels in sets:
-        with labels.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file))
-        if not rows or not {"file", "class", "split"} <= rows[0].keys():
-            raise InputError(f"{labels} needs rows with the columns file, class and split")
+        sheet = Sheet(labels, _COLUMNS, None)
+        rows = list(zip(*map(sheet.column, _COLUMNS), strict=True))
         indexed, asking = (
-            {str((folder / row["file"]).resolve()): row["class"] for row in rows if row["split"] == split}
+            {str((folder / file).resolve()): label for file, label, part in rows if part == split}
             for split in ("train", "test")
         )
         queries, sources = (

@@ -70,8 +70,8 @@ def read_labels(path: Path, options: Options, stages: list[StageSpec], encoding:
 
 
 def _label_key(label: str) -> str:
-    """Fruit is fruit, and 1, 1.0, TRUE and yes are one label."""
-    key = name_key(label)
+    """Fruit and "fruit." are fruit, and 1, 1.0, TRUE and yes are one label."""
+    key = name_key(label).removesuffix(".")
     with contextlib.suppress(ValueError, OverflowError):
         if not key.isdigit() and (number := float(key.replace(",", "."))) == int(number):
             return str(int(number))

@@ -32,8 +32,7 @@ class _ColumnarReader(Reader):
         index = None if choice.id_column == _PANDAS_INDEX else kinds.pop(_PANDAS_INDEX, None)
         lists = {name for name, kind in kinds.items() if is_list(kind) and is_number(kind.value_type)}
         numbers = {name for name, kind in kinds.items() if is_number(kind)}
-        layout = lay_out(content.name, list(kinds), lists, numbers, choice)
-        self._names, self._spread = dict(layout.names), layout.spread
+        self._names, self._spread = lay_out(content.name, list(kinds), lists, numbers, choice)
         if index is not None and not is_number(index):
             self._names[_PANDAS_INDEX] = "index" if "id" in self._names.values() else "id"
         if strangers := [name for name in self._spread if name not in numbers]:

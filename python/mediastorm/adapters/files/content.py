@@ -20,7 +20,7 @@ from mediastorm.limits import MAX_BLANK_LINES, MAX_COPY_BYTES, MAX_LINE_CHARACTE
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _SMALL_COPY_BYTES = 128 * 2**20  # may unpack at any ratio
-_BLANK = re.compile(r'[\s,;|"\x1a]*')
+_BLANK = re.compile(r'[\s,;|"\x1a]*+')
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 

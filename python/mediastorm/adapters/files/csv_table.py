@@ -18,10 +18,12 @@ Top = list[tuple[int, list[str]]]  # the first rows that are not blank, each wit
 class CsvTable:
     """The header is the row, under any delimiter, in which `known` counts the most names that the caller looks for.
 
-    If it finds none, `line` is 0, and a caller that can do without may `begin` at a row of `tops`.
+    It is never below a row that `is_data`. Without one, `line` is 0, and the caller may `begin` at a row of `tops`.
     """
 
-    def __init__(self, content: Content, known: Callable[[list[str]], int]) -> None:
+    def __init__(
+        self, content: Content, known: Callable[[list[str]], int], is_data: Callable[[list[str]], bool]
+    ) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         self.content, self.line = content, 0
         self._head: list[str] = []
@@ -36,14 +38,15 @@ class CsvTable:
         found = []
         for order, (delimiter, top) in enumerate(self.tops.items()):
             for at, (number, row) in enumerate(top):
-                if not (count := known(_names(row))):
-                    continue
                 # A title can hold a known name too, but is not as wide as the rows below it.
-                width, below = filled(row), max((other for _, other in top[at + 1 : at + 4]), key=len, default=row)
-                fits = len(below) > 1 and 2 * width > filled(below)
-                wide = width > 1 and (fits or (count > 1 and delimiter != " "))
-                if wide or width == 1:
+                count, width = known(_names(row)), 1 + filled(row[1:])  # an index has no name
+                below = max((other for _, other in top[at + 1 : at + 4]), key=len, default=row)
+                fits = count > 1 or (len(below) > 1 and 2 * width > filled(below))
+                wide = len(row) > 1 and (len(row) == len(below) if delimiter == " " else fits)
+                if count and (wide or width == 1):
                     found.append(((wide, -order, count, width, -number), delimiter, number, row))
+                if is_data(row):
+                    break
         if found:
             self.begin(*max(found)[1:], headed=True)
 
@@ -71,11 +74,13 @@ class CsvTable:
             for row, line, text in itertools.islice(split, bool(header), None):
                 if not text:
                     raise content.ends_early(f"inside a quote that opens on line {line}")
-                if not text.endswith(("\n", "\r")) and (content.damage or len(row) < needed):
+                if text[-1] not in "\r\n" and (content.damage or len(row) < needed):
                     raise content.ends_early(f"inside the row on line {line}")
                 if repeats and header[0] in row[0] and _names(row) == header:  # as in files joined with cat
                     continue
-                if len(row) > width and filled((row := _rejoined(row, self.delimiter))[width:]):
+                if len(row) == width and text.isascii():
+                    yield row, line, text
+                elif len(row) > width and filled((row := _rejoined(row, self.delimiter))[width:]):
                     advice = f"put a cell that holds {self.delimiter!r} in double quotes"
                     yield InputError(f"it has {len(row)} cells where the other rows have {width}; {advice}"), line, text
                 else:
@@ -105,7 +110,7 @@ def _split(lines: Iterable[str], delimiter: str, padded: bool, line: int = 1) ->
         taken.clear()
 
     for row in csv.reader(take(), delimiter=delimiter, skipinitialspace=padded):
-        if any(map(str.strip, row)) and row != ["\x1a"]:
+        if any(map(str.strip, row)) and row[0] != "\x1a":
             yield row, line, "".join(taken)
         line += len(taken)
         taken.clear()

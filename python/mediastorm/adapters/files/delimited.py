@@ -1,9 +1,8 @@
 """The rows of a CSV or TSV file as records."""
 
 import contextlib
-import itertools
-import math
 import re
+import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -15,7 +14,7 @@ from mediastorm.adapters.files.reader import Block, Reader, Rows, text_blocks
 from mediastorm.errors import InputError
 from mediastorm.methods.parsing.fields import FIELDS
 
-_SAMPLE_CELLS = 30_000
+_SAMPLE_CELLS, _SAMPLE_CHARACTERS = 30_000, 2**20
 _TOTAL = re.compile(r"\s*(totals?|grand total|sum)[ :]*$", re.IGNORECASE)
 
 
@@ -24,35 +23,27 @@ class DelimitedReader(Reader):
         super().__init__(content, choice)
         chosen = [choice.id_column or "id", *(choice.vector_column or "vector").split(",")]
         fields = {*FIELDS, "embedding", *(name.strip().lower() for name in chosen)}
-        self._table = table = CsvTable(content, lambda names: _known(names, fields))
+        self._table = table = CsvTable(content, lambda names: _known(names, fields), _is_data)
         if not table.line and not _begin_at_data(table):
             return
-        sample: list[object] = []
-        with contextlib.suppress(InputError, StopIteration):  # an error is raised again after the rows before it
-            rows = itertools.islice(table.rows(), max(20, _SAMPLE_CELLS // table.width))
-            sample += next(text_blocks(content, ((row, 0, len(text)) for row, _, text in rows))).rows
-        samples = [[row[at] for row in sample if isinstance(row, list)] for at in range(table.width)]
+        samples = _sample(table)
         names = _names(content.name, table.header, samples) if table.header else _invented_names(content.name, samples)
         places = {name: at for at, name in enumerate(names) if name}
         lists = {name for name, at in places.items() if cells.mostly(cells.is_list, samples[at])}
         numbers = {name for name, at in places.items() if cells.mostly(cells.is_number, samples[at])}
         if not lists and not numbers:  # no vector in the sample, so only the names can tell
             numbers = {name for run in numbered_runs(list(places)) for name in run if not filled(samples[places[name]])}
-        layout = lay_out(content.name, list(places), lists, numbers, choice)
-        self._spread = [places[name] for name in layout.spread]
+        kept, spread = lay_out(content.name, list(places), lists, numbers, choice)
+        self._spread = [places[name] for name in spread]
         self._mark = cells.decimal_mark((cell for at in self._spread for cell in samples[at]), table.delimiter)
         read: dict[str, Callable[[str], object]] = dict.fromkeys(("tags", "version", "delete"), cells.text)
-        read |= dict.fromkeys(("vector", "vectors", *["points"] * ("vectors" in layout.names.values())), cells.vector)
+        read |= dict.fromkeys(("vector", "vectors", *["points"] * ("vectors" in kept.values())), cells.vector)
         exported = [name.lower() for name in names[: len(EXPORT_HEADER)]] == EXPORT_HEADER
         read["id"] = cells.unguard_text if exported else str.strip if table.padded else str
-        self._columns = [
-            (
-                places[name],
-                field,
-                read.get(field) or cells.tag_reader(samples[places[name]], table.delimiter, self._mark),
-            )
-            for name, field in layout.names.items()
-        ]
+        self._columns = []
+        for name, field in kept.items():
+            reader = read.get(field) or cells.tag_reader(samples[places[name]], table.delimiter, self._mark)
+            self._columns.append((places[name], field, reader))
         self.width = len(self._spread) or None
         self.width_advice = (
             ", or name the vector's columns with --vector-column A,B,..."
@@ -73,9 +64,9 @@ class DelimitedReader(Reader):
                 record = {name: read(row[at]) for at, name, read in self._columns}
                 if self._spread and any(values := [row[at] for at in self._spread]):
                     record["vector"] = vector = cells.numbers(values, self._mark)
-                    first = vector[0] if isinstance(vector[0], int | float) else 0
+                    first = 0 if isinstance(vector[0], str) else vector[0]
                     # A spreadsheet's row of sums would pass for a vector. The name alone may be a word's embedding.
-                    if total and math.isclose(first, total, rel_tol=1e-3) and _TOTAL.match(str(record.get("id"))):
+                    if total and abs(first - total) < abs(total) / 1000 and _TOTAL.match(str(record.get("id"))):
                         raise InputError("it is the total of the rows above, not a record; delete the row")
                     total += first
                 yield record, line, len(text)
@@ -83,13 +74,23 @@ class DelimitedReader(Reader):
                 yield error, line, len(text)
 
 
+def _sample(table: CsvTable) -> list[list[str]]:
+    """The first cells of each column."""
+    rows, size = [], 0
+    with contextlib.suppress(InputError):  # raised again after the rows before it
+        for row, _, text in table.rows():
+            rows += [row] if isinstance(row, list) else []
+            if (size := size + len(text)) > _SAMPLE_CHARACTERS or len(rows) > max(20, _SAMPLE_CELLS // table.width):
+                break
+    return [[row[at] for row in rows] for at in range(table.width)]
+
+
 def _known(names: list[str], fields: set[str]) -> int:
     """How much a row looks like a header. It may number its columns, but holds no other values."""
-    count = sum(name.lower() in fields for name in names)
-    if not any(map(cells.is_number, names)):
-        return 0 if any(map(cells.is_list, names)) else count + 2 * bool(numbered_runs(names))
-    numbers = list(filter(cells.is_number, names)) if count else []
-    return count if all(map(str.isdigit, numbers)) and len(set(numbers)) == len(numbers) else 0
+    numbers = list(filter(cells.is_number, names))
+    if any(map(cells.is_list, names)) or not all(map(str.isdigit, numbers)) or len(set(numbers)) < len(numbers):
+        return 0
+    return sum(name.lower() in fields for name in names) + 2 * bool(not numbers and numbered_runs(names))
 
 
 def _is_data(row: list[str]) -> bool:
@@ -99,37 +100,44 @@ def _is_data(row: list[str]) -> bool:
 
 def _begin_at_data(table: CsvTable) -> bool:
     """With no known name, the first row of numbers shows the delimiter and the header. False for an empty file."""
+    starts = []
     for delimiter, top in table.tops.items():
-        rows = [row for _, row in top]
-        if (at := next((at for at, row in enumerate(rows) if _is_data(row)), None)) is None:
-            continue
-        first, above = [cell.strip() for cell in rows[at]], rows[at - 1] if at else []
-        counted = [str(number) for number in range(len(first))]
-        whole = all(cell.strip().lstrip("-").isdigit() for row in rows[at + 1 :] for cell in row[1:])
-        if first == counted and whole and rows[at + 1 :] and all(row[0].isdigit() for row in rows[at + 1 :]):
-            raise InputError(
-                f"{table.content.name} begins with 0, 1, ..., which may be a header, as pandas writes, or a vector; "
-                "give it a header such as v0, v1, ..."
-            )
-        if first == counted:
-            headed = bool(rows[at + 1 :])
-        elif len(first) > 1 and first[1:] == counted[:-1] and not first[0].isdigit() and not (first[0] and whole):
-            headed = True
-        elif headed := len(above) == len(first) and filled(above) >= max(2, filled(first) - 1):
-            at -= 1
-        # Rows above that hold any number are broken records, not titles.
-        while not headed and at and len(rows[at - 1]) > 1 and any(map(cells.is_number, rows[at - 1])):
-            at -= 1
-        table.begin(delimiter, *top[at], headed)
+        rows = [[cell.strip() for cell in row] for _, row in top]
+        if (at := next((at for at, row in enumerate(rows) if _is_data(row)), None)) is not None:
+            at, headed = _start(table.content.name, rows, at)
+            starts.append((headed, delimiter, top[at:]))
+    if starts:
+        headed, delimiter, top = max(starts, key=lambda start: start[0])
+        table.begin(delimiter, *top[0], headed)
         if not headed:
-            table.width = Counter(map(len, rows[at:])).most_common(1)[0][0]
-        return True
-    if any(table.tops.values()):
+            table.width = statistics.mode(len(row) for _, row in top)
+    elif any(table.tops.values()):
         raise InputError(
             f"{table.content.name} has neither a header that names a vector column nor rows of numbers; "
             "begin it with a line such as id,vector, or check its --encoding"
         )
-    return False
+    return bool(starts)
+
+
+def _start(file: str, rows: list[list[str]], at: int) -> tuple[int, bool]:
+    """From the first row of numbers to the first row that counts, and whether that is a header."""
+    first, above, below = rows[at], rows[at - 1] if at else [], rows[at + 1 :]
+    counted = [str(number) for number in range(len(first))]
+    if first == counted and below:
+        if all(cell.lstrip("-").isdigit() for row in below for cell in row):
+            advice = "give it a header such as v0, v1, ..."
+            raise InputError(
+                f"{file} begins with 0, 1, ..., which may be a header, as pandas writes, or a vector; {advice}"
+            )
+        return at, True
+    if len(first) > 1 and first[1:] == counted[:-1] and not first[0].isdigit():
+        return at, not first[0] or not all(cell.isdigit() for row in below for cell in row[1:])
+    if len(above) == len(first) > 1 and filled(above[1:]) >= max(1, filled(first[1:]) - 1):
+        return at - 1, True
+    # Rows above that hold any number are broken records, not titles.
+    while at and len(rows[at - 1]) > 1 and any(map(cells.is_number, rows[at - 1])):
+        at -= 1
+    return at, False
 
 
 def _names(file: str, header: list[str], samples: list[list[str]]) -> list[str]:

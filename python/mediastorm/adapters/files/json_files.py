@@ -49,13 +49,16 @@ def _names(keys: tuple[str, ...], lists: tuple[str, ...], choice: Choice) -> dic
     if "delete" in find_fields(keys) and choice.vector_column not in keys:
         choice = Choice(None, choice.id_column)
     try:
-        return lay_out("it", keys, lists, (), choice).names
+        return lay_out("it", keys, lists, (), choice)[0]
     except InputError as error:
         return {name: name for name in keys} if choice == Choice() and not lists else error
 
 
 def _parsed(content: Content, text: str) -> object:
-    return content.undecoded(text) or parse_json(text.encode(errors="backslashreplace"))
+    try:
+        return parse_json(text.encode())
+    except UnicodeEncodeError:
+        return content.not_text("it")
 
 
 def _lines(content: Content) -> Rows:
@@ -81,7 +84,7 @@ def _values(content: Content) -> Rows:
             elif ready and (found := _value(content, buffer, start, begins, more)):
                 value, end = found
                 rows = [value] if in_array else _wrapped_records(value)
-                if content.undecoded(buffer[start:end]):
+                if not buffer.isascii() and content.undecoded(buffer[start:end]):
                     rows = [content.undecoded(json.dumps(row, ensure_ascii=False, default=str)) or row for row in rows]
                 for row in rows:
                     yield row, begins, (end - start) // len(rows)

@@ -29,7 +29,7 @@ class Sheet:
         try:
             with Content(path, encoding) as content:
                 _check_text(content)
-                table = CsvTable(content, lambda names: len(keys.keys() & map(name_key, names)))
+                table = CsvTable(content, lambda names: len(keys.keys() & map(name_key, names)), lambda _: False)
                 if not table.line:
                     example = f"a column such as {next(iter(keys))!r}"
                     raise InputError(f"{path} has no header with {example}; add a line of column names{advice}")

@@ -21,16 +21,13 @@ class Choice:
     id_column: str | None = None
 
 
-@dataclass(frozen=True)
-class Layout:
-    names: dict[str, str]  # the columns that are kept, and what a record calls each
-    spread: list[str]  # the columns of a vector that has one for each dimension
-
-
 def lay_out(
     file: str, names: Sequence[str], lists: Collection[str], numbers: Collection[str], choice: Choice
-) -> Layout:
-    """`lists` are the columns that hold a list of numbers in each cell, and `numbers` those that hold one number."""
+) -> tuple[dict[str, str], list[str]]:
+    """What a record calls each column that is kept, and the columns of a vector that has one for each dimension.
+
+    `lists` are the columns that hold a list of numbers in each cell, and `numbers` those that hold one number.
+    """
     found = dict(find_fields(tuple(names)))
     kept = {name: name for name in names}
     if choice.id_column is not None:
@@ -59,7 +56,7 @@ def lay_out(
         kept[name] = name
     for name in vector:
         kept.pop(name, None)
-    return Layout(kept | {name: field for field, name in found.items()}, vector)
+    return kept | {name: field for field, name in found.items()}, vector
 
 
 def find_column(file: str, names: Sequence[str], wanted: str, option: str) -> str:

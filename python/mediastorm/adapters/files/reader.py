@@ -52,7 +52,7 @@ def gathered(parts: Iterable[tuple[Any, Any, int]]) -> Iterator[tuple[list, list
         for value, place, size in parts:
             values.append(value)
             places.append(place)
-            if (total := total + max(size, _LEAST_ROW_BYTES)) >= BLOCK_BYTES:
+            if (total := total + (size if size > _LEAST_ROW_BYTES else _LEAST_ROW_BYTES)) >= BLOCK_BYTES:
                 yield values, places
                 values, places, total = [], [], 0
     except Exception:
