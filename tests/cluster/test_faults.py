@@ -21,8 +21,11 @@ from mediastorm.adapters.flink import Flink
 from mediastorm.adapters.kafka import Sender, Topics, topic_name
 from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.adapters.stores import open_store
+from mediastorm.api import filter
+from mediastorm.api.jobs import Jobs
 from mediastorm.index.catalog import Catalog
 from support.homes import fresh_name
+from support.jobs import checkpoints, take_checkpoint
 from support.model import contents, random_writes
 from support.waiting import until
 
@@ -202,7 +205,8 @@ def test_every_write_to_hbase_fails_for_a_while(cluster, streams):
 
 def test_stop_and_submit_at_another_parallelism(cluster, streams):
     with storm(streams):
-        each(streams, lambda stream: (cluster.stop("index", stream.name), stream.submit(1)))
+        assert cluster.stop("index", streams[0].name)["savepoint"]
+        each(streams, lambda stream: stream.submit(1))  # the second is still running
     assert all(each(streams, Stream.restores))
     assert all(stream.stored.manifest().runs[-1].lane == "0/1" for stream in streams)
 
@@ -219,13 +223,60 @@ def test_submit_with_the_savepoint_gone_and_the_whole_topic_replayed(cluster, st
     assert not any(each(streams, Stream.restores))
 
 
-def test_kill_the_jobmanager(cluster, streams):
+@pytest.fixture
+def sieve(cluster, tmp_path):
+    """The name of a filter, and a function that sends it 120 items and returns its status after them."""
+    name, items, stages = fresh_name(), tmp_path / "items.jsonl", tmp_path / "stages.toml"
+    rows = [{"id": str(i), "vector": [i % 2 * 3 + i % 7 / 7, i % 5], "good": bool(i % 2)} for i in range(120)]
+    items.write_bytes(b"\n".join(map(orjson.dumps, rows)))
+    stages.write_text('features = "vector"\ninterval = 0.1\n[stages.good]\nclassifier = "linear"\n')
+    filter.train(cluster.settings, name, items, stages)
+
+    def status():
+        return filter.status(cluster.settings, name) or {"read": 0}
+
+    def feed():
+        wanted = status()["read"] + filter.send(cluster.settings, name, items)["sent"]
+        until(lambda: status()["read"] == wanted, 60, f"{wanted} items")
+        return status()
+
+    yield name, feed
+    cluster.drop(name)
+
+
+def saved(cluster, name):
+    """The _metadata of each checkpoint, oldest first."""
+    return sorted((cluster.settings.home / "checkpoints" / name).rglob("_metadata"), key=lambda f: f.stat().st_mtime)
+
+
+def test_jobs_come_back_with_what_they_had_learned_when_the_jobmanager_is_lost(cluster, streams, sieve):
+    (name, feed), settings, (half_damaged, damaged) = sieve, cluster.settings, streams
+    filter.pin(settings, name, "good", 0.25)
+    id = cluster.submit("filter", name)["id"]
+    before = feed()
+    each(streams, lambda stream: stream.submit(1))
     with storm(streams):
+        for job in (id, half_damaged.job):
+            take_checkpoint(settings, job)
         kill(cluster, "jobmanager")
-        says_which_is_down(cluster, streams[0].name, "JobManager")
+        says_which_is_down(cluster, half_damaged.name, "JobManager")
+        cut = [saved(cluster, half_damaged.name)[-1], *saved(cluster, damaged.name)]
+        for file in cut:
+            file.write_bytes(file.read_bytes()[:100])
+        LocalStack(settings).up()
+        assert {("filter", name), ("index", damaged.name)} <= set(Jobs(settings).lost())
         cluster.up()
-        assert cluster.status()["jobs"] == []
-        each(streams, lambda stream: stream.submit(1))
+        ids = {job["name"]: job["id"] for job in cluster.status()["jobs"]}
+        half_damaged.job, damaged.job = ids[half_damaged.name], ids[damaged.name]
+    assert each(streams, Stream.restores) == [1, 0]
+    assert [Flink(settings.flink).parallelism(stream.job) for stream in streams] == [1, 1]
+    assert not any(file.exists() for file in cut)
+    after = feed()
+    assert (after["read"], after["baseline"]["good"]["pin"]) == (2 * before["read"], 0.25)
+    until(lambda: checkpoints(settings, ids[name])["counts"]["completed"] > 1)
+    until(lambda: {file.parents[1].name for file in saved(cluster, name)} == {ids[name]})
+    Flink(settings.flink).cancel(ids[name])
+    assert ("filter", name) not in Jobs(settings).lost()
 
 
 @pytest.mark.long

@@ -13,6 +13,9 @@ from mediastorm.errors import WHEN_DOWN, ServiceError
 
 _ENDED = ("FINISHED", "CANCELED", "FAILED")
 _ERROR_LINE = re.compile(r"^(?:Caused by: )?((?:\w+\.)*\w*(?:Error|Exception))(?:: (.*))?$", re.MULTILINE)
+UNREADABLE = "its saved state cannot be read"
+# Where Flink fails on a cut or missing file, and not on state that a changed job has no place for.
+_READING_STATE = re.compile(r"Checkpoints\.loadCheckpointMetadata|\.resolveCheckpointPointer|BackendBuildingException")
 _METRICS_ASKED: dict[str, float] = {}  # by address: when this process last had Flink fetch them
 
 
@@ -27,15 +30,20 @@ class FlinkJob:
     def ended(self) -> bool:
         return self.state in _ENDED
 
+    @property
+    def stopped(self) -> bool:
+        """Ended because somebody asked for it."""
+        return self.ended and self.state != "FAILED"
+
 
 def innermost_error(trace: str) -> str:
     """The one line that matters in a Java trace: Python's own error if there is one, else the root cause."""
     found = [(kind, text) for kind, text in _ERROR_LINE.findall(trace) if "Traceback" not in text]
     ours = [text for kind, text in found if kind.startswith("mediastorm.")]
     python = [f"{kind}: {text}" for kind, text in found if not kind.startswith(("java.", "org.", "py4j."))]
-    return (ours or python or [f"{kind}: {text}" for kind, text in found] or trace.strip().splitlines() or [""])[-1][
-        :600
-    ]
+    lines = ours or python or [f"{kind}: {text}" for kind, text in found] or trace.strip().splitlines() or [""]
+    damaged = _READING_STATE.search(trace) and not re.search("StateMigrationException|OutOfMemoryError", trace)
+    return (f"{UNREADABLE} ({lines[-1]})" if damaged else lines[-1])[:600]
 
 
 class Flink:
@@ -51,6 +59,10 @@ class Flink:
 
     def job(self, id: str) -> FlinkJob | None:
         return next((job for job in self.jobs() if job.id == id), None)
+
+    def parallelism(self, id: str) -> int:
+        """That of the job's widest operator, and so the slots that it takes."""
+        return max(vertex["parallelism"] for vertex in self.request("GET", f"/jobs/{id}")["vertices"])
 
     def version(self) -> str:
         return self.request("GET", "/overview")["flink-version"]

@@ -21,8 +21,9 @@ from mediastorm.adapters.stack.layout import PORTS, Layout, Plan
 from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.adapters.stores import open_store
 from mediastorm.api.jobs import Jobs
+from mediastorm.api.services import service_problems, service_status
 from mediastorm.dataflows.cargo import is_shipped
-from mediastorm.errors import MediastormError, ServiceError, UsageError
+from mediastorm.errors import WHEN_DOWN, MediastormError, ServiceError, UsageError
 from mediastorm.index.catalog import Catalog
 from mediastorm.settings import PASSWORD_VARIABLE, Settings, user_cache
 
@@ -55,10 +56,23 @@ def examine(home: str | os.PathLike[str] | None) -> Iterator[Finding]:
     if settings.embedded or LocalStack(settings).exists:
         checks |= {"ports": _ports}
     checks |= {"store": _store} if settings.embedded else {"kafka": _kafka, "hbase": _store, "flink": _flink}
+    hung = {} if settings.embedded else _hung(settings)
     for name, check in checks.items():
-        yield (last := _run(name, check, settings))
+        yield (last := Finding(name, "failed", hung[name]) if name in hung else _run(name, check, settings))
     if not settings.embedded and is_shipped(settings) and last.status == "ok":
         yield _run("taskmanagers", _taskmanagers, settings)
+
+
+def _hung(settings: Settings) -> dict[str, str]:
+    """By check. These would only wait for their timeouts, and none of them asks a TaskManager."""
+    found: dict[str, str] = {}
+    with contextlib.suppress(MediastormError, OSError):  # the checks themselves report it
+        services = service_status(settings)["services"]
+        for name, problem in service_problems(services).items():
+            if services[name]["state"] == "unresponsive" or (name not in PORTS and services["jobmanager"]["up"]):
+                check = {"kafka": "kafka", "hbase": "hbase", "thrift": "hbase"}.get(name, "flink")
+                found.setdefault(check, f"{problem}; {WHEN_DOWN}" if services[name]["state"] == "down" else problem)
+    return found
 
 
 def _run(name: str, check: Callable[..., str], *arguments: object) -> Finding:
@@ -167,10 +181,14 @@ def _flink(settings: Settings) -> str:
     jobs.require_taskmanager()
     if failing := next((job for job in jobs.all() if job["error"]), None):
         raise ServiceError(f"the {failing['job']} job of {failing['name']} fails: {failing['error']}")
+    if lost := jobs.lost():
+        raise ServiceError("Flink has lost the {0} job of {1}; `mediastorm submit {0} {1}` resumes it".format(*lost[0]))
     free, slots = jobs.flink.slots()
     found = f"Flink {theirs} at {settings.flink} has {free} of {slots} slots free"
     if free < settings.parallelism:
-        raise _WarningError(f"{found}, and a job takes {settings.parallelism}; stop one, or add a TaskManager")
+        raise _WarningError(
+            f"{found}, and a job takes {settings.parallelism}; stop one, or add a TaskManager if Flink does not"
+        )
     return found
 
 

@@ -4,13 +4,15 @@ import contextlib
 import importlib
 import os
 import secrets
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mediastorm.adapters.files import open_source
-from mediastorm.adapters.model_files import MODEL_JOBS
+from mediastorm.adapters.model_files import MODEL_JOBS, check_parallelism, remove_model
 from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.adapters.stores import embedded_store, open_store
 from mediastorm.adapters.stores.sqlite import SqliteStore
@@ -19,7 +21,8 @@ from mediastorm.api.collection import Collection
 from mediastorm.api.inputs import paths_in
 from mediastorm.api.progress import Progress, no_progress
 from mediastorm.api.services import service_status
-from mediastorm.errors import InputError, MediastormError, UsageError
+from mediastorm.errors import InputError, MediastormError, ServiceError, UsageError
+from mediastorm.index import namespace
 from mediastorm.index.catalog import Catalog, check_name
 from mediastorm.index.copy import copy_collection
 from mediastorm.index.manifest import Manifest
@@ -35,13 +38,15 @@ if TYPE_CHECKING:
 JOBS = ("index", "search", "extract", "pivots", *MODEL_JOBS)
 
 _SAMPLE_BYTES = 256 * 2**20
+_RESUMED_AT_ONCE = 3  # each takes a JVM
 
 
 class Home(contextlib.AbstractContextManager):
     """The same calls work on the embedded store and on a cluster: `mediastorm.toml` decides."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self._catalog = settings, Catalog(open_store(settings))
+        self.settings = settings
+        self._catalog = Catalog(open_store(settings), lambda name: namespace.check_no_model(self.settings, name))
         self._collections: dict[str, Collection] = {}
         self._aliases = Aliases(self._catalog, left=self.release)
 
@@ -121,23 +126,31 @@ class Home(contextlib.AbstractContextManager):
     def list(self) -> list[str]:
         return self._catalog.names()
 
-    def drop(self, name: str) -> None:
-        """Stop the jobs of a collection, filter, shedder or recogniser, and remove all that it has stored."""
-        for alias, target in self.aliases().items():
-            if name in (alias, target):
-                advice = f"point it at another collection, or remove it with `mediastorm alias {alias} --remove`"
-                raise UsageError(f"{alias} is an alias of {target}, so nothing was dropped; {advice}")
-        known = self._catalog.is_taken(name)
+    def drop(self, name: str, kind: str | None = None) -> None:
+        """Stop the jobs of a collection, filter, shedder or recogniser, and remove all that it has stored.
+
+        With `kind` (collection, filter, shed or recognize), anything else of this name stays.
+        """
+        kinds = namespace.kinds_named(self.settings, self._catalog, name)
+        doomed = self._to_drop(name, kinds, kind)
+        kept = [other for other in kinds if other not in doomed]
         with self._topics() as topics:
-            known |= bool(topics) and self._jobs().knows(name)
-            if not (self._remove_models(name) or known):
+            if not (doomed or (topics and self._jobs().knows(name))):
                 self._catalog.open(name)
-            if topics:
+            if topics and kept:
+                for job in JOBS:
+                    if (job if job in MODEL_JOBS else "collection") in doomed:
+                        self._jobs().cancel(name, job)
+                topics.delete_all(name, {word for other in kept for word in namespace.TOPICS.get(other, ())})
+            elif topics:
                 self._jobs().remove(name)
                 topics.delete_all(name)
         # Last, so that a drop that failed half way can be run again.
-        self._catalog.drop(name)
-        self.release(name)
+        for job in MODEL_JOBS.keys() & doomed:
+            remove_model(self.settings, job, name)
+        if "collection" in doomed:
+            self._catalog.drop(name)
+            self.release(name)
 
     def restore(self, name: str, path: str | os.PathLike[str], progress: Progress = no_progress) -> Collection:
         """Create `name` from a backup."""
@@ -151,12 +164,19 @@ class Home(contextlib.AbstractContextManager):
     def submit(
         self, job: str, name: str, parallelism: int | None = None, progress: Progress = no_progress, **options: Any
     ) -> dict[str, Any]:
-        """Start a job on the cluster, from where it was stopped. A job that runs already is left alone."""
+        """Start a job on the cluster, from its latest checkpoint or savepoint.
+
+        A job that runs already is left alone, or restarted if it is given another parallelism.
+        """
+        jobs = self._jobs(progress, job)
+        check_parallelism(job, parallelism)
+        if options and job != "pivots":
+            raise UsageError(f"{', '.join(options)} applies to the pivots job, not to {job}; leave it out")
         if job in MODEL_JOBS:
             submit = importlib.import_module(f"mediastorm.api.{job}").submit
             id, started = submit(self.settings, name, lambda message: progress(message, None))
             return {"job": job, "name": name, "id": id, "started": started}
-        jobs, name = self._jobs(progress, job), self._aliases.resolve(name)
+        name = self._aliases.resolve(name)
         stored = self._catalog.open(name)
         with self._topics() as topics:
             epoch = self._bind(stored, topics)
@@ -165,25 +185,24 @@ class Home(contextlib.AbstractContextManager):
             from mediastorm.api import pivots
 
             id, started = pivots.submit(self.settings, jobs, stored, identity, parallelism, **options)
-        elif options:
-            raise UsageError(f"{', '.join(options)} applies to the pivots job, not to {job}; leave it out")
         else:
             id, started = jobs.submit(job, name, identity, parallelism)
         return {"job": job, "name": name, "id": id, "started": started}
 
     def stop(self, job: str, name: str, *, force: bool = False) -> dict[str, Any]:
-        """Stop a job with a savepoint, or with `force` cancel it."""
+        """Stop a job with a savepoint, or with `force` cancel it and discard its state. `up` leaves it stopped."""
         jobs, name = self._jobs(job=job), name if job in MODEL_JOBS else self._aliases.resolve(name)
-        if not jobs.running(check_name(name), job) and job not in MODEL_JOBS:
+        if not jobs.knows(check_name(name)) and job not in MODEL_JOBS:
             self._catalog.open(name)
+        lost = (job, name) in jobs.lost()
         savepoint = None if force else jobs.stop(job, name)
         stopped = jobs.cancel(name, job) if force else savepoint is not None
-        return {"job": job, "name": name, "stopped": stopped, "savepoint": savepoint}
+        return {"job": job, "name": name, "stopped": stopped or lost, "savepoint": savepoint}
 
     def up(self, progress: Progress = no_progress, taskmanagers: int | None = None) -> dict[str, str]:
-        """Start the local stack, or what of it has died, and move the embedded collections into it.
+        """Start what of the local stack has died or hangs, resume its jobs, and move the embedded collections into it.
 
-        Returns what became of each of them.
+        Returns what became of each of those collections.
         """
         settings = LocalStack(self.settings).up(lambda message: progress(message, None), taskmanagers)
         self._catalog.store.close()
@@ -195,28 +214,64 @@ class Home(contextlib.AbstractContextManager):
             carried = {name: self._carry(embedded, name, progress) for name in embedded.names()}
             for alias, target in embedded.aliases().items():
                 if not embedded.find(target) and not self._catalog.is_taken(alias):
-                    self._catalog.set_alias(alias, self._catalog.alias_target(alias) or target)
+                    Catalog(self._catalog.store).set_alias(alias, self._catalog.alias_target(alias) or target)
                     embedded.set_alias(alias, None)
-            return carried
+        self._resume_jobs(progress)
+        return carried
 
     def down(self, progress: Progress = no_progress) -> None:
-        """Stop the local stack. Its data stays."""
+        """Stop the local stack. Its data stays, and `up` resumes its jobs."""
+        if not self.settings.embedded and LocalStack(self.settings).exists:
+            with contextlib.suppress(ServiceError):
+                self._jobs(progress).note_stopped()
         LocalStack(self.settings).down(lambda message: progress(message, None))
 
     def status(self) -> dict[str, Any]:
         """The services and the jobs. `monitoring.snapshot` adds their figures."""
-        return service_status(self.settings, self._catalog)
+        return service_status(self.settings)
 
-    def _remove_models(self, name: str) -> bool:
-        # Their modules are slow to import, so only those of the jobs that this home has files for.
-        used = [job for job in MODEL_JOBS if (self.settings.home / job).is_dir()]
-        removed = [importlib.import_module(f"mediastorm.api.{job}").remove(self.settings, name) for job in used]
-        return any(removed)
+    def _resume_jobs(self, progress: Progress) -> None:
+        def resume(job: str, name: str) -> str | None:
+            try:
+                self.submit(job, name, progress=progress)
+            except MediastormError as error:
+                return f"the {job} job of {name} did not resume ({error}); `mediastorm stop {job} {name}` gives it up"
+            return None
+
+        jobs = self._jobs(progress)
+        jobs.note_stopped()
+        with ThreadPoolExecutor(_RESUMED_AT_ONCE) as pool:
+            failures = list(filter(None, pool.map(lambda lost: resume(*lost), jobs.lost())))
+        if failures:
+            raise ServiceError(f"the services are up, but {', and '.join(failures)}")
+
+    def _to_drop(self, name: str, kinds: Sequence[str], kind: str | None) -> Sequence[str]:
+        if kind is not None and kind not in namespace.TOPICS:
+            raise UsageError(f"there is no kind {kind!r}; choose one of {', '.join(namespace.TOPICS)}")
+        if kind in MODEL_JOBS:
+            if kind not in kinds:
+                raise UsageError(f"there is no {kind} model named {name}, so nothing was dropped")
+            return [kind]
+        for alias, target in self.aliases().items():
+            if name in (alias, target):
+                advice = f"point it at another collection, or remove it with `mediastorm alias {alias} --remove`"
+                models = "".join(f"; `--kind {job}` drops only the {job} model" for job in kinds if job in MODEL_JOBS)
+                raise UsageError(f"{alias} is an alias of {target}, so nothing was dropped; {advice}{models}")
+        if kind and kind not in kinds:
+            self._catalog.open(name)
+        others = namespace.conflicts(self.settings, name, kinds, kind or kinds[0]) if kinds else []
+        if others and not kind:
+            raise UsageError(
+                f"{name} is the name of {' and of '.join(map(namespace.describe, kinds))}, so nothing was dropped; "
+                f"say which with {' or '.join(f'`--kind {one}`' for one in kinds)}"
+            )
+        return [one for one in kinds if one not in others]
 
     def _carry(self, embedded: Catalog, name: str, progress: Progress) -> str:
         source = embedded.open(name)
         if not self._catalog.find(name) and not self._catalog.alias_target(name):
-            copy_collection(source, self._catalog, name, lambda done: progress(f"Moving {name} into HBase", done))
+            unchecked = Catalog(self._catalog.store)  # an older home may have a model of this name too
+            copy_collection(source, unchecked, name, lambda done: progress(f"Moving {name} into HBase", done))
         elif self._catalog.origin(name) != source.uid:
             return "left in the embedded store, because HBase has another collection of this name"
         with self._topics() as topics:

@@ -1,29 +1,33 @@
 """Submit, watch and stop jobs on the cluster."""
 
 import contextlib
+import dataclasses
 import hashlib
-import json
 import shutil
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from mediastorm.adapters.flink import Flink, FlinkJob
+from mediastorm.adapters.flink import UNREADABLE, Flink, FlinkJob
+from mediastorm.adapters.model_files import MODEL_JOBS
 from mediastorm.adapters.requirements import requirements
 from mediastorm.adapters.stack.flink import python_runtime_jars
-from mediastorm.adapters.stack.jars import connector_jar
+from mediastorm.adapters.stack.jars import connector_jars
 from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.adapters.stack.locking import Report, ignore, locked
 from mediastorm.dataflows.cargo import cargo_of, is_shipped
 from mediastorm.dataflows.launcher import FAILED, run_dataflow
 from mediastorm.dataflows.naming import JOB_ID_LINE, local_path, parse_job_name, state_folder
+from mediastorm.dataflows.recovery import JobRecord, Recovery
 from mediastorm.errors import ServiceError, UsageError
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.settings import Settings
 
 _START_SECONDS = 180
+# A job that has just ended gives its slots back in a moment, and one whose JobManager was lost after two timeouts.
+_SLOT_SECONDS, _LOST_SLOT_SECONDS = 5, 30
 
 
 class Jobs:
@@ -32,6 +36,8 @@ class Jobs:
             raise UsageError(f"jobs run on a cluster, and {settings.path} names none; run `mediastorm up` first")
         self._settings, self._report = settings, report
         self.flink = Flink(settings.flink)
+        # Another cluster may start TaskManagers on demand, so only Flink can tell whether a job will get its slots.
+        self._local = LocalStack(settings).exists
 
     def all(self) -> list[dict[str, Any]]:
         """Our jobs that have not ended."""
@@ -47,58 +53,77 @@ class Jobs:
         found = [(one, parse_job_name(one.name)) for one in self.flink.jobs() if not one.ended]
         return [(one, named[2]) for one, named in found if named and named[0] == name and job in (None, named[1])]
 
+    def wanted(self, but: Collection[str] = ()) -> list[tuple[str, str]]:
+        """(job, name) of those that were started from this home and not stopped, leaving out some by Flink's id."""
+        records = ((one, one.read()) for one in Recovery.recorded(self._settings))
+        return [(one.job, one.name) for one, record in records if record.running and record.id not in but]
+
+    def lost(self) -> list[tuple[str, str]]:
+        """Those that should run and do not."""
+        seen = self.flink.jobs()
+        alive = {(named[1], named[0]) for job in seen if not job.ended and (named := parse_job_name(job.name))}
+        return [one for one in self.wanted(but={job.id for job in seen if job.stopped}) if one not in alive]
+
+    def note_stopped(self) -> None:
+        """Record which jobs the user has ended with Flink's own tools, before Flink forgets them."""
+        stopped = {job.id for job in self.flink.jobs() if job.stopped}
+        for recovery in Recovery.recorded(self._settings):
+            if recovery.read().id in stopped:
+                with locked(self._folder(recovery.name), self._report):
+                    if (record := recovery.read()).id in stopped:
+                        recovery.write(dataclasses.replace(record, running=False, id=None))
+
     def submit(
         self, job: str, name: str, identity: str, parallelism: int | None = None, module: str | None = None
     ) -> tuple[str, bool]:
-        """Start a job unless it runs already. Returns its id, and whether it is new."""
-        subtasks = self._settings.parallelism if parallelism is None else parallelism
-        if not 1 <= subtasks <= MAX_PARALLELISM:
-            raise UsageError(f"the parallelism is {subtasks}; give 1 to {MAX_PARALLELISM}")
+        """Start a job from its latest saved state, or rescale it. Returns its id, and whether it is new.
+
+        The job of a model sets its own parallelism, and `parallelism` is the slots that it takes.
+        """
+        recovery = Recovery(self._settings, job, name)
         with locked(self._folder(name), self._report):
+            record = recovery.read()
+            subtasks = parallelism or (record.running and record.parallelism) or self._settings.parallelism
             for found, found_identity in self.running(name, job):
-                if found_identity == identity and found.state != "CANCELLING":
+                if found_identity != identity or found.state == "CANCELLING":
+                    # It served an earlier collection or topic of this name, and its end is not the user's wish.
+                    recovery.write(dataclasses.replace(record, id=None))
+                    self.flink.cancel(found.id)
+                elif not parallelism or job in MODEL_JOBS or parallelism == (now := self.flink.parallelism(found.id)):
                     return found.id, False
-                self.flink.cancel(found.id)  # it served an earlier collection or topic of this name
+                else:
+                    self._await_slots(job, subtasks, held=now)
+                    savepoint = self._stop(recovery, found.id, identity)
+                    recovery.write(JobRecord(True, None, now, savepoint, identity))
             if is_shipped(self._settings):
                 self._check_python_once(cargo_of(self._settings, job, name).extras)
-            self._await_slots(job, subtasks)
+            self._await_slots(job, subtasks, seconds=_LOST_SLOT_SECONDS if record.running else _SLOT_SECONDS)
             self._report(f"Submitting the {job} job of {name}")
-            arguments = [f"--home={self._settings.home}", f"--subtasks={subtasks}", "--", name]
-            start = self._starter(module or f"mediastorm.dataflows.{job}", arguments)
-            note = self._folder(name) / f"{job}.json"
-            saved = json.loads(note.read_text()) if note.exists() else {}
-            id = None
-            if saved.get("identity") == identity:
-                try:
-                    id = start(saved["savepoint"])
-                except ServiceError as error:
-                    if _is_there(saved["savepoint"]):
-                        advice = f"to start without it, delete {note}"
-                        raise ServiceError(
-                            f"the {job} job could not resume from its savepoint: {error}; {advice}"
-                        ) from None
-                    self._report(f"The savepoint {saved['savepoint']} is gone; starting without it")
-            id = id or start(None)
-            note.unlink(missing_ok=True)
-            return id, True
+            return self._resume(recovery, identity, None if job in MODEL_JOBS else subtasks, module), True
 
     def stop(self, job: str, name: str) -> str | None:
         """Stop a job, and return the savepoint that `submit` resumes from. None if it was not running."""
-        savepoint = None
+        recovery, savepoint = Recovery(self._settings, job, name), None
         with locked(self._folder(name), self._report):
             for found, identity in self.running(name, job):
-                try:
-                    savepoint = self.flink.stop(found.id, f"{state_folder(self._settings, name)}/{job}")
-                except ServiceError as error:
-                    raise ServiceError(f"{error}; try again once it runs, or cancel it with `stop --force`") from None
-                note = {"identity": identity, "savepoint": savepoint}
-                (self._folder(name) / f"{job}.json").write_text(json.dumps(note))
+                savepoint = self._stop(recovery, found.id, identity)
+                recovery.write(JobRecord(savepoint=savepoint, identity=identity))
+            if (record := recovery.read()).running:
+                recovery.write(dataclasses.replace(record, running=False))
         return savepoint
 
     def cancel(self, name: str, job: str | None = None) -> bool:
-        running = self.running(name, job)
-        for found, _ in running:
-            self.flink.cancel(found.id)
+        """End this job, or all of the name's, and discard the saved state. Returns whether any was running."""
+        with locked(self._folder(name), self._report):
+            running = self.running(name, job)
+            known = {one.job for one in Recovery.recorded(self._settings) if one.name == name}
+            recoveries = [Recovery(self._settings, one, name) for one in ([job] if job else known)]
+            for recovery in recoveries:
+                recovery.write(JobRecord())
+            for found, _ in running:
+                self.flink.cancel(found.id)
+            for recovery in recoveries:
+                recovery.prune()
         return bool(running)
 
     def knows(self, name: str) -> bool:
@@ -113,7 +138,7 @@ class Jobs:
             shutil.rmtree(local_path(state), ignore_errors=True)
 
     def require_taskmanager(self) -> None:
-        if not self.flink.slots()[1]:
+        if self._local and not self.flink.slots()[1]:
             raise ServiceError(f"Flink at {self.flink.address} has no TaskManager; `mediastorm up` starts a local one")
 
     def check_python(self, extras: Sequence[str] = ()) -> None:
@@ -147,13 +172,13 @@ class Jobs:
     def _last_error(self, job: FlinkJob) -> str | None:
         return None if job.all_tasks_run else next((why for _, why in self.flink.failures(job.id)), None)
 
-    def _await_slots(self, job: str, subtasks: int) -> None:
+    def _await_slots(self, job: str, subtasks: int, held: int = 0, seconds: float = _SLOT_SECONDS) -> None:
         self.require_taskmanager()
-        deadline = time.monotonic() + 5  # a job that has just ended gives its slots back in a moment
-        while (slots := self.flink.slots())[0] < subtasks:
+        deadline = time.monotonic() + seconds
+        while self._local and (slots := self.flink.slots())[0] + held < subtasks:
             if time.monotonic() > deadline:
                 raise ServiceError(
-                    f"the {job} job needs {subtasks} slots, and {slots[0]} of Flink's {slots[1]} are free; "
+                    f"the {job} job needs {subtasks} slots, and {slots[0] + held} of Flink's {slots[1]} are free; "
                     "`mediastorm stop` another job, lower the parallelism, or add a TaskManager"
                 )
             time.sleep(0.1)
@@ -161,23 +186,46 @@ class Jobs:
     def _remote_config(self) -> dict[str, object]:
         host, port = self._settings.flink.rsplit(":", 1)
         config: dict[str, object] = {"execution.target": "remote", "rest.address": host, "rest.port": int(port)}
-        if not LocalStack(self._settings).exists:  # ours has these on its class path
-            jars = [connector_jar(self._report), *python_runtime_jars()]
+        if not self._local:  # ours has these on its class path
+            jars = [*connector_jars(self._report), *python_runtime_jars()]
             config["pipeline.jars"] = [jar.as_uri() for jar in jars]
         return config
 
-    def _starter(self, module: str, arguments: list[str]) -> Callable[[str | None], str]:
-        config = self._remote_config()
+    def _stop(self, recovery: Recovery, id: str, identity: str) -> str:
+        try:
+            return self.flink.stop(id, recovery.folder(identity))
+        except ServiceError as error:
+            raise ServiceError(f"{error}; try again once it runs, or cancel it with `stop --force`") from None
 
-        def start(savepoint: str | None) -> str:
-            # A claimed savepoint is deleted by Flink once a checkpoint has replaced it.
-            resume = {"execution.state-recovery.path": savepoint, "execution.state-recovery.claim-mode": "CLAIM"}
-            printed = run_dataflow(self._settings, module, arguments, config | (resume if savepoint else {}))
-            id = printed.rsplit(JOB_ID_LINE, 1)[1].split()[0]
-            self._await_running(id)
-            return id
+    def _resume(self, recovery: Recovery, identity: str, subtasks: int | None, module: str | None) -> str:
+        """Start from the newest saved state that can be read. No other failure may cost the job what it has learned."""
+        job, name, folder = recovery.job, recovery.name, recovery.folder(identity)
+        for point in recovery.restore_points(identity):
+            try:
+                id = self._start(recovery, subtasks, module, ["--resume", identity, point])
+            except ServiceError as error:
+                if UNREADABLE not in str(error) or not point.startswith("file:"):
+                    advice = f"to start without it, run `mediastorm stop {job} {name} --force` first"
+                    raise ServiceError(f"the {job} job could not resume from {point}: {error}; {advice}") from None
+                self._report(f"The {job} job of {name} cannot read {point}, and goes on without it")
+            else:
+                recovery.prune(f"{folder}/{id}", point)
+                return id
+        id = self._start(recovery, subtasks, module)
+        recovery.prune(f"{folder}/{id}")
+        return id
 
-        return start
+    def _start(
+        self, recovery: Recovery, subtasks: int | None = None, module: str | None = None, options: Sequence[str] = ()
+    ) -> str:
+        options = [*options, f"--subtasks={subtasks}"] if subtasks else options
+        arguments = [f"--home={self._settings.home}", *options, "--", recovery.name]
+        program = module or f"mediastorm.dataflows.{recovery.job}"
+        printed = run_dataflow(self._settings, program, arguments, self._remote_config())
+        id = printed.rsplit(JOB_ID_LINE, 1)[1].split()[0]
+        self._await_running(id)
+        recovery.write(JobRecord(running=not module, id=id, parallelism=subtasks))
+        return id
 
     def _await_running(self, id: str) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -187,10 +235,7 @@ class Jobs:
                 with contextlib.suppress(ServiceError):
                     self.flink.cancel(id)
                 why = failures[0][1] if failures else f"it is {job.state if job else 'gone'}"
+                if "NoResourceAvailable" in why or (not failures and job and job.state in ("CREATED", "RUNNING")):
+                    why += "; {} of Flink's {} slots are free".format(*self.flink.slots())
                 raise ServiceError(f"the job did not start: {why}; `mediastorm logs taskmanager` shows more")
             time.sleep(0.1)
-
-
-def _is_there(savepoint: str) -> bool:
-    """Only a folder of this machine can be known to be gone."""
-    return not savepoint.startswith("file:") or (local_path(savepoint) / "_metadata").exists()

@@ -1,4 +1,4 @@
-"""What `status`, the web page and Prometheus show. docs/operations.md describes every field.
+"""What `status`, the web page and Prometheus show. docs/guides/operations.md describes every field.
 
 api/prometheus.py turns a snapshot into metrics.
 """
@@ -14,7 +14,9 @@ from kafka import TopicPartition
 from mediastorm.adapters.backlog import Backlog, Offsets
 from mediastorm.adapters.flink import Flink
 from mediastorm.adapters.kafka import Topics, topic_name
+from mediastorm.adapters.kafka_log import Log
 from mediastorm.adapters.model_files import MODEL_JOBS
+from mediastorm.api.services import service_problems
 from mediastorm.errors import MediastormError, NoSuchCollectionError
 from mediastorm.index.manifest import Manifest
 from mediastorm.index.refusals import input_partition
@@ -46,7 +48,7 @@ def snapshot(home: "Home") -> dict[str, Any]:
     while no job runs, and also `stored` records and `refused`. A job has `read`, `indexed`, `refused` and `shed` in
     records since it last started, all its `counts`, and its `restarts`.
 
-    A service that is down raises nothing: what it hides is None, and `problems` says why.
+    A service that is down or hangs raises nothing: what it hides is None, and `problems` says why.
     """
     status, problems = home.status(), list[str]()
     up = {name: service["up"] for name, service in status["services"].items()}
@@ -72,18 +74,24 @@ def snapshot(home: "Home") -> dict[str, Any]:
     ]
     for job in jobs:
         job |= _UNKNOWN | {"restarts": None, "read": None, "indexed": None, "refused": None, "shed": None, "counts": {}}
-    if jobs:
+    if present := [job for job in jobs if job["id"]]:
         with noting_problems():
-            _add_counts(Flink(home.settings.flink), jobs)
+            _add_counts(Flink(home.settings.flink), present)
     if not embedded and up["kafka"]:
-        with noting_problems(), Topics(home.settings) as topics:
-            offsets = Offsets(topics)
+        with noting_problems(), Log(home.settings) as log:
+            topics, offsets = log.topics, Offsets(log)
             backlogs = {name: _indexing_backlogs(offsets, *both) for name, both in found.items()}
             for collection in collections:
                 collection |= _collection_figures(offsets, collection["name"], backlogs[collection["name"]])
             for job in jobs:
                 _add_backlog(job, topics, offsets, backlogs.get(job["name"], {}), found.get(job["name"]))
-    problems += [f"{name} is down" for name, is_up in up.items() if not is_up and not embedded]
+    problems += [] if embedded else service_problems(status["services"]).values()
+    problems += [
+        "Flink has lost the {job} job of {name}; `mediastorm submit {job} {name}` resumes it".format(**job)
+        for job in jobs
+        if job["state"] == "LOST"
+    ]
+    problems += [f"{name}: {problem}" for name, (_, manifest) in found.items() for problem in manifest.problems()]
     return status | {"time": time.time(), "collections": collections, "problems": problems}
 
 

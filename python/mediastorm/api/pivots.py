@@ -28,7 +28,7 @@ def submit(
     auto_parallelism: bool = False,
     **rule: Any,
 ) -> tuple[str, bool]:
-    """`rule` has fields of `Rule`. `auto_parallelism` applies the 50% rule, and restarts a running job if need be."""
+    """`rule` has fields of `Rule`. `auto_parallelism` applies the 50% rule."""
     if auto_parallelism and parallelism is not None:
         raise UsageError("give either a parallelism or --auto-parallelism, not both")
     if auto_parallelism and not (loads := read_loads(stored)):
@@ -36,15 +36,6 @@ def submit(
     _adopt(stored, rule)
     if auto_parallelism:
         parallelism = max(load.parallelism for load in loads)
-        for job, _ in jobs.running(stored.name, "pivots"):
-            now = max(vertex["parallelism"] for vertex in jobs.flink.request("GET", f"/jobs/{job.id}")["vertices"])
-            if parallelism > now + (free := jobs.flink.slots()[0]):
-                raise UsageError(
-                    f"the pivots job should have {parallelism} subtasks, and Flink has slots for {now + free}; "
-                    "add a TaskManager. The job runs on as it was"
-                )
-            if parallelism != now:
-                jobs.stop("pivots", stored.name)
     return jobs.submit("pivots", stored.name, identity, parallelism)
 
 

@@ -51,7 +51,7 @@ class Collector(registry.Collector):
 
 
 def metrics(seen: dict[str, Any]) -> Iterator[Metric]:
-    services = GaugeMetricFamily("mediastorm_service_up", "1 if the service is up.", labels=["service"])
+    services = GaugeMetricFamily("mediastorm_service_up", "1 if the service answers.", labels=["service"])
     for name, service in {} if seen["store"] == "embedded" else seen["services"].items():
         services.add_metric([name], service["up"])
     yield services

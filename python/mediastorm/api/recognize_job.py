@@ -11,6 +11,7 @@ from mediastorm.adapters.kafka import Sender, consumer, explained, topic_name
 from mediastorm.adapters.stack.locking import Report, ignore, locked
 from mediastorm.adapters.video.topics import WAKE, done_in, ensure_topics
 from mediastorm.api.jobs import Jobs
+from mediastorm.dataflows.recovery import JobRecord, Recovery
 from mediastorm.errors import ServiceError
 from mediastorm.methods.recognition.control import Reading
 from mediastorm.pipeline.setups import Setup, load_setup, save_setup
@@ -49,8 +50,10 @@ class RecognizeJob(Jobs):
             before = load_setup(settings, name)
             after = dataclasses.replace(before, workers=parallelism)
             save_setup(settings, name, after)
+            recovery = Recovery(settings, JOB, name)
+            recovery.write(JobRecord(running=True))  # the old job's end is not the user's wish
             try:
-                new = self._starter(f"mediastorm.dataflows.{JOB}", [f"--home={settings.home}", "--", name])(None)
+                new = self._start(recovery)
                 return self._wake(new, after)
             except ServiceError as error:
                 save_setup(settings, name, before)

@@ -1,55 +1,131 @@
-"""Which services are up, and which jobs run."""
+"""Which services answer, and which jobs run."""
 
 import contextlib
-import dataclasses
+import functools
 import socket
+import threading
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mediastorm.adapters.stack.local import LocalStack
+from mediastorm.adapters.stack.probes import PROBE_SECONDS, taskmanager_answers, thrift_answers
+from mediastorm.adapters.stores import open_store
 from mediastorm.errors import ServiceError
 from mediastorm.index.catalog import Catalog
 from mediastorm.settings import Settings
 
 
-def service_status(settings: Settings, catalog: Catalog) -> dict[str, Any]:
-    """A service of the local stack is up if its process runs, and one of another cluster if it answers."""
+def service_status(settings: Settings) -> dict[str, Any]:
+    """A service's `state` is "up", "down", or "unresponsive" if it is there and does not answer in time.
+
+    The TaskManagers of another cluster are "idle" while there are none and no job needs one. A job that should run
+    is "LOST" if Flink does not have it, and "UNKNOWN" if Flink does not answer.
+    """
     stack = LocalStack(settings)
-    services = {
-        name: dataclasses.asdict(state) | {"up": state.pid is not None} for name, state in stack.services().items()
-    }
-    if settings.embedded:
-        return {"store": "embedded", "services": services, "jobs": []}
+    services = _local_services(stack) if stack.exists or settings.embedded else _other_services(settings)
+    jobs = []
+    if not settings.embedded:
+        jobs = _jobs(settings, ask=services["jobmanager"]["state"] == "up")
+        if services["taskmanager"]["state"] == "idle" and any(job["state"] != "LOST" for job in jobs):
+            services["taskmanager"]["state"] = "down"
+    for service in services.values():
+        service["up"] = service["state"] in ("up", "idle")
+    return {"store": "embedded" if settings.embedded else "hbase", "services": services, "jobs": jobs}
+
+
+def service_problems(services: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """By service, for each that is not up."""
+    problems = {}
+    for name, service in services.items():
+        if service["state"] == "down":
+            problems[name] = f"{name} is down"
+        elif service["state"] == "unresponsive":
+            advice = "; `mediastorm up` waits for it, and wakes it if it is paused" if service["pid"] else ""
+            problems[name] = f"{name} does not answer: it hangs, is overloaded or is still starting{advice}"
+    return problems
+
+
+def _jobs(settings: Settings, ask: bool) -> list[dict[str, Any]]:
     from mediastorm.api.jobs import Jobs
 
-    if not stack.exists:
-        given = {
-            "kafka": settings.kafka,
-            "hbase": settings.hbase,
-            "thrift": settings.hbase,
-            "jobmanager": settings.flink,
-        }
-        for name, address in given.items():
-            services[name] |= {"address": address, "up": _listens(address)}
-        services["hbase"]["up"] = services["thrift"]["up"] and _store_answers(catalog)
-    jobs = []
+    def absent(state: str, found: list[tuple[str, str]]) -> list[dict[str, Any]]:
+        return [{"job": job, "name": name, "id": None, "state": state, "error": None} for job, name in found]
+
+    jobs = Jobs(settings)
     with contextlib.suppress(ServiceError):
-        jobs = Jobs(settings).all()
-        if not stack.exists:
-            services["taskmanager"]["up"] = Jobs(settings).flink.slots()[1] > 0
-    return {"store": "hbase", "services": services, "jobs": jobs}
+        if ask:
+            return jobs.all() + absent("LOST", jobs.lost())
+    return absent("UNKNOWN", jobs.wanted())
 
 
-def _store_answers(catalog: Catalog) -> bool:
-    try:
-        catalog.names()
-    except ServiceError:
-        return False
-    return True
+def _local_services(stack: LocalStack) -> dict[str, dict[str, Any]]:
+    found = stack.services()
+    states = _states({name: functools.partial(stack.answers, name) for name, one in found.items() if one.pid})
+    return {
+        name: {"address": one.address, "pid": one.pid, "state": states.get(name, "down")} for name, one in found.items()
+    }
 
 
-def _listens(addresses: str) -> bool:
+def _other_services(settings: Settings) -> dict[str, dict[str, Any]]:
+    from mediastorm.adapters.flink import Flink
+    from mediastorm.adapters.kafka import Topics
+
+    def kafka() -> bool:
+        # A refusal, such as of the password, is an answer. What needs Kafka reports it.
+        with contextlib.suppress(ServiceError), Topics(settings) as topics:
+            topics.brokers()
+        return True
+
+    def hbase() -> bool:
+        with contextlib.closing(open_store(settings, 2 * PROBE_SECONDS)) as store:
+            Catalog(store).is_taken("probe")
+        return True
+
+    def jobmanager() -> bool:
+        taskmanagers.extend(Flink(settings.flink).taskmanagers())
+        return True
+
+    taskmanagers: list[str] = []
+    addresses = {"kafka": settings.kafka, "hbase": settings.hbase, "thrift": settings.hbase}
+    addresses["jobmanager"] = settings.flink
+    probes = {
+        "kafka": kafka,
+        "hbase": hbase,
+        "thrift": lambda: thrift_answers(settings.hbase),
+        "jobmanager": jobmanager,
+    }
+    states = _states({name: functools.partial(_if_listening, addresses[name], probes[name]) for name in probes})
+    each = _states({id: functools.partial(taskmanager_answers, settings.flink, id) for id in list(taskmanagers)})
+    none = "idle" if states["jobmanager"] == "up" else states["jobmanager"]
+    states["taskmanager"] = "unresponsive" if "unresponsive" in each.values() else "up" if each else none
+    return {name: {"address": addresses.get(name, ""), "pid": None, "state": state} for name, state in states.items()}
+
+
+def _if_listening(addresses: str, probe: Callable[[], bool]) -> bool:
     for address in addresses.split(","):
         host, port = address.rsplit(":", 1)
         with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 2):
-            return True
-    return False
+            break
+    else:
+        raise ServiceError(f"nothing listens at {addresses}")
+    return probe()
+
+
+def _states(probes: Mapping[str, Callable[[], bool]]) -> dict[str, str]:
+    """All at once, in threads that are left behind if they hang: no client's own timeout is relied on."""
+    states = dict.fromkeys(probes, "unresponsive")
+
+    def run(name: str) -> None:
+        try:
+            states[name] = "up" if probes[name]() else "unresponsive"
+        except ServiceError:
+            states[name] = "down"
+
+    threads = [threading.Thread(target=run, args=(name,), daemon=True) for name in probes]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + PROBE_SECONDS + 1
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    return dict(states)

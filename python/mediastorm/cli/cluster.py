@@ -14,7 +14,7 @@ _COLUMNS = ("job", "name", "state", "lag", "freshness", "read", "indexed", "refu
 
 @command(app, panel=_PANEL)
 def up(taskmanagers: Annotated[int | None, typer.Option(help="How many to run (at first, 1).")] = None) -> None:
-    """Start local Kafka, HBase and Flink, or whichever has died, and move embedded collections over."""
+    """Start local Kafka, HBase and Flink, or whichever has died, resume jobs, and move embedded collections."""
     with session.home() as home:
         with progress_bar() as progress:
             carried = home.up(progress, taskmanagers)
@@ -29,7 +29,10 @@ def down() -> None:
     with session.home() as home:
         with progress_bar() as progress:
             home.down(progress)
-        emit(home.status(), "No local stack is running. Its data stays, and `mediastorm up` starts it again.")
+        emit(
+            home.status(),
+            "No local stack is running. Its data stays, and `mediastorm up` starts it and its jobs again.",
+        )
 
 
 @command(app, panel=_PANEL)
@@ -43,16 +46,23 @@ def status() -> None:
 
 def _show(status: dict[str, Any]) -> None:
     if status["store"] == "embedded" and not any(service["up"] for service in status["services"].values()):
-        emit(status, "This home uses the embedded store. `mediastorm up` starts Kafka, HBase and Flink for it.")
+        embedded = "This home uses the embedded store. `mediastorm up` starts Kafka, HBase and Flink for it."
+        emit(status, "\n".join([embedded, *map(printable, status.get("problems", ()))]))
         return
     services = [
-        (name, "up" if service["up"] else "DOWN", service["address"], f"pid {service['pid']}" if service["pid"] else "")
-        for name, service in status["services"].items()
+        (
+            name,
+            one["state"] if one["up"] else one["state"].upper(),
+            one["address"],
+            f"pid {one['pid']}" if one["pid"] else "",
+        )
+        for name, one in status["services"].items()
     ]
     columns = [name for name in _COLUMNS if any(name in job for job in status["jobs"])]
     jobs = table([columns, *([_cell(name, job[name]) for name in columns] for job in status["jobs"])])
     warnings = [printable(warning) for warning in _warnings(status)]
-    emit(status, "\n\n".join(filter(None, [table(services), jobs or "No jobs are running.", "\n".join(warnings)])))
+    none = "No jobs are running." if status["services"]["jobmanager"]["up"] else "Flink cannot be asked for its jobs."
+    emit(status, "\n\n".join(filter(None, [table(services), jobs or none, "\n".join(warnings)])))
 
 
 def _cell(column: str, value: Any) -> str:

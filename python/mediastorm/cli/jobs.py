@@ -24,7 +24,9 @@ MaxDistance = Annotated[float | None, typer.Option(help="The largest distance, f
 def submit(
     job: Job,
     name: Name,
-    parallelism: Annotated[int | None, typer.Option("--parallelism", "-p", help="Else the setting.")] = None,
+    parallelism: Annotated[
+        int | None, typer.Option("--parallelism", "-p", help="Rescales a running job. Else the setting.")
+    ] = None,
     auto_parallelism: Annotated[
         bool, typer.Option("--auto-parallelism", help="For pivots: enough that no stage is busy over half the time.")
     ] = False,
@@ -32,13 +34,13 @@ def submit(
     max_pivots: MaxPivots = None,
     max_distance: MaxDistance = None,
 ) -> None:
-    """Run a job on the cluster, resuming where it stopped."""
+    """Run a job on the cluster, from its latest checkpoint or savepoint."""
     rule = {"alpha": alpha, "max_pivots": max_pivots, "max_distance": max_distance}
     options = {key: value for key, value in rule.items() if value is not None}
     options |= {"auto_parallelism": True} if auto_parallelism else {}
     with session.home() as home, progress_bar() as progress:
         result = home.submit(job, name, parallelism, progress, **options)
-    already = f"The {job} job of {name} runs already. To change it, `stop` it first."
+    already = f"The {job} job of {name} runs already."
     if options:
         already = f"The {job} job of {name} runs already, and now does so as you asked."
     emit(result, f"The {job} job of {name} is running ({result['id']})" if result["started"] else already)
@@ -48,7 +50,7 @@ def submit(
 def stop(
     job: Job,
     name: Name,
-    force: Annotated[bool, typer.Option("--force", help="Cancel it, with no savepoint.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Cancel it, and discard its saved state.")] = False,
 ) -> None:
     """Stop a job with a savepoint."""
     with session.home() as home:

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import contextlib
 import itertools
 import os
 import shutil
@@ -18,9 +19,11 @@ from pyflink.java_gateway import get_gateway
 from pyflink.util.java_utils import to_jarray
 
 from mediastorm.adapters.kafka_security import without_secrets
+from mediastorm.adapters.model_files import check_parallelism
 from mediastorm.adapters.shipping import write_archive
 from mediastorm.dataflows.cargo import cargo_of, is_shipped
-from mediastorm.dataflows.naming import JOB_ID_LINE, SUBMITTING, flink_job_name, state_folder
+from mediastorm.dataflows.naming import JOB_ID_LINE, SUBMITTING, flink_job_name
+from mediastorm.dataflows.recovery import JobRecord, Recovery
 from mediastorm.errors import MediastormError, UsageError
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.settings import Settings
@@ -32,12 +35,15 @@ class Submission:
     name: str
     settings: Settings
     parallelism: int
+    resume: tuple[str, str] | None = None  # an identity, and a checkpoint or savepoint of it
 
     def environment(self, bundle_ms: int = 50, config: Mapping[str, str] | None = None) -> StreamExecutionEnvironment:
         """For a job on the cluster, which checkpoints and starts again after any failure."""
         durable = {
             "execution.checkpointing.interval": "5 s",
-            "execution.checkpointing.dir": f"{state_folder(self.settings, self.name)}/{self.job}",
+            "execution.checkpointing.num-retained": "2",
+            # Of a checkpoint's files, Flink syncs only _metadata. State up to this size, the most allowed, goes in it.
+            "execution.checkpointing.data-inline-threshold": "1 mb",
             "execution.checkpointing.tolerable-failed-checkpoints": "3",
             "restart-strategy.type": "exponential-delay",
             "restart-strategy.exponential-delay.initial-backoff": "500 ms",
@@ -51,8 +57,21 @@ class Submission:
 
     def start(self, env: StreamExecutionEnvironment, identity: str) -> None:
         """`identity` tells this job from one that served an earlier collection or topic of the same name."""
-        client = env.execute_async(flink_job_name(self.name, self.job, identity))
-        print(f"{JOB_ID_LINE}{client.get_job_id()}")
+        recovery, submitting = Recovery(self.settings, self.job, self.name), os.environ.get(SUBMITTING)
+        # `submit` cancels a job that does not start, which must not cost it the checkpoint that it was given.
+        retention = "RETAIN_ON_CANCELLATION" if submitting else "DELETE_ON_CANCELLATION"
+        config = Configuration()
+        config.set_string("execution.checkpointing.dir", recovery.folder(identity))
+        config.set_string("execution.checkpointing.externalized-checkpoint-retention", retention)
+        if self.resume and self.resume[0] == identity:
+            config.set_string("execution.state-recovery.path", self.resume[1])
+            config.set_string("execution.state-recovery.claim-mode", "CLAIM")  # Flink deletes it once it is replaced
+        env.configure(config)
+        id = str(env.execute_async(flink_job_name(self.name, self.job, identity)).get_job_id())
+        print(f"{JOB_ID_LINE}{id}")
+        if not submitting:
+            with contextlib.suppress(OSError):  # `flink run` may be given a home that it can only read
+                recovery.write(JobRecord(running=True, id=id, parallelism=self.parallelism))
 
 
 def environment(
@@ -100,9 +119,9 @@ def _provide_connector(env: StreamExecutionEnvironment) -> None:
     """For `flink run` from a Flink that has no Kafka connector of its own."""
     loader = get_gateway().jvm.Thread.currentThread().getContextClassLoader()
     if loader.getResource("org/apache/flink/connector/kafka/sink/KafkaSink.class") is None:
-        from mediastorm.adapters.stack.jars import connector_jar
+        from mediastorm.adapters.stack.jars import connector_jars
 
-        env.add_jars(connector_jar().as_uri())
+        env.add_jars(*(jar.as_uri() for jar in connector_jars()))
 
 
 def even_keys(labels: list[str]) -> list[str]:
@@ -126,13 +145,15 @@ def run_job(job: str, build: Callable[[Submission], None]) -> None:
     parser.add_argument("name")
     parser.add_argument("--home", help="the folder of mediastorm.toml (default: $MEDIASTORM_HOME, or .mediastorm)")
     parser.add_argument("--subtasks", type=int, help="the job's parallelism (default: the setting)")
+    parser.add_argument("--resume", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     settings = None
     try:
         settings = Settings.load(arguments.home)
         if settings.embedded:
             raise UsageError(f"{settings.path} names no cluster; run `mediastorm up`, or pass the right --home")
-        build(Submission(job, arguments.name, settings, arguments.subtasks or settings.parallelism))
+        check_parallelism(job, arguments.subtasks)
+        build(Submission(job, arguments.name, settings, arguments.subtasks or settings.parallelism, arguments.resume))
     except MediastormError as error:
         sys.exit(f"{type(error).__module__}.{type(error).__name__}: {error}")
     except Exception:

@@ -4,6 +4,7 @@ import hashlib
 import http.client
 import importlib.util
 import json
+import os
 import secrets
 import sys
 from pathlib import Path
@@ -12,10 +13,11 @@ from typing import Any
 import psutil
 import yaml
 
-from mediastorm.adapters.stack.jars import connector_jar
+from mediastorm.adapters.stack.jars import connector_jars
 from mediastorm.adapters.stack.layout import HOST, Layout, Plan, write_file
 from mediastorm.adapters.stack.locking import ignore, locked
 from mediastorm.adapters.stack.loopback import write_patch
+from mediastorm.adapters.stack.probes import PROBE_SECONDS
 from mediastorm.adapters.stack.processes import Launch
 from mediastorm.errors import ServiceError
 from mediastorm.settings import Settings, user_cache
@@ -88,7 +90,7 @@ def write_config(folder: Path, additions: dict[str, Any], kafka: bool = True) ->
     config = _shared_config() | {
         "env.java.opts.all": _java_options(),
         # Flink's scripts append this setting to their class path as it is. No YARN is involved.
-        "env.yarn.conf.dir": str(connector_jar() if kafka else folder),
+        "env.yarn.conf.dir": os.pathsep.join(map(str, connector_jars())) if kafka else str(folder),
         "python.executable": sys.executable,
         "python.client.executable": sys.executable,
     }
@@ -135,7 +137,7 @@ def _launch(layout: Layout, options: list[str], main_class: str, overrides: list
         *("--configDir", str(conf), *overrides),
     ]
     # With Python's runtime on the class path, every job shares one loaded and compiled copy of it.
-    class_path = [*libraries, connector_jar(), _python_jar()]
+    class_path = [*libraries, *connector_jars(), _python_jar()]
     return Launch(class_path, arguments, flink_environment() | {"FLINK_CONF_DIR": str(conf)})
 
 
@@ -163,7 +165,7 @@ def taskmanager_id(process: psutil.Process | None) -> str | None:
 
 def registered_taskmanagers(plan: Plan) -> dict[str, str] | None:
     """The address of each TaskManager by its id, or None if the JobManager does not answer."""
-    connection = http.client.HTTPConnection(HOST, plan.ports["rest"], timeout=2)
+    connection = http.client.HTTPConnection(HOST, plan.ports["rest"], timeout=PROBE_SECONDS)
     try:
         connection.request("GET", "/taskmanagers")
         return {one["id"]: f"{HOST}:{one['dataPort']}" for one in json.load(connection.getresponse())["taskmanagers"]}

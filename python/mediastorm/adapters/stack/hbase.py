@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mediastorm.adapters.stack.jars import fetch, locked_jars
 from mediastorm.adapters.stack.layout import HOST, PORTS, Layout, Plan, is_free, server_settings
+from mediastorm.adapters.stack.probes import PROBE_SECONDS
 from mediastorm.adapters.stack.processes import LOG4J_OPTION, Launch
 
 
@@ -32,17 +33,19 @@ def jvm_options(data: Path, ports: dict[str, int]) -> list[str]:
     return [LOG4J_OPTION, f"-Dmediastorm.data={data}", *port_options]
 
 
-def is_ready(plan: Plan) -> bool:
-    """Whether a row of every table can be read through Thrift. Open ports come long before that."""
+def is_ready(plan: Plan, tables: bool = True) -> bool:
+    """Whether a row of every table, or of HBase's own, can be read through Thrift. Open ports come long before that."""
     import happybase
     from thriftpy2.thrift import TException
 
     if is_free(plan.ports["thrift"]) or is_free(plan.ports["regionserver"]):
         return False
     try:
-        with contextlib.closing(happybase.Connection(HOST, plan.ports["thrift"], timeout=2000)) as connection:
+        with contextlib.closing(
+            happybase.Connection(HOST, plan.ports["thrift"], timeout=PROBE_SECONDS * 1000)
+        ) as connection:
             connection.table("hbase:namespace").row(b"default")
-            for table in filter(connection.is_table_enabled, connection.tables()):
+            for table in filter(connection.is_table_enabled, connection.tables() if tables else ()):
                 connection.table(table).row(b"\0")
     except (TException, OSError):
         return False

@@ -2,12 +2,12 @@
 
 import base64
 import json
-import socket
 import struct
 import uuid
 
 from mediastorm.adapters.stack.jars import fetch, locked_jars
 from mediastorm.adapters.stack.layout import HOST, Layout, Plan, server_settings, write_file
+from mediastorm.adapters.stack.probes import reply
 from mediastorm.adapters.stack.processes import LOG4J_OPTION, Launch, ServiceProcess
 from mediastorm.errors import ServiceError
 
@@ -39,10 +39,4 @@ def launch(layout: Layout, plan: Plan) -> Launch:
 def is_ready(plan: Plan) -> bool:
     """The broker answers no request until it has recovered its logs and the controller has let it in."""
     # A bare ApiVersions request, since kafka-python logs an error for each attempt that comes too early.
-    request = struct.pack(">ihhih", 10, 18, 0, 1, -1)
-    try:
-        with socket.create_connection((HOST, plan.ports["kafka"]), timeout=2) as connection:
-            connection.sendall(request)
-            return connection.recv(4096)[4:10] == struct.pack(">ih", 1, 0)
-    except OSError:
-        return False
+    return reply(plan.address("kafka"), struct.pack(">ihhih", 10, 18, 0, 1, -1))[4:10] == struct.pack(">ih", 1, 0)

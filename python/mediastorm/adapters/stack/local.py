@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from subprocess import Popen
 
-from mediastorm.adapters.stack import flink, hbase, kafka
+from mediastorm.adapters.stack import flink, hbase, kafka, probes
 from mediastorm.adapters.stack.jars import fetch, locked_jars
 from mediastorm.adapters.stack.java import java_home
-from mediastorm.adapters.stack.layout import PORTS, Layout, Plan
+from mediastorm.adapters.stack.layout import HOST, PORTS, Layout, Plan
 from mediastorm.adapters.stack.locking import Report, ignore, locked
 from mediastorm.adapters.stack.processes import Launch, ServiceProcess
 from mediastorm.errors import ServiceError, UsageError
@@ -43,7 +43,7 @@ class LocalStack:
     def services(self) -> dict[str, ServiceState]:
         plan = Plan.load(self._layout.plan)
         processes = {name: self._process(name).find() for name in _names(plan)}
-        registered = (processes["jobmanager"] and flink.registered_taskmanagers(plan)) or {}
+        registered = (self._is_awake("jobmanager") and flink.registered_taskmanagers(plan)) or {}
         states = {}
         for name, process in processes.items():
             if name in PORTS:
@@ -53,8 +53,26 @@ class LocalStack:
             states[name] = ServiceState(address, process.pid if process else None)
         return states
 
+    def answers(self, name: str) -> bool:
+        """Whether this service works now. It is not blamed for another through which it is asked."""
+        if not self._is_awake(name):
+            return False
+        plan = Plan.load(self._layout.plan)
+        match name:
+            case "kafka":
+                return kafka.is_ready(plan)
+            case "thrift":
+                return probes.thrift_answers(plan.address(name))
+            case "hbase":
+                own = probes.zookeeper_answers(f"{HOST}:{plan.ports['zookeeper']}")
+                return own and (not self.answers("thrift") or hbase.is_ready(plan, tables=False))
+            case "jobmanager":
+                return flink.registered_taskmanagers(plan) is not None
+        id = flink.taskmanager_id(self._process(name).find()) or ""
+        return not self.answers("jobmanager") or probes.taskmanager_answers(plan.address("jobmanager"), id)
+
     def up(self, report: Report = ignore, taskmanagers: int | None = None) -> Settings:
-        """Start whatever is not running, wait until all of it works, and return settings that point at it."""
+        """Start or wake whatever is not running, wait until all of it works, and return settings that point at it."""
         self._check(taskmanagers)
         try:
             with locked(self._layout.root, report):
@@ -74,6 +92,8 @@ class LocalStack:
                 for process in ServiceProcess.recorded(self._layout):
                     if process.name not in _names(plan):
                         process.stop()
+                    elif process.wake():
+                        report(f"Waking {process.name}, which was paused")
                 flink.configure(self._layout, plan)
                 self._start_and_wait(plan, report)
                 return _point_at(settings, plan)
@@ -107,6 +127,9 @@ class LocalStack:
     def _process(self, name: str) -> ServiceProcess:
         return ServiceProcess(self._layout, name)
 
+    def _is_awake(self, name: str) -> bool:
+        return bool(self._process(name).find()) and not self._process(name).paused()
+
     def _start_and_wait(self, plan: Plan, report: Report) -> None:
         deadline = time.monotonic() + _READY_SECONDS
         started: dict[str, Popen[bytes]] = {}
@@ -122,7 +145,7 @@ class LocalStack:
             if not waiting:
                 return
             if time.monotonic() > deadline:
-                raise self._failure(waiting[0], f"is not ready after {_READY_SECONDS} s")
+                raise self._failure(waiting[0], f"does not answer after {_READY_SECONDS} s")
             waiting = [name for name in waiting if not self._is_ready(name, plan)]
             time.sleep(0.2 if waiting else 0)
 
@@ -160,18 +183,11 @@ class LocalStack:
         return flink.launch_taskmanager(self._layout, name)
 
     def _is_ready(self, name: str, plan: Plan) -> bool:
-        match name:
-            case "kafka":
-                return kafka.is_ready(plan)
-            case "hbase":
-                return hbase.is_ready(plan)
-            case "thrift":
-                return bool(plan.taken_ports(name))  # The check of hbase goes through it.
-            case "jobmanager":
-                return flink.registered_taskmanagers(plan) is not None
+        if name in PORTS:
+            return hbase.is_ready(plan) if name == "hbase" else self.answers(name)
         # A dead TaskManager must be off the list too, or the next job could be sent to it.
         live = {flink.taskmanager_id(self._process(one).find()) for one in _names(plan) if one not in PORTS}
-        return set(flink.registered_taskmanagers(plan) or ()) == live
+        return set(flink.registered_taskmanagers(plan) or ()) == live and self.answers(name)
 
     def _failure(self, name: str, what: str) -> ServiceError:
         process = self._process(name)
@@ -179,7 +195,7 @@ class LocalStack:
         said = next((line for line in reversed(lines) if re.search("Error|Exception", line)), "")
         return ServiceError(
             f"{name} {what}{f' ({said.strip()[:300]})' if said else ''}. See {process.log} and {process.output}. "
-            "`mediastorm up` starts what is missing, and `mediastorm down` stops the rest."
+            "`mediastorm up` starts what is missing, and after `mediastorm down` it starts everything anew."
         )
 
 

@@ -73,11 +73,27 @@ class ServiceProcess:
             threading.Thread(target=process.wait, daemon=True).start()
         return process
 
+    def paused(self) -> list[psutil.Process]:
+        """The JVM and those of its workers that a signal has stopped."""
+        found = []
+        for member in self._members():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [member] if member.status() == psutil.STATUS_STOPPED else []
+        return found
+
+    def wake(self) -> bool:
+        """Returns whether anything was paused."""
+        for member in (paused := self.paused()):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.resume()
+        return bool(paused)
+
     def stop(self, grace_seconds: float = 0) -> None:
         """Give the JVM this long to end by itself, then kill it and all that it started."""
         if grace_seconds and (leader := self.find()):
             with contextlib.suppress(psutil.NoSuchProcess):
                 leader.terminate()
+                leader.resume()
             _wait_for_end([leader], grace_seconds)
         while members := self._members():
             for member in members:

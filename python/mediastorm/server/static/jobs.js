@@ -22,13 +22,15 @@ export function jobsView() {
     if (store === "embedded") {
       return empty("No jobs", "The embedded store needs none. To start Kafka, HBase and Flink:", "mediastorm up");
     }
-    const lights = Object.entries(services).map(([name, { up }]) => pill(up, `${name} ${up ? "up" : "down"}`));
+    const lights = Object.entries(services).map(([name, { up, state }]) => pill(up, `${name} ${state}`));
     const sorted = jobs.toSorted((a, b) => `${a.name} ${a.job}`.localeCompare(`${b.name} ${b.job}`));
     return [
       element("p.services", {}, lights),
       problems.map((problem) => element("p.verdict.warning", {}, problem)),
-      await Promise.all(sorted.map(jobPanel)),
-      !jobs.length && empty("No jobs are running", "Adding starts the jobs it needs, or:", "mediastorm submit JOB NAME"),
+      await Promise.all(sorted.map((job) => jobPanel(job, services.kafka.up))),
+      !jobs.length &&
+        services.jobmanager.up &&
+        empty("No jobs are running", "Adding starts the jobs it needs, or:", "mediastorm submit JOB NAME"),
     ];
   });
   return [heading("Jobs", "What runs on the cluster, and how far behind it is."), place];
@@ -43,7 +45,7 @@ function figures(pairs) {
   return element("dl.figures", {}, pairs.map(pair));
 }
 
-async function jobPanel(job) {
+async function jobPanel(job, kafkaIsUp) {
   const state = pill(job.state === "RUNNING" && !job.error, job.state.toLowerCase());
   return element(
     "section.panel.job",
@@ -51,7 +53,9 @@ async function jobPanel(job) {
     element("h2", {}, job.job, element("bdi.id", {}, job.name), state),
     job.error && element("p.verdict.warning", {}, job.error),
     figures(Object.entries(FIGURES).map(([key, label]) => [label, number(job[key])])),
-    job.job in DETAILS && (await details(job).catch((error) => element("p.verdict.warning", {}, error.message))),
+    kafkaIsUp &&
+      job.job in DETAILS &&
+      (await details(job).catch((error) => element("p.verdict.warning", {}, error.message))),
   );
 }
 
