@@ -1,10 +1,19 @@
-"""Talk to the jobs as any program can: with kafka-python, and nothing of mediastorm."""
+"""Talk to the jobs as any program can: with other people's clients, and nothing of mediastorm."""
 
 import contextlib
 import json
 import time
 
+from confluent_kafka.admin import AdminClient, NewTopic
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+
+def make_topics(address, name, **limits):
+    """As a user would: one partition, and for each kind of topic its max.message.bytes."""
+    admin = AdminClient({"bootstrap.servers": address})
+    topics = [NewTopic(f"mediastorm.{name}.{kind}", 1, config={"max.message.bytes": n}) for kind, n in limits.items()]
+    for made in admin.create_topics(topics).values():
+        made.result()
 
 
 def produce(address, topic, *values, partition=0, key=None):

@@ -2,18 +2,27 @@
 
 import contextlib
 import logging
+import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetSpec, TopicPartition
 from kafka.admin import ConfigResource
-from kafka.errors import AuthorizationError, KafkaError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
+from kafka.errors import (
+    AuthorizationError,
+    KafkaError,
+    KafkaTimeoutError,
+    MessageSizeTooLargeError,
+    TopicAlreadyExistsError,
+    UnknownTopicOrPartitionError,
+)
 
 from mediastorm.adapters.kafka_security import python_options
 from mediastorm.errors import WHEN_DOWN, ServiceError
 from mediastorm.limits import MAX_MESSAGE_BYTES
+from mediastorm.methods.ledger import Witnesses, thinned
 from mediastorm.settings import Settings
 
 FRAMING_BYTES = 128  # at most, around the key and value of a batch's only message
@@ -22,6 +31,8 @@ _SMALLEST_LIMIT = 16 * 2**10
 _TIMEOUT_MS = 8000
 _BYTES_IN_FLIGHT = 16 * 2**20
 _MESSAGES_IN_FLIGHT = 20_000
+_SILENT_SECONDS = 10
+_SLOWEST_LINK = 100_000  # bytes a second
 # The broker's clock orders writes, never a producer's.
 _TOPIC_CONFIG = {"message.timestamp.type": "LogAppendTime", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
 
@@ -43,6 +54,8 @@ def explained(settings: Settings) -> Iterator[None]:
 def _advice(settings: Settings, error: KafkaError) -> str:
     if isinstance(error, AuthorizationError):
         return "this user needs all rights on the topics and groups that begin with `mediastorm.`"
+    if isinstance(error, MessageSizeTooLargeError):
+        return "raise the topic's max.message.bytes, or send smaller messages"
     if settings.kafka_protocol != "PLAINTEXT":  # to kafka-python, a refused login looks like a broker that is down
         given = ["the user, password and mechanism"] * settings.kafka_uses_sasl
         given += ["the certificates"] * settings.kafka_uses_tls
@@ -90,11 +103,15 @@ class Topics(contextlib.AbstractContextManager):
         with explained(self._settings):
             self._admin.alter_configs([ConfigResource("TOPIC", topic, {"message.timestamp.type": "LogAppendTime"})])
 
-    def delete_all(self, name: str) -> None:
-        """Delete every topic of this name, and wait until they are gone."""
+    def delete_all(self, name: str, kept: Collection[str] = ()) -> None:
+        """Delete every topic of this name but those of the `kept` kinds, and wait until they are gone."""
         deadline = time.monotonic() + _TIMEOUT_MS / 1000
         with explained(self._settings):
-            while topics := [topic for topic in self._admin.list_topics() if topic.startswith(topic_name(name, ""))]:
+            while topics := [
+                topic
+                for topic in self._admin.list_topics()
+                if topic.startswith(topic_name(name, "")) and topic.rpartition(".")[2] not in kept
+            ]:
                 if time.monotonic() > deadline:
                     raise ServiceError(
                         f"Kafka keeps the topic {topics[0]}; stop its producers and consumers, and retry"
@@ -156,43 +173,34 @@ class Topics(contextlib.AbstractContextManager):
         return {place: one.offset for place, one in found.items()}
 
 
-def last_offset_in(settings: Settings, topic: str, partition: int, offsets: range) -> int | None:
-    """The last of these offsets that holds a message. The offset just after them must hold one."""
-    place, reach = TopicPartition(topic, partition), 1
-    with explained(settings), contextlib.closing(consumer(settings)) as reader:
-        reader.assign([place])
-        while offsets:
-            reader.seek(place, offsets[-reach:].start)
-            seen: list[int] = []
-            while not seen or seen[-1] < offsets.stop:
-                if not (batch := reader.poll(_TIMEOUT_MS).get(place)):
-                    raise ServiceError(f"Kafka did not give offset {offsets.stop} of {topic} partition {partition}")
-                seen += [message.offset for message in batch]
-            if seen[0] < offsets.stop:
-                return max(offset for offset in seen if offset < offsets.stop)
-            offsets, reach = offsets[:-reach], reach * 8
-    return None
-
-
 class Sender(contextlib.AbstractContextManager):
-    """Sends in order, in bounded memory. A message counts as sent only once the broker has said so."""
+    """Sends in order, in bounded memory. A message counts as sent only once the broker has said so.
+
+    Over a slow link an answer can take minutes, so a second connection tells a slow broker from a dead one.
+    """
 
     def __init__(self, settings: Settings, **config: Any) -> None:
         self._settings = settings
-        limits = {"max_request_size": MAX_MESSAGE_BYTES, "delivery_timeout_ms": 10_000, "max_block_ms": _TIMEOUT_MS}
+        longest_ms = (_BYTES_IN_FLIGHT + MAX_MESSAGE_BYTES) // _SLOWEST_LINK * 1000
+        limits = {"max_request_size": MAX_MESSAGE_BYTES, "max_block_ms": _TIMEOUT_MS, "metrics_enabled": False}
+        limits |= {"request_timeout_ms": longest_ms, "delivery_timeout_ms": 2 * longest_ms}
         with explained(settings):
-            self._producer = KafkaProducer(**_client_config(settings) | limits | {"metrics_enabled": False} | config)
-        self._unanswered: deque[tuple[Any, int]] = deque()
-        self._bytes = 0
+            self._producer = KafkaProducer(**_client_config(settings) | limits | config)
+        self._unanswered: deque[tuple[Any, str, int]] = deque()
+        self._bytes, self._known = 0, set[str]()
         self.sent: dict[tuple[str, int], list[int]] = {}  # (topic, partition): [first offset, last offset]
+        self.witnesses: dict[tuple[str, int], Witnesses] = {}  # by which a lost tail is noticed
 
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(KafkaError):
             self._producer.close(timeout=0 if self._unanswered else 2)
 
     def send(self, topic: str, value: bytes, partition: int | None = None, key: bytes | None = None) -> None:
+        if topic not in self._known:
+            self.flush()  # or the request for its metadata would queue behind all that is in flight
+            self._known.add(topic)
         with explained(self._settings):
-            self._unanswered.append((self._producer.send(topic, value, key, partition=partition), len(value)))
+            self._unanswered.append((self._producer.send(topic, value, key, partition=partition), topic, len(value)))
         self._bytes += len(value)
         while self._bytes > _BYTES_IN_FLIGHT or len(self._unanswered) > _MESSAGES_IN_FLIGHT:
             self._await_oldest()
@@ -206,9 +214,45 @@ class Sender(contextlib.AbstractContextManager):
             self._await_oldest()
 
     def _await_oldest(self) -> None:
-        future, size = self._unanswered[0]
+        future, topic, size = self._unanswered[0]
         with explained(self._settings):
-            answer = future.get(timeout=12)
+            if not future.is_done and not _answered(future):
+                self._await_while_alive(future, topic)
+            answer = future.get()
         self._unanswered.popleft()
         self._bytes -= size
         self.sent.setdefault((answer.topic, answer.partition), [answer.offset, 0])[1] = answer.offset
+        witnesses = self.witnesses.setdefault((answer.topic, answer.partition), [])
+        witnesses[-1:] = thinned([*witnesses[-1:], [answer.offset, answer.timestamp]])
+
+    def _await_while_alive(self, future: Any, topic: str) -> None:
+        began = heard = time.monotonic()
+        patience, over = 2 * _SILENT_SECONDS + self._bytes // _SLOWEST_LINK, threading.Event()
+
+        def listen() -> None:
+            nonlocal heard
+            while not over.wait(0.5):
+                with contextlib.suppress(ServiceError), Topics(self._settings) as topics:
+                    while not over.is_set():
+                        topics.offsets(topic, earliest=False)  # asks the leader of each partition
+                        heard = time.monotonic()
+                        over.wait(1)
+
+        threading.Thread(target=listen, daemon=True).start()
+        try:
+            while not _answered(future):
+                if time.monotonic() - heard > _SILENT_SECONDS:
+                    raise KafkaTimeoutError(f"no answer for {_SILENT_SECONDS} s")
+                if time.monotonic() - began > patience:
+                    raise ServiceError(
+                        f"Kafka at {self._settings.kafka} is up, but took no message for {topic} in {patience} s; "
+                        "check the topic's min.insync.replicas, and that the link carries 1 Mbit/s"
+                    )
+        finally:
+            over.set()
+
+
+def _answered(future: Any) -> bool:
+    with contextlib.suppress(KafkaTimeoutError):
+        future.get(timeout=0.5)
+    return future.is_done

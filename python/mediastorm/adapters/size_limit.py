@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from mediastorm.adapters.kafka import FRAMING_BYTES, Topics
-from mediastorm.adapters.poison import SMALL_MESSAGE_BYTES
+from mediastorm.adapters.poison import SMALL_MESSAGE_BYTES, blaming_the_message, encode_refusal
 from mediastorm.errors import InputError
 from mediastorm.limits import MAX_MESSAGE_BYTES
+from mediastorm.methods.records import Refusal
 from mediastorm.settings import Settings
-
-_TRUSTED_SECONDS = 2
 
 
 class SizeLimit:
@@ -21,17 +20,17 @@ class SizeLimit:
     A lowered one fails a job's sink, and holds once the job has restarted, if this is made or first used on a worker.
     """
 
-    def __init__(self, settings: Settings, topic: str) -> None:
-        self._settings, self.topic = settings, topic
+    def __init__(self, settings: Settings, topic: str, trusted_seconds: float = 2) -> None:
+        self._settings, self.topic, self._trusted = settings, topic, trusted_seconds
         self._room = MAX_MESSAGE_BYTES - FRAMING_BYTES if settings.embedded else SMALL_MESSAGE_BYTES
-        self._asked = -math.inf
+        self._ask_at = math.inf if settings.embedded else -math.inf
 
     def room(self, wanted: int = MAX_MESSAGE_BYTES) -> int:
         """The most bytes that a message's key and value may have, or at least `wanted` if they may have those."""
-        if wanted > self._room and not self._settings.embedded and time.monotonic() - self._asked > _TRUSTED_SECONDS:
+        if wanted > self._room and time.monotonic() > self._ask_at:
             with Topics(self._settings) as topics:
                 self._room = topics.max_message_bytes(self.topic) - FRAMING_BYTES
-            self._asked = time.monotonic()
+            self._ask_at = time.monotonic() + self._trusted
         return self._room
 
     def admits(self, size: int) -> bool:
@@ -44,20 +43,28 @@ class SizeLimit:
             f"{what} has {size:,} bytes, too many for {self.topic}, where max.message.bytes allows {limit:,}; {advice}"
         )
 
-    def check(self, size: int, what: str = "its message") -> None:
-        if not self.admits(size):
-            raise self.too_large(size, what)
+    def or_refusal(self, kind: str, message: bytes) -> tuple[str, bytes]:
+        """For a job's own message that cannot be cut: it with its kind of topic, or one for `refused` in its place."""
+        if self.admits(len(message)):
+            return kind, message
+        return "refused", encode_refusal(
+            Refusal(f"a message for {self.topic}", str(self.too_large(len(message), "it")))
+        )
 
     def cut(
         self, rows: np.ndarray, encode: Callable[[np.ndarray], bytes]
     ) -> Iterator[tuple[np.ndarray, bytes | InputError]]:
-        """Stretches of `rows` in order, each with its message. A row that is too large comes alone, with the reason."""
-        size = len(message := encode(rows))
-        if self.admits(size):
+        """Stretches of `rows` in order, each with its message. One that can have none comes alone, with the reason."""
+        try:
+            with blaming_the_message:
+                message: bytes | InputError = encode(rows)
+        except InputError as error:
+            message = error
+        parts = 2
+        if isinstance(message, bytes) and not self.admits(size := len(message)):
+            message, parts = self.too_large(size), int(1.05 * size / self._room) + 1
+        if isinstance(message, bytes) or len(rows) == 1:
             yield rows, message
-        elif len(rows) == 1:
-            yield rows, self.too_large(size)
         else:
-            del message
-            for part in np.array_split(rows, min(len(rows), int(1.05 * size / self._room) + 1)):
+            for part in np.array_split(rows, min(len(rows), parts)):
                 yield from self.cut(part, encode)

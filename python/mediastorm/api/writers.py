@@ -1,6 +1,7 @@
 """The three ways into a collection: in this process, through a local Flink, and through Kafka."""
 
 import contextlib
+import math
 import secrets
 import shutil
 import tempfile
@@ -8,14 +9,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import orjson
 import psutil
 
 from mediastorm.api.progress import Progress
-from mediastorm.errors import ServiceError
+from mediastorm.errors import InputError, ServiceError
 from mediastorm.index import phases
 from mediastorm.index.manifest import Manifest
 from mediastorm.index.merger import Merger
@@ -30,10 +30,13 @@ from mediastorm.methods.spec import Spec
 from mediastorm.methods.stamps import Stamp
 from mediastorm.settings import Settings
 
+if TYPE_CHECKING:
+    from mediastorm.adapters.size_limit import SizeLimit
+
 Batch = tuple[Any, list[Refusal], float]  # what was accepted, what was refused, and the share of the input that is done
 
 _REFUSALS_SHOWN = 20
-_FOR_IMAGES = {"batch_size": 2**19, "linger_ms": 20}
+_IMAGE_BATCH_BYTES = 2**19
 
 
 @dataclass
@@ -45,6 +48,9 @@ class AddReport:
     refused: int = 0
     pending: int = 0  # sent to Kafka and not waited for
     skipped: int = 0  # files that hold no records, and photos that have not changed
+    moved: int = 0  # photos found under a new path, whose old ids were deleted
+    gone: list[str] = field(default_factory=list)  # ids under the added folders whose files are no longer there
+    pruned: int = 0  # photos that were deleted because their files are gone
     created: bool = False
     refusals: list[Refusal] = field(default_factory=list)  # the first few; `refused` lists all
 
@@ -55,6 +61,7 @@ class Write:
     def __init__(self, settings: Settings, stored: StoredCollection, merger: Merger, progress: Progress) -> None:
         self._settings, self._stored, self._merger, self._progress = settings, stored, merger, progress
         self.report = AddReport()
+        self._id, self._refused_blocks = f"{time.time_ns():016x}{secrets.token_hex(2)}", 0
 
     def in_process(self, blocks: Iterable[Batch]) -> None:
         epoch, now = self._new_epoch()
@@ -96,8 +103,10 @@ class Write:
     def through_kafka(self, blocks: Iterable[Batch], wait: bool, kind: str = "records") -> None:
         """Blocks hold Records, or for `images` a list of (id, bytes)."""
         from mediastorm.adapters.kafka import Sender, Topics, topic_name
+        from mediastorm.adapters.poison import encode_refusal
+        from mediastorm.adapters.size_limit import SizeLimit
         from mediastorm.api.watch import JobWatch
-        from mediastorm.index.feed import bind_topics, stamp_partition
+        from mediastorm.index.feed import bind_topics
 
         settings, stored, report = self._settings, self._stored, self.report
         topic, refused_topic = topic_name(stored.name, kind), topic_name(stored.name, "refused")
@@ -105,24 +114,34 @@ class Write:
             epoch, partitions = bind_topics(settings, stored, topics), topics.describe(topic)[1]
         jobs = ["index", "extract"] if kind == "images" else ["index"]
         watch, images = JobWatch(settings, stored, epoch, jobs, self._progress) if wait else None, set()
-        with Sender(settings, **_FOR_IMAGES if kind == "images" else {}) as sender:
+        limit = SizeLimit(settings, topic, trusted_seconds=math.inf)
+        room = limit.room()  # asked once, while nothing else is on the link
+        batching = {"batch_size": min(_IMAGE_BATCH_BYTES, room), "linger_ms": 20} if kind == "images" else {}
+        with Sender(settings, **batching) as sender:
 
             def announce(refusals: list[Refusal]) -> None:
-                sender.send_all(refused_topic, [orjson.dumps(refusal) for refusal in refusals])
+                sender.send_all(refused_topic, [encode_refusal(refusal) for refusal in refusals])
 
             # An id keeps to one partition, so that two writes of it keep their order.
             for block in self._accepted(blocks, epoch, "Sending", announce):
+                too_large = []
                 if kind == "images":
                     for id, image in block:
-                        sender.send(topic, image, key=id.encode())
-                        images.add(id)
+                        if (size := len(key := id.encode()) + len(image)) > room:
+                            too_large.append(Refusal(id, str(limit.too_large(size)), id))
+                        else:
+                            sender.send(topic, image, key=key)
+                            images.add(id)
                 else:
-                    for partition, message in partitioned(block, stored.spec, partitions):
-                        sender.send(topic, message, partition)
+                    for partition, message in partitioned(block, stored.spec, partitions, limit):
+                        if isinstance(message, Refusal):
+                            too_large.append(message)
+                        else:
+                            sender.send(topic, message, partition)
+                self._refuse(too_large, epoch, announce)
             sender.flush()
         if watch:
-            sent = {stamp_partition(kind, number): span for (of, number), span in sender.sent.items() if of == topic}
-            self._count_refused([refusal for refusal in watch.until_searchable(sent) if refusal.id in images])
+            self._count_refused([refusal for refusal in watch.until_searchable(sender, kind) if refusal.id in images])
             report.indexed = report.read - report.refused
         report.pending = report.read - report.refused - report.indexed
 
@@ -130,17 +149,20 @@ class Write:
         self, blocks: Iterable[Batch], epoch: int, stage: str, announce: Callable[[list[Refusal]], None] | None = None
     ) -> Iterator[Any]:
         """Count every block and store its refusals."""
-        write = f"{time.time_ns():016x}{secrets.token_hex(2)}"
-        for number, (block, refusals, done) in enumerate(blocks):
+        for block, refusals, done in blocks:
             self.report.read += len(block) + len(refusals)
-            if refusals:
-                self._count_refused(refusals)
-                put_refusals(self._stored, [Refused(file_place(epoch, write, number), refusals)])
-                if announce:
-                    announce(refusals)
+            self._refuse(refusals, epoch, announce)
             if len(block):
                 yield block
             self._progress(stage, done)
+
+    def _refuse(self, refusals: list[Refusal], epoch: int, announce: Callable[[list[Refusal]], None] | None) -> None:
+        if refusals:
+            self._count_refused(refusals)
+            self._refused_blocks += 1
+            put_refusals(self._stored, [Refused(file_place(epoch, self._id, self._refused_blocks), refusals)])
+            if announce:
+                announce(refusals)
 
     def _count_refused(self, refusals: list[Refusal]) -> None:
         self.report.refused += len(refusals)
@@ -173,13 +195,22 @@ def _spool(settings: Settings) -> Iterator[str]:
         raise ServiceError(f"cannot write to {root}: {error}; make room there, and run the same `add` again") from error
 
 
-def partitioned(records: Records, spec: Spec, partitions: int) -> Iterator[tuple[int, bytes]]:
-    """Arrow messages, each with the partition that its ids' hashes pick."""
-    homes = shards_of(hash_ids(records.table.column("id")), partitions)
+def partitioned(
+    records: Records, spec: Spec, partitions: int, limit: "SizeLimit"
+) -> Iterator[tuple[int, bytes | Refusal]]:
+    """Arrow messages, each with the partition that its ids' hashes pick. A record that none can hold is refused."""
+    ids = records.table.column("id")
+    homes = shards_of(hash_ids(ids), partitions)
     for partition in np.unique(homes).tolist():
-        yield from (
-            (partition, message) for message in _messages(records.take(np.flatnonzero(homes == partition)), spec)
-        )
+        chosen = np.flatnonzero(homes == partition)
+        parts = min(len(chosen), records.nbytes * len(chosen) // len(records) // MAX_RECORD_BYTES + 1)
+        for part in np.array_split(chosen, parts):
+            for rows, message in limit.cut(part, lambda rows: encode_message(records.take(rows), spec)):
+                if isinstance(message, InputError):
+                    id = ids[rows[0]].as_py()
+                    yield partition, Refusal(f"the record {id!r}", str(message), id)
+                else:
+                    yield partition, message
 
 
 def _messages(records: Records, spec: Spec) -> Iterator[bytes]:

@@ -6,9 +6,10 @@ No operator holds an item beyond its call, so an item is either decided, or in K
 import functools
 import pickle
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import orjson
 from pyflink.common import Types
 from pyflink.datastream import DataStream, KeyedCoProcessFunction, OutputTag, RuntimeContext
@@ -16,13 +17,15 @@ from pyflink.datastream.functions import BroadcastProcessFunction
 from pyflink.datastream.state import MapStateDescriptor, ValueStateDescriptor
 from threadpoolctl import threadpool_limits
 
-from mediastorm.adapters.chains.items import read_message
+from mediastorm.adapters.chains.items import Batch, read_message
 from mediastorm.adapters.chains.model import Chain
 from mediastorm.adapters.chains.model_file import chain_path, read_chain
 from mediastorm.adapters.chains.nodes import Judge, Outcome, Source
 from mediastorm.adapters.chains.topics import output_topics, prepare_topics
 from mediastorm.adapters.chains.tuner import COUNTS, Sent, Tuner
 from mediastorm.adapters.kafka import topic_name
+from mediastorm.adapters.poison import blaming_the_message, check_size, encode_refusal
+from mediastorm.adapters.size_limit import SizeLimit
 from mediastorm.dataflows.environment import Submission, run_job
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic
 from mediastorm.dataflows.kafka_sink import write_topic
@@ -30,6 +33,7 @@ from mediastorm.dataflows.workers import Counters
 from mediastorm.errors import InputError
 from mediastorm.index.extraction import allowed_path
 from mediastorm.methods.records import Refusal
+from mediastorm.settings import Settings
 
 _STATUS_MS = 1000
 _BUNDLE_MS = 100  # A bundle costs milliseconds in each operator, however little it holds.
@@ -49,11 +53,16 @@ def _place(topic: str, row: Any) -> str:
     return f"{topic} partition {row[1]} offset {row[2]}"
 
 
+def _limits(settings: Settings, name: str, chain: Chain) -> dict[str, SizeLimit]:
+    return {kind: SizeLimit(settings, topic) for kind, topic in output_topics(name, chain).items()}
+
+
 class RunNode(BroadcastProcessFunction):
     """The source (stage -1), or one replica of a stage. Its points, pin and recent scores are its broadcast state."""
 
-    def __init__(self, name: str, chain: Chain, stage: int, replica: int, folders: Sequence[str]) -> None:
-        self._allowed = functools.partial(allowed_path, folders=folders)
+    def __init__(self, settings: Settings, name: str, chain: Chain, stage: int, replica: int) -> None:
+        self._allowed = functools.partial(allowed_path, folders=settings.image_folders)
+        self._limits = _limits(settings, name, chain)
         self._topic, self._chain, self._stage, self._replica = topic_name(name, chain.input), chain, stage, replica
 
     def open(self, context: RuntimeContext) -> None:
@@ -71,17 +80,28 @@ class RunNode(BroadcastProcessFunction):
         self._restore(ctx)
         outcome = self._node.control(value[0])
         ctx.get_broadcast_state(_points_state()).put("node", self._node.saved())
-        yield from self._emit(outcome)
+        yield from self._emit(outcome, [])
 
     def process_element(self, value: Any, ctx: BroadcastProcessFunction.ReadOnlyContext) -> Tagged:
         self._restore(ctx)
-        if isinstance(self._node, Judge):
-            # Only the operator before this one wrote it, and aligned checkpoints never store it.
-            yield from self._emit(self._node.judge(pickle.loads(value)))
-        else:
-            source, arrived = _place(self._topic, value), value[3].to_epoch_milli() / 1000
-            read = read_message(self._chain, value[0], value[4], source, arrived, self._allowed)
-            yield from self._emit(self._node.admit(*read))
+        batch: Batch | None = None
+        try:
+            with blaming_the_message:
+                if isinstance(self._node, Judge):
+                    # Only the operator before this one wrote it, and aligned checkpoints never store it.
+                    outcome = self._node.judge(batch := pickle.loads(value))
+                else:
+                    check_size(value[0])
+                    source, arrived = _place(self._topic, value), value[3].to_epoch_milli() / 1000
+                    read = read_message(self._chain, value[0], value[4], source, arrived, self._allowed)
+                    outcome = self._node.admit(*read)
+                sent = list(self._messages(outcome))
+        except InputError as error:
+            items = zip(batch.sources, batch.ids, strict=True) if batch else [(_place(self._topic, value), None)]
+            refusals = [Refusal(source, str(error), id) for source, id in items]
+            counts = {"read": 0 if batch else 1, "refused": len(refusals)}
+            outcome, sent = Outcome(refusals=refusals, note={"counts": counts}), []
+        yield from self._emit(outcome, sent)
 
     def _restore(self, ctx: Any) -> None:
         if not self._restored:  # Broadcast state cannot be read in `open`.
@@ -89,23 +109,37 @@ class RunNode(BroadcastProcessFunction):
             if saved := ctx.get_broadcast_state(_points_state()).get("node"):
                 self._node.restore(bytes(saved))
 
-    def _emit(self, outcome: Outcome) -> Tagged:
+    def _messages(self, outcome: Outcome) -> Iterator[tuple[str, bytes]]:
+        for hop, batch in outcome.onward:
+            yield f"hop-{hop}", pickle.dumps(batch)
+        for batch in outcome.accepted:
+            for _, message in batch.messages(self._chain, self._limits["accepted"]):
+                if isinstance(message, Refusal):
+                    outcome.take_back(message)
+                else:
+                    yield "accepted", message
+        if lines := [orjson.dumps(decision) for decision in outcome.decisions]:
+            cut = self._limits["decisions"].cut(np.arange(len(lines)), lambda rows: b"\n".join(lines[r] for r in rows))
+            decisions = list(outcome.decisions)
+            for rows, joined in cut:
+                if isinstance(joined, InputError):
+                    outcome.take_back(Refusal(decisions[rows[0]]["source"], str(joined), decisions[rows[0]]["id"]))
+                else:
+                    yield "decisions", joined
+
+    def _emit(self, outcome: Outcome, sent: Sent) -> Tagged:
         if outcome.note:
             self._count(**outcome.note.get("counts", {}))
             yield self._tags["notes"], orjson.dumps(outcome.note)
-        for hop, batch in outcome.onward:
-            yield self._tags[f"hop-{hop}"], pickle.dumps(batch)
-        for batch in outcome.accepted:
-            yield self._tags["accepted"], batch.message(self._chain)
-        if outcome.decisions:
-            yield self._tags["decisions"], b"\n".join(map(orjson.dumps, outcome.decisions))
+        for kind, message in sent:
+            yield self._tags[kind], message
         for refusal in outcome.refusals:
-            yield self._tags["refused"], _refusal(refusal)
+            yield self._tags["refused"], encode_refusal(refusal)
 
 
 class Tune(KeyedCoProcessFunction):
-    def __init__(self, name: str, chain: Chain) -> None:
-        self._topic, self._chain = topic_name(name, "control"), chain
+    def __init__(self, settings: Settings, name: str, chain: Chain) -> None:
+        self._topic, self._chain, self._limits = topic_name(name, "control"), chain, _limits(settings, name, chain)
 
     def open(self, context: RuntimeContext) -> None:
         self._state = context.get_state(ValueStateDescriptor("tuner", bytes_type()))
@@ -128,22 +162,21 @@ class Tune(KeyedCoProcessFunction):
         try:
             sent = self._tuner.control(value[0], time.time())
         except InputError as error:
-            sent = [("refused", _refusal(Refusal(_place(self._topic, value), str(error))))]
+            sent = [("refused", encode_refusal(Refusal(_place(self._topic, value), str(error))))]
         yield from self._emit(sent)
 
     def on_timer(self, timestamp: int, ctx: KeyedCoProcessFunction.OnTimerContext) -> Tagged:
         self._timer_is_set = False
-        yield self._tags["status"], orjson.dumps(self._tuner.status())
+        yield self._fitted("status", orjson.dumps(self._tuner.status()))
 
     def _emit(self, sent: Sent) -> Tagged:
         self._state.update(self._tuner.saved())
         for kind, payload in sent:
-            yield self._tags[kind], payload
+            yield self._fitted(kind, payload)
 
-
-def _refusal(refusal: Refusal) -> bytes:
-    reason = refusal.reason.encode(errors="backslashreplace").decode()
-    return orjson.dumps({"source": refusal.source, "id": refusal.id, "reason": reason})
+    def _fitted(self, kind: str, payload: bytes) -> tuple[OutputTag, bytes]:
+        kind, payload = self._limits[kind].or_refusal(kind, payload)
+        return self._tags[kind], payload
 
 
 def _side(operators: list[DataStream], kind: str) -> DataStream:
@@ -152,11 +185,11 @@ def _side(operators: list[DataStream], kind: str) -> DataStream:
 
 
 def wire_filter(
-    name: str, chain: Chain, items: DataStream, control: DataStream, folders: Sequence[str]
+    settings: Settings, name: str, chain: Chain, items: DataStream, control: DataStream
 ) -> dict[str, DataStream]:
     def node(given: DataStream, stage: int, replica: int, label: str) -> DataStream:
         connected = given.connect(control.broadcast(_points_state()))
-        operator = connected.process(RunNode(name, chain, stage, replica, folders), bytes_type())
+        operator = connected.process(RunNode(settings, name, chain, stage, replica), bytes_type())
         # A slot has one Python process, so replicas in one slot would take turns.
         return operator.name(label).uid(label).slot_sharing_group(f"replica-{replica}" if replica else "default")
 
@@ -166,7 +199,7 @@ def wire_filter(
         layers.append([node(given, at, hop, f"STAGE {stage.name} {hop}") for hop, given in enumerate(inputs)])
     nodes = [operator for layer in layers for operator in layer]
     keyed = _side(nodes, "notes").connect(control).key_by(lambda _: 0, lambda _: 0, Types.INT())
-    tuner = keyed.process(Tune(name, chain), bytes_type()).name("TUNE").uid("tune")
+    tuner = keyed.process(Tune(settings, name, chain), bytes_type()).name("TUNE").uid("tune")
     return {
         "accepted": _side(layers[-1], "accepted"),
         "decisions": _side(nodes[1:], "decisions"),
@@ -180,14 +213,11 @@ def build(submission: Submission) -> None:
     settings, name = submission.settings, submission.name
     chain = read_chain(chain_path(settings, name))
     identity, topics = prepare_topics(settings, name, chain), output_topics(name, chain)
-    env, group = (
-        submission.environment(_BUNDLE_MS),
-        f"mediastorm.{name}.filter",
-    )
+    env, group = submission.environment(_BUNDLE_MS), f"mediastorm.{name}.filter"
     env.set_parallelism(1)
     items = read_topic(env, settings, topic_name(name, chain.input), group, with_key=True)
     control = read_topic(env, settings, topics["control"], group)
-    for kind, stream in wire_filter(name, chain, items, control, settings.image_folders).items():
+    for kind, stream in wire_filter(settings, name, chain, items, control).items():
         write_topic(stream, settings, topics[kind])
     submission.start(env, identity)
 

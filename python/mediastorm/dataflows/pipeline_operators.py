@@ -14,6 +14,9 @@ from pyflink.common.typeinfo import TypeInformation
 from pyflink.datastream import KeyedProcessFunction, OutputTag, ProcessFunction, RuntimeContext
 from pyflink.datastream.state import ValueStateDescriptor
 
+from mediastorm.adapters.kafka import topic_name
+from mediastorm.adapters.poison import encode_refusal
+from mediastorm.adapters.size_limit import SizeLimit
 from mediastorm.adapters.video.topics import OUTPUTS, WAKE, done_in
 from mediastorm.dataflows.kafka_io import bytes_type
 from mediastorm.dataflows.workers import Counters
@@ -23,7 +26,7 @@ from mediastorm.pipeline.host import Delivery, Host
 from mediastorm.pipeline.packets import DROPPED, PROBE, PROCESSED, REFUSED, Packet, decode_packet, encode_packet
 from mediastorm.pipeline.process import work_on_one_core
 from mediastorm.pipeline.results import Result, result_of
-from mediastorm.pipeline.template import FRAMES, Template
+from mediastorm.pipeline.template import EVENTS, FRAMES, Template
 from mediastorm.settings import Settings
 
 Outputs = Iterator[tuple[OutputTag, Any]]
@@ -78,11 +81,9 @@ class _Operator:
 
     def _report(self, result: Result) -> Outputs:
         self._count(result.packet.status)
-        for event in result.events:
-            yield self._topics["events"], orjson.dumps(event)
         if result.packet.status == REFUSED:
-            yield self._topics["refused"], orjson.dumps(result.refusal())
-        yield self._topics["outcomes"], orjson.dumps(result.outcome(time.time()))
+            yield self._topics["refused"], encode_refusal(result.refusal())
+        yield self._topics["outcomes"], encode_refusal(result.outcome(time.time()))
 
 
 def _packets(data: bytes | None) -> list[Packet]:
@@ -117,20 +118,32 @@ class OrderOperator(_Operator, KeyedProcessFunction):
 class EndOperator(OrderOperator):
     """Publishes each frame's events and outcome, and tells the gate that there is room for another."""
 
+    def __init__(self, template: Template, parallelism: Mapping[str, int], settings: Settings, job: str) -> None:
+        super().__init__(template, EVENTS, parallelism, settings)
+        self._limit = SizeLimit(settings, topic_name(job, "events"))
+
     def _work(self, packets: list[Packet]) -> Outputs:
         for packet in self._host.inbox.take(packets, time.time()):
             if packet.status != PROBE:
-                yield from self._report(result_of(packet))
+                yield from self._publish(result_of(packet))
             if packet.status == PROBE or self._template.latency:
                 yield self._topics["acks"], orjson.dumps({"done": packet.sequence})
+
+    def _publish(self, result: Result) -> Outputs:
+        events = [orjson.dumps(event) for event in result.events]
+        if not self._limit.admits(size := max(map(len, events), default=0)):
+            reason = str(self._limit.too_large(size, "one of its events"))
+            result, events = Result(result.packet.failed(REFUSED, reason), []), []
+        yield from ((self._topics["events"], event) for event in events)
+        yield from self._report(result)
 
 
 class GateOperator(_Operator, KeyedProcessFunction):
     """Reads `frames` and `acks`."""
 
-    def __init__(self, template: Template, parallelism: Mapping[str, int], settings: Settings, topic: str) -> None:
+    def __init__(self, template: Template, parallelism: Mapping[str, int], settings: Settings, job: str) -> None:
         super().__init__(template, FRAMES, parallelism, settings)
-        self._topic = topic
+        self._topic = topic_name(job, "frames")
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)

@@ -16,12 +16,14 @@ from pyflink.datastream import DataStream, KeyedProcessFunction, ProcessFunction
 from pyflink.datastream.state import ValueStateDescriptor
 
 from mediastorm.adapters.kafka import Topics, topic_name
+from mediastorm.adapters.poison import blaming_the_message
 from mediastorm.adapters.stores import open_store
 from mediastorm.dataflows.environment import Submission, run_job
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic
 from mediastorm.dataflows.kafka_sink import write_topic
 from mediastorm.dataflows.metered import Metered
 from mediastorm.dataflows.workers import Background, Target
+from mediastorm.errors import InputError
 from mediastorm.index import pivots, rows
 from mediastorm.index.catalog import Catalog
 from mediastorm.index.derived import parse_derived
@@ -60,10 +62,13 @@ class Sieve(Metered, ProcessFunction):
         if self._pivots.is_full:
             return
         start, spec = time.monotonic(), self._target.spec
-        derived = parse_derived(value[0], spec, "") if spec.features else None
-        # What is refused here, `index` refuses too, and reports.
-        vectors = (derived.records if derived else parse_message(value[0], spec, "")[0]).vectors
-        far = self._pivots.far(vectors)
+        try:
+            with blaming_the_message:
+                derived = parse_derived(value[0], spec, "") if spec.features else None
+                vectors = (derived.records if derived else parse_message(value[0], spec, "")[0]).vectors
+                far = self._pivots.far(vectors)
+        except InputError:
+            return  # `index` reports what is bad, and no answer depends on which vectors become pivots
         self._meter.add(len(vectors), start)
         if len(far):
             yield rows.frame({}, [far])
@@ -102,9 +107,12 @@ class Select(Metered, KeyedProcessFunction):
             known = pivots.read_pivots(self._stored, id)
         sample = np.frombuffer(bytes(parts[1]), spec.dtype) if parts else arrived[:0]
         waiting = np.concatenate([sample.reshape(-1, spec.dim), arrived])
-        grows = known.offered(waiting) is not known
-        if grows:
-            known = pivots.offer(self._stored, id, waiting)
+        try:
+            with blaming_the_message:
+                if grows := known.offered(waiting) is not known:
+                    known = pivots.offer(self._stored, id, waiting)
+        except InputError:
+            return
         if grows or stale:
             kept = waiting[:0] if known.largest else waiting[-SAMPLE:]
             self._state.update(rows.frame({"id": id}, [pivots.encode(known), kept]))

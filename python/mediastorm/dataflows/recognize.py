@@ -15,7 +15,7 @@ from mediastorm.adapters.video.topics import OUTPUTS, ensure_topics
 from mediastorm.dataflows.environment import Submission, run_job
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic
 from mediastorm.dataflows.kafka_sink import write_topic
-from mediastorm.dataflows.naming import flink_job_name, state_folder
+from mediastorm.dataflows.naming import flink_job_name
 from mediastorm.dataflows.pipeline_operators import (
     EndOperator,
     GateOperator,
@@ -24,6 +24,7 @@ from mediastorm.dataflows.pipeline_operators import (
     stage_tag,
     topic_tag,
 )
+from mediastorm.dataflows.recovery import Recovery
 from mediastorm.pipeline.setups import load_setup
 from mediastorm.pipeline.template import EVENTS, FRAMES, Template
 from mediastorm.settings import Settings
@@ -41,20 +42,22 @@ _CONFIG = {
 
 
 def wire_pipeline(
-    inputs: DataStream, template: Template, parallelism: Mapping[str, int], settings: Settings, topic: str
+    inputs: DataStream, template: Template, parallelism: Mapping[str, int], settings: Settings, job: str
 ) -> dict[str, DataStream]:
     """From the rows of `_gate_inputs` to a stream for each of OUTPUTS."""
     operators: dict[str, DataStream] = {}
     for name in template.limits:
         stage, arguments = template.stages[name], (template, name, parallelism, settings)
         if name == FRAMES:
-            operator = _keyed(inputs).process(GateOperator(template, parallelism, settings, topic), bytes_type())
+            operator = _keyed(inputs).process(GateOperator(template, parallelism, settings, job), bytes_type())
         else:
             hosts = dict.fromkeys(template.stages[source].host for source in stage.inputs)
             first, *others = (_side(operators[host], stage_tag(name)) for host in hosts)
             packets = first.union(*others) if others else first
             if stage.via == "order":
-                function = (EndOperator if name == EVENTS else OrderOperator)(*arguments)
+                function = (
+                    EndOperator(template, parallelism, settings, job) if name == EVENTS else OrderOperator(*arguments)
+                )
                 operator = _keyed(packets).process(function, bytes_type())
             else:
                 operator = _to_workers(packets).process(StageOperator(*arguments), bytes_type())
@@ -111,7 +114,7 @@ def _take_over(env: StreamExecutionEnvironment, submission: Submission, identity
     for job in flink.jobs():
         if not job.ended and job.name == flink_job_name(name, "recognize", identity):
             resume = Configuration()
-            savepoint = flink.stop(job.id, f"{state_folder(settings, name)}/recognize")
+            savepoint = flink.stop(job.id, Recovery(settings, "recognize", name).folder(identity))
             resume.set_string("execution.state-recovery.path", savepoint)
             resume.set_string("execution.state-recovery.claim-mode", "CLAIM")
             env.configure(resume)
@@ -122,8 +125,8 @@ def build(submission: Submission) -> None:
     setup, identity = load_setup(settings, name), ensure_topics(settings, name)
     env = submission.environment(bundle_ms=1000, config=_CONFIG)
     env.set_parallelism(1)
-    inputs, topic = _gate_inputs(env, settings, name), topic_name(name, "frames")
-    for kind, stream in wire_pipeline(inputs, setup.template, setup.parallelism, settings, topic).items():
+    inputs = _gate_inputs(env, settings, name)
+    for kind, stream in wire_pipeline(inputs, setup.template, setup.parallelism, settings, name).items():
         write_topic(stream, settings, topic_name(name, kind))
     _take_over(env, submission, identity)
     submission.start(env, identity)

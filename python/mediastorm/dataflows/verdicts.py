@@ -5,6 +5,7 @@ A fault of the store fails the job, which starts again from its checkpoint: no v
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -13,10 +14,13 @@ from pyflink.common import Types
 from pyflink.datastream import DataStream, KeyedProcessFunction, ProcessFunction, RuntimeContext
 from pyflink.datastream.state import ValueStateDescriptor
 
+from mediastorm.adapters.kafka import topic_name
+from mediastorm.adapters.poison import blaming_the_message, encode_refusal
+from mediastorm.adapters.size_limit import SizeLimit
 from mediastorm.dataflows.kafka_io import bytes_type
 from mediastorm.dataflows.metered import Metered
 from mediastorm.dataflows.workers import Counters, Target
-from mediastorm.errors import ServiceError
+from mediastorm.errors import InputError, ServiceError
 from mediastorm.index import rows
 from mediastorm.index.derived import parse_derived
 from mediastorm.index.memory import Memory
@@ -24,6 +28,7 @@ from mediastorm.index.mirror import Mirror
 from mediastorm.index.searcher import Searcher
 from mediastorm.index.uploads import Upload, UploadJudge, uploads_in
 from mediastorm.methods.copies.amendments import News, heard
+from mediastorm.methods.copies.verdict import Verdict
 
 _UPLOADS_A_BATCH = 8
 _PATIENCE_SECONDS = 60
@@ -42,8 +47,13 @@ class Await(Metered, ProcessFunction):
 
     def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[bytes]:
         payload, partition, offset, _ = value
-        derived = parse_derived(payload, self._target.spec, "")
-        uploads, deadline = uploads_in(derived) if derived else [], time.monotonic() + _PATIENCE_SECONDS
+        try:
+            with blaming_the_message:
+                derived = parse_derived(payload, self._target.spec, "")
+                uploads = uploads_in(derived) if derived else []
+        except InputError:
+            return  # it names no image
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         while uploads and self._through.get(partition, -1) < offset:
             if time.monotonic() > deadline:
                 name = self._target.name
@@ -69,14 +79,24 @@ class Judging(Metered, ProcessFunction):
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
         sequence, *listed = orjson.loads(value)
         uploads, start = [Upload(*upload) for upload in listed], time.monotonic()
-        found = self._judge.news(uploads, sequence)
+        found = [item for upload in uploads for item in self._news(upload, sequence)]
         self._meter.add(len(uploads), start)
         self._count(read=len(uploads))
         yield from ((id, rows.frame(news.to_json(), [])) for id, news in found)
 
+    def _news(self, upload: Upload, sequence: int) -> list[tuple[str, News]]:
+        try:
+            with blaming_the_message:
+                return self._judge.news([upload], sequence)
+        except InputError as error:
+            return [(upload.id, News(upload.rank, Verdict.failed(upload.id, error)))]
+
 
 class Amend(KeyedProcessFunction):
     """Keyed by id. Sends its verdict, and sends it again if a copy that arrived with it was missing."""
+
+    def __init__(self, target: Target) -> None:
+        self._limit = SizeLimit(target.settings, topic_name(target.name, "duplicates"))
 
     def open(self, context: RuntimeContext) -> None:
         self._known = context.get_state(ValueStateDescriptor("news", bytes_type()))
@@ -91,7 +111,14 @@ class Amend(KeyedProcessFunction):
             ctx.timer_service().register_processing_time_timer(until)
         self._known.update(rows.frame({"news": known.to_json(), "until": until}, []))
         if verdict:
-            yield orjson.dumps(verdict.to_json())
+            yield self._message(verdict)
+
+    def _message(self, verdict: Verdict) -> bytes:
+        while verdict.duplicates:
+            if self._limit.admits(len(message := orjson.dumps(verdict.to_json()))):
+                return message
+            verdict = replace(verdict, duplicates=verdict.duplicates[:-1], more=True)
+        return encode_refusal(verdict.to_json())
 
     def on_timer(self, timestamp: int, ctx: KeyedProcessFunction.OnTimerContext) -> Iterator[bytes]:
         if (state := self._known.value()) and (until := rows.unframe(state)[0]["until"]) > timestamp:
@@ -111,7 +138,7 @@ def wire_verdicts(records: DataStream, target: Target, epoch: int) -> DataStream
         .name("VERDICT")
         .uid("verdict")
         .key_by(lambda news: news[0], Types.STRING())
-        .process(Amend(), bytes_type())
+        .process(Amend(target), bytes_type())
         .name("AMEND")
         .uid("amend")
     )

@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator
 
+from mediastorm.adapters.poison import blaming_the_message, check_size
 from mediastorm.adapters.video.messages import decode_frame, parse_frame
 from mediastorm.errors import InputError
 from mediastorm.methods.recognition.admission import STALE, SUPERSEDED, Admission, Waiting
@@ -34,7 +35,9 @@ class Gate:
         self, payload: bytes | None, key: bytes | None, source: str, offset: int, arrived: float
     ) -> Iterator[Packet]:
         try:
-            message = parse_frame(payload, key, offset)
+            with blaming_the_message:
+                check_size(payload)
+                message = parse_frame(payload, key, offset)
         except InputError as error:
             yield Packet(NOT_LET_IN, arrived, Frame("", offset, arrived), source).failed(REFUSED, str(error))
             return
@@ -67,7 +70,8 @@ class Gate:
         while chosen := self._admission.take_next(now := self._clock()):
             packet: Packet = chosen.frame
             try:
-                picture = decode_frame(packet.value)
+                with blaming_the_message:
+                    picture = decode_frame(packet.value)
             except InputError as error:
                 yield packet.failed(REFUSED, str(error))
                 continue

@@ -29,7 +29,7 @@ def result_of(packet: Packet) -> Result:
     for part in packet.value or ():
         try:
             events += events_of(part)
-        except (TypeError, ValueError) as error:
+        except Exception as error:  # it is whatever the user's stage gave
             wanted = "a last stage gives a list of dictionaries that JSON can hold, and an outline is [[x, y], ...]"
             return Result(packet.failed(REFUSED, f"the stage {part.stage} gave no events ({error}); {wanted}"), [])
     return Result(packet.but(value=None), events)

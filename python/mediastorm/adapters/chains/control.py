@@ -8,6 +8,7 @@ import orjson
 
 from mediastorm.adapters.chains.model import Chain
 from mediastorm.adapters.chains.stage_file import is_point
+from mediastorm.adapters.poison import blaming_the_message
 from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.chains.trellis import Plan
 
@@ -37,7 +38,11 @@ def encode_points(chain: Chain, points: Points) -> bytes:
 
 def parse_control(chain: Chain, payload: bytes | None) -> Pin | Points | None:
     """None for the points of an earlier training. Raises InputError."""
-    payload = (payload or b"").removeprefix(b"\xef\xbb\xbf")
+    with blaming_the_message:
+        return _parse(chain, (payload or b"").removeprefix(b"\xef\xbb\xbf"))
+
+
+def _parse(chain: Chain, payload: bytes) -> Pin | Points | None:
     if len(payload) > _LONGEST:
         raise InputError(f"it has {len(payload):,} bytes; {_EXAMPLE}")
     try:
@@ -48,10 +53,7 @@ def parse_control(chain: Chain, payload: bytes | None) -> Pin | Points | None:
         return _points(chain, fields) if fields["model"] == chain.id else None
     if not isinstance(fields, dict) or set(fields) != {"stage", "point"}:
         raise InputError(f"it is {payload[:80]!r}; {_EXAMPLE}")
-    try:
-        return checked_pin(chain, fields["stage"], fields["point"])
-    except UsageError as error:
-        raise InputError(str(error)) from None
+    return checked_pin(chain, fields["stage"], fields["point"])
 
 
 def checked_pin(chain: Chain, stage: object, point: Any) -> Pin:

@@ -1,7 +1,7 @@
 """What travels along a chain: one photo, or a block of records, all of one stream."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import orjson
 
 from mediastorm.adapters.chains.model import Chain
 from mediastorm.adapters.images import read_image_file
+from mediastorm.adapters.size_limit import SizeLimit
 from mediastorm.errors import InputError
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.methods.parsing import encode_message, parse_message
@@ -61,6 +62,15 @@ class Batch:
             return encode_image_message(self.content)
         image = _small_enough(read_image_file(Path(self.content.path)))
         return encode_image_message(dataclasses.replace(self.content, image=image, path=None))
+
+    def messages(self, chain: Chain, limit: SizeLimit) -> Iterator[tuple[int, bytes | Refusal]]:
+        """Cut to fit a topic, each with its number of items. An item that cannot be sent is refused alone."""
+        for rows, message in limit.cut(np.arange(len(self.deleted)), lambda rows: self.take(rows).message(chain)):
+            if isinstance(message, InputError):
+                lone = self.take(rows)
+                yield 1, Refusal(lone.sources[0], str(message), lone.ids[0])
+            else:
+                yield len(rows), message
 
 
 Read = tuple[list[Batch], list[Refusal]]

@@ -34,6 +34,15 @@ class Outcome:
     refusals: list[Refusal] = field(default_factory=list)
     note: dict[str, Any] = field(default_factory=dict)  # for the tuner: counts, and perhaps a report
 
+    def take_back(self, refusal: Refusal) -> None:
+        """Refuse an item that has its decision here, because it or the decision cannot be sent."""
+        counts = self.note["counts"]
+        for decision in [each for each in self.decisions if each["source"] == refusal.source]:
+            self.decisions.remove(decision)
+            counts[decision["outcome"]] -= 1
+            counts["refused"] = counts.get("refused", 0) + 1
+            self.refusals.append(refusal)
+
 
 class Node:
     """Follows the control topic. Until its first points come, it plays the starting points and routes evenly."""

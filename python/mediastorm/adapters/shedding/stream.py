@@ -4,16 +4,19 @@ import base64
 import collections
 import dataclasses
 import functools
+import itertools
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import orjson
 
+from mediastorm.adapters.poison import blaming_the_message, check_size, encode_refusal
 from mediastorm.adapters.shedding import messages
 from mediastorm.adapters.shedding.decider import Decider, Step
 from mediastorm.adapters.shedding.model_file import fingerprint
 from mediastorm.errors import DamagedError, InputError
+from mediastorm.limits import MAX_MESSAGE_RECORDS
 from mediastorm.methods.shedding.gate import Gate, Progress, budget_for
 from mediastorm.methods.shedding.model import Model
 
@@ -113,20 +116,21 @@ class Stream:
 
     def _receive(self, message: Message, now: float) -> Iterator[Output]:
         self._gate.note_message(lane(message.kind, message.partition), message.offset, now)
-        for document in messages.documents(message.payload):
+        for document in _documents(message.payload):
             try:
-                if message.kind == "control":
-                    self._set_budget(*messages.parse_control(document, self._options.dates))
-                    continue
-                time, values = messages.parse_readings(document, self._options.dates)
-                if time > message.arrived + _FURTHEST_AHEAD:
-                    raise InputError("its time is more than a day ahead of the broker's; check the sender's clock")
-                step = self._options.step_of(time)
-                faults = [(name, self._file(message, name, step, value)) for name, value in values.items()]
+                with blaming_the_message:
+                    if message.kind == "control":
+                        self._set_budget(*messages.parse_control(document, self._options.dates))
+                        continue
+                    time, values = messages.parse_readings(document, self._options.dates)
+                    if time > message.arrived + _FURTHEST_AHEAD:
+                        raise InputError("its time is more than a day ahead of the broker's; check the sender's clock")
+                    step = self._options.step_of(time)
             except InputError as error:
                 self.tally["read"] += message.kind == "readings"
                 yield self._refuse(message, None, "unreadable", str(error))
                 continue
+            faults = [(name, self._file(message, name, step, value)) for name, value in values.items()]
             self.tally["read"] += sum(values[name] is not None or bool(fault) for name, fault in faults)
             yield from (self._refuse(message, name, *fault) for name, fault in faults if fault)
 
@@ -177,7 +181,14 @@ class Stream:
 
     def _decide(self, step: int, delay: float) -> Iterator[Output]:
         budget = self._plan["budget"] if self._is_planned(step) else self._budget(step, delay)
-        result = self._decider.decide(step, self._readings(step), budget)
+        readings = self._readings(step)
+        try:
+            with blaming_the_message:
+                result = self._decider.decide(step, readings, budget)
+        except InputError as error:
+            yield _refusal(f"step {step}", None, "unreadable", str(error))
+            self.tally["refused"] += sum(value is not None for value in readings.values())
+            result = self._decider.decide(step, {}, 0.0)
         del self._open[step]
         self._changed.discard(step)
         self._forget(f"step:{step}")
@@ -240,8 +251,21 @@ class Stream:
         return progress
 
 
+def _documents(payload: bytes) -> list[object]:
+    """A message that cannot be taken apart is one document: its error."""
+    try:
+        with blaming_the_message:
+            check_size(payload)
+            documents = list(itertools.islice(messages.documents(payload), MAX_MESSAGE_RECORDS + 1))
+    except InputError as error:
+        return [error]
+    if len(documents) > MAX_MESSAGE_RECORDS:
+        return [InputError(f"it holds over {MAX_MESSAGE_RECORDS} JSON values; send smaller messages")]
+    return documents
+
+
 def _refusal(where: str, name: str | None, count: str, reason: str) -> Output:
-    return "refused", orjson.dumps({"source": where, "id": name and name[:512], "count": count, "reason": reason})
+    return "refused", encode_refusal({"source": where, "id": name and name[:512], "count": count, "reason": reason})
 
 
 def _frame(text: str) -> bytes:

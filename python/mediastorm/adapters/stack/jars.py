@@ -37,10 +37,6 @@ def connector_jars(report: Report = ignore) -> list[Path]:
     return fetch(locked_jars("connector"), report)
 
 
-def connector_jar(report: Report = ignore) -> Path:
-    return connector_jars(report)[-1]
-
-
 def locked_jars(class_path: str) -> list[Jar]:
     """The jars of `kafka`, `hbase` or `connector`."""
     rows = (line.split() for line in Path(__file__).with_name("jars.lock").read_text().splitlines())
