@@ -22,7 +22,7 @@ from mediastorm.methods.where import Filter
 
 _BATCH_HITS = 131_072  # queries are answered in batches of about this many hits
 _ROWS_MOVED_A_QUERY = 256  # about a millisecond
-_FIRST_RADIUS_HITS = 16
+_RADIUS_WIDTHS = (16, 128, MAX_K)
 _STREAM_QUERIES = 1024
 
 
@@ -79,13 +79,13 @@ class Searcher:
 
         Most queries have few, so all start with little room, and only those that fill it are asked again.
         """
-        narrow, wide = (dataclasses.replace(options, k=k) for k in (_FIRST_RADIUS_HITS, MAX_K))
         for block in (queries[start : start + _STREAM_QUERIES] for start in range(0, len(queries), _STREAM_QUERIES)):
-            found = list(self.search(block, narrow, refresh=False).each())
-            if crowded := [query for query, one in enumerate(found) if one.more]:
-                for query, one in zip(crowded, self.search(block[crowded], wide, refresh=False).each(), strict=True):
-                    found[query] = one
-            for vector, one in zip(block, found, strict=True):
+            found: dict[int, Results] = {}
+            for k in _RADIUS_WIDTHS:
+                if crowded := [query for query in range(len(block)) if query not in found or found[query].more]:
+                    wider = self.search(block[crowded], dataclasses.replace(options, k=k), refresh=False)
+                    found.update(zip(crowded, wider.each(), strict=True))
+            for vector, one in zip(block, found.values(), strict=True):
                 yield self._measure_all(vector, options) if one.more else one
 
     def _prepare(self, options: SearchOptions) -> tuple[SearchOptions, Filter | None]:

@@ -197,7 +197,7 @@ class _Node:
         needs = [need for part in self.parts for need in part.needs()]
         if self.operator != "or":
             return needs
-        pooled = defaultdict(set)
+        pooled: dict[str, set[str]] = defaultdict(set)
         for name, kinds in needs:
             pooled[name] |= kinds
         return list(pooled.items())
