@@ -82,15 +82,29 @@ def info(name: Name) -> None:
 
 
 @command(app, panel=_PANEL)
-def drop(name: Name, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+def drop(
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    kind: Annotated[str | None, typer.Option(help="collection, filter, shed or recognize, if two share it.")] = None,
+) -> None:
     """Remove a collection, filter, shedder or recogniser, with its jobs, checkpoints and topics."""
     if not yes:
         if not sys.stdin.isatty():
             raise UsageError(f"dropping {name} removes all its records for good; add --yes to confirm")
         typer.confirm(f"Remove {name} and all its records for good?", abort=True, err=True)
     with session.home() as home:
-        home.drop(name)
+        home.drop(name, kind)
     emit({"name": name, "dropped": True}, f"Dropped {name}")
+
+
+@command(app, panel=_PANEL)
+def purge(name: Name) -> None:
+    """Erase deleted, replaced and expired records now, and the reasons of refusals. Live records stay."""
+    with session.home() as home, progress_bar() as progress:
+        report = home.collection(name).purge(progress)
+        rest = "" if home.settings.embedded else ". HBase's files keep the bytes until its next major compaction"
+    said = f"Purged {name}: {report.freed_bytes:,} bytes freed, {report.stored_bytes:,} stored{rest}"
+    emit({"name": name, **dataclasses.asdict(report)}, said)
 
 
 @command(app, panel=_PANEL)
@@ -117,7 +131,7 @@ def alias(
 
 @command(app, panel=_PANEL)
 def backup(name: Name, file: Path) -> None:
-    """Copy a collection into one file, while indexing goes on."""
+    """Copy a collection's live records into one file, while indexing goes on."""
     with session.home() as home, progress_bar() as progress:
         home.collection(name).backup(file, progress)
     size = file.stat().st_size

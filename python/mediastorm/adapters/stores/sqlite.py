@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -107,8 +106,10 @@ class SqliteStore:
         name = name or getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
         if name.startswith(("BUSY", "LOCKED")):
             return _IN_USE
-        if name.startswith(("CORRUPT", "NOTADB", "ERROR")):
-            return f"{self._damage()}; {_RESTORE}"
+        if name == "CORRUPT":
+            return f"the file is cut short or damaged, as by a copy that did not finish; {_RESTORE}"
+        if name in ("NOTADB", "ERROR"):  # the latter for a database without our table
+            return f"the file is not a store, or has lost its start; {_RESTORE}"
         if name.startswith(("READONLY", "CANTOPEN", "PERM", "EACCES", "EPERM", "EROFS", "EEXIST", "ENOTDIR")):
             return "check that it is a file, and that this user may read and write it and its folder"
         folder = next(parent for parent in self.path.parents if parent.exists())
@@ -116,13 +117,3 @@ class SqliteStore:
         if name in ("FULL", "ENOSPC"):
             return f"its disk ({free} free) or, in a purge, that of $TMPDIR is full; make room, then try again"
         return f"check its disk ({free} free) for faults, and for a quota or a limit on the size of files"
-
-    def _damage(self) -> str:
-        with self.path.open("rb") as file:
-            header, size = file.read(32), os.fstat(file.fileno()).st_size
-        if not b"SQLite format 3\0".startswith(header[:16]):
-            return "the file is not a store, or its start was overwritten"
-        # The header has the size of a page at byte 16, and their number at byte 28.
-        if len(header) < 32 or size < int.from_bytes(header[16:18]) * int.from_bytes(header[28:32]):
-            return f"the file is cut short at {size:,} bytes, as by a copy that did not finish"
-        return "the file is damaged, or is another program's"

@@ -1,0 +1,57 @@
+"""A collection in either real store, written without a job and under a clock that the test moves."""
+
+import contextlib
+import itertools
+import time
+
+import pytest
+
+from mediastorm.adapters.stores import open_store
+from mediastorm.adapters.stores.base import prefixed
+from mediastorm.api.collection import Collection
+from mediastorm.index import phases, rows
+from mediastorm.index.catalog import Catalog
+from mediastorm.index.merger import Merger
+from mediastorm.index.runs import RunReader
+from mediastorm.methods.parsing import check_objects
+from mediastorm.methods.spec import Spec
+from mediastorm.methods.stamps import Stamp
+from support.homes import fresh_name
+
+
+class Clocked:
+    def __init__(self, settings, monkeypatch):
+        self._settings, self._offsets, self.now = settings, itertools.count(), time.time()
+        self.catalog, self.name = Catalog(open_store(settings)), fresh_name()
+        monkeypatch.setattr(time, "time", lambda: self.now)
+
+    def create(self, dim=4, **spec):
+        self.stored = self.catalog.create(self.name, Spec(dim, **spec))
+        self.collection, self.merger = Collection(self._settings, self.catalog, self.name), Merger(self.stored)
+        return self.collection
+
+    def write(self, writes, stamp=None):
+        """Returns the stamp, with which a second call is a replay."""
+        stamp = stamp or Stamp(0, int(self.now * 1000), 0, next(self._offsets))
+        phases.write_block(self.stored, check_objects(writes, self.stored.spec, str)[0], stamp)
+        return stamp
+
+    def upkeep(self):
+        while self.merger.upkeep(grace=0):
+            pass
+
+
+@pytest.fixture(params=["sqlite", pytest.param("hbase", marks=pytest.mark.stack)])
+def clocked(request, home, monkeypatch):
+    made = Clocked(home.settings if request.param == "sqlite" else request.getfixturevalue("stack"), monkeypatch)
+    with contextlib.closing(made.catalog.store):
+        yield made
+        made.catalog.drop(made.name)
+
+
+def holds(stored, *needles):
+    """Which of these bytes are in any row of the collection, or in the compressed table of a listed run."""
+    pieces = [value for prefix in rows.prefixes(stored.uid) for _, value in stored.store.scan(*prefixed(prefix))]
+    for run in stored.manifest().runs:
+        pieces.append(RunReader(stored, run).table().serialize().to_pybytes())
+    return [needle for needle in needles if any(needle in piece for piece in pieces)]
