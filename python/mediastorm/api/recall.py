@@ -23,6 +23,7 @@ def measure_recall(
     path: str | os.PathLike[str] | None = None,
     k: int = 10,
     queries: int = 200,
+    encoding: str | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Recall at k against exact search, for the first vectors of a file, or else for stored ones drawn at random.
@@ -33,7 +34,9 @@ def measure_recall(
     SearchOptions(k, **options)
     if not 1 <= queries <= _MOST_QUERIES:
         raise UsageError(f"{queries} queries were asked for; give 1 to {_MOST_QUERIES:,}")
-    own, vectors = _from_file(collection, path, queries) if path else _stored(collection, queries)
+    if encoding and not path:
+        raise UsageError("encoding is that of a file of queries; give one, or leave it out")
+    own, vectors = _from_file(collection, path, queries, encoding) if path else _stored(collection, queries)
     asked = k if path else k + 1
 
     def timed(**more: Any) -> tuple[list[list[Hit]], float]:
@@ -67,8 +70,10 @@ def _share(found: list[Hit], true: list[Hit]) -> float:
     return min(sum(hit.id in ids or hit.distance <= edge for hit in found) / len(true), 1.0)
 
 
-def _from_file(collection: Collection, path: str | os.PathLike[str], count: int) -> tuple[list[Any], np.ndarray]:
-    with open_source(path) as source:
+def _from_file(
+    collection: Collection, path: str | os.PathLike[str], count: int, encoding: str | None
+) -> tuple[list[Any], np.ndarray]:
+    with open_source(path, encoding=encoding) as source:
         vectors = list(itertools.islice(itertools.chain.from_iterable(source.queries(collection.spec)), count))
     if not vectors:
         raise InputError(f"{path} has no vectors; give a file with some, or none to use stored ones")
