@@ -1,5 +1,6 @@
 """Files that are renamed, linked and removed: no record is lost, and no file is called a copy of itself."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mediastorm.adapters.images import origins
-from mediastorm.api import duplicates
+from mediastorm.api import duplicates, uploads
 from mediastorm.bench.edits import edited
 from mediastorm.errors import UsageError
 from mediastorm.index import extraction, rows
@@ -146,6 +147,8 @@ def test_files_with_the_same_bytes_are_copies_however_plain(home, cli, tmp_path,
     photos.add(folder)
     assert duplicates.groups(photos) == [sorted(map(str, folder.glob("white*")))]
     assert offered(photos, blanks()["grain"]) == [("", "grain.png", False)]
+    with contextlib.closing(uploads.Decoders()) as decoders:  # as the server asks
+        assert uploads.judge_image(photos, decoders, blanks()["pixel"]).duplicates[0].id == str(folder / "pixel.png")
     (tmp_path / "new.png").write_bytes(blanks()["dot"])
     (verdict,) = cli("--json", "duplicates", "photos", tmp_path / "new.png").lines
     assert (verdict["status"], verdict["duplicates"]) == ("ok", [{"id": str(folder / "dot.png"), "score": 1}])

@@ -85,7 +85,8 @@ class Moves:
 
     def _find_absent(self, mirror: Mirror) -> dict[str, tuple[_Indexed, Sighting]]:
         """Records whose file is no longer at its path: those in the folders, and those with the size of one found."""
-        sizes, records = np.array([photo.size for photo in self._files.values()], np.int64), {}
+        sizes = np.array([photo.size for photo in self._files.values()], np.int64)
+        records: dict[str, _Indexed] = {}
         for run in mirror.runs.values():
             fingerprints = column(run.table, "fingerprint")
             wanted = np.isin(fingerprints >> 32, sizes)
