@@ -51,7 +51,7 @@ def endless(monkeypatch, unit):
 )
 def test_a_gzip_of_blank_lines_is_refused(tmp_path, name, start, blank):
     (path := tmp_path / f"{name}.gz").write_bytes(gzip.compress(start + blank * (2**23 // len(blank)), 1))
-    with pytest.raises(InputError, match=r"limit of 1,000 blank lines|blank of more than 2,097,152"):
+    with pytest.raises(InputError, match=r"limit of 1,000 blank lines|runs on for more than 2,097,152"):
         read(path, Spec(2))
 
 
@@ -71,7 +71,7 @@ def test_blank_lines_between_rows_have_no_limit_but_one_row_does_not_reset_it(tm
 )
 def test_an_overlong_line_is_named(tmp_path, name, start):
     (path := tmp_path / name).write_bytes(start + b"1" * 2**23)
-    with pytest.raises(InputError, match=r"line 3 has a record .* more than 2,097,152 characters"):
+    with pytest.raises(InputError, match=r"line 3 runs on for more than 2,097,152 characters"):
         read(path, Spec(2))
 
 

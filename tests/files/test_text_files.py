@@ -2,7 +2,9 @@ import json
 
 import pytest
 
+import mediastorm
 from mediastorm.adapters.files import json_files, open_source
+from mediastorm.api.recall import measure_recall
 from mediastorm.errors import InputError, UsageError
 from mediastorm.methods.spec import Spec
 from support.files import read
@@ -130,6 +132,19 @@ def test_a_file_in_another_encoding_names_the_option(tmp_path, name, saved, name
     (path := tmp_path / name).write_bytes(SAVED.get(name, WIDE).encode(saved))
     with pytest.raises(InputError, match=f"is not {named or 'utf-8'} text; name the file's --encoding"):
         read(path, encoding=named)
+
+
+def test_every_call_that_reads_records_takes_an_encoding(tmp_path):
+    (path := tmp_path / "a.csv").write_text(WIDE, "utf-16")
+    with mediastorm.open(tmp_path / "home") as home:
+        collection = home.collection("c")
+        assert collection.add(path, encoding="utf-16").indexed == 2
+        assert [hits[0].tags["site"] for hits in collection.search(path, k=1, encoding="utf-16")] == ["Zürich", "x"]
+        assert measure_recall(collection, path, k=1, encoding="utf-16")["recall"] == 1
+        assert home.create("d", 2, sample=path, encoding="utf-16").spec.dim == 2
+        for call in (collection.add, collection.search):
+            with pytest.raises(UsageError, match="encoding"):
+                call([[1, 2]], encoding="utf-16")
 
 
 @pytest.mark.parametrize("encoding", ["utf-9", "base64"])

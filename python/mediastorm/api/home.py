@@ -95,6 +95,7 @@ class Home(contextlib.AbstractContextManager):
         sample: Any = None,
         versioned: bool = False,
         ttl: float | None = None,
+        encoding: str | None = None,
     ) -> Collection:
         """A collection of vectors (`dim`; float32 and l2 unless told) or of photos (`features`).
 
@@ -109,7 +110,9 @@ class Home(contextlib.AbstractContextManager):
             spec = Spec(dim, dtype or "float32", metric or "l2", key, versioned, ttl)
         else:
             raise UsageError("give either dim for vectors, or features for photos, which sets dim, dtype and metric")
-        vectors = None if sample is None else _sample_vectors(sample, spec)
+        if encoding and not paths_in(sample):
+            raise UsageError("encoding is that of a sample file; give one, or leave it out")
+        vectors = None if sample is None else _sample_vectors(sample, spec, encoding)
 
         def fill(stored: StoredCollection) -> Manifest:
             if vectors is None:
@@ -301,10 +304,10 @@ class Home(contextlib.AbstractContextManager):
         return bind_topics(self.settings, stored, topics)
 
 
-def _sample_vectors(sample: Any, spec: Spec) -> np.ndarray:
+def _sample_vectors(sample: Any, spec: Spec, encoding: str | None) -> np.ndarray:
     if paths_in(sample):
         blocks: list[np.ndarray] = []
-        with open_source(sample) as source:
+        with open_source(sample, encoding=encoding) as source:
             for block in source.vectors():
                 blocks.append(block)
                 if sum(block.nbytes for block in blocks) > _SAMPLE_BYTES:

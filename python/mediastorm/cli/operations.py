@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mediastorm.cli.output import Name, command, emit, note, printable, session
+from mediastorm.cli.output import Encoding, Name, command, emit, note, printable, session
 
 app = typer.Typer()
 _PANEL = "Operations"
@@ -61,12 +61,15 @@ def recall(
     where: Annotated[str | None, typer.Option(metavar="EXPR", help="As for search.")] = None,
     probes: Annotated[int | None, typer.Option(help="As for search.")] = None,
     window: Annotated[int | None, typer.Option(help="As for search.")] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Measure how much of the exact answer a search finds, on the collection as it is now."""
     from mediastorm.api.recall import measure_recall
 
     with session.home() as home:
-        found = measure_recall(home.collection(name), file, k, queries, where=where, probes=probes, window=window)
+        found = measure_recall(
+            home.collection(name), file, k, queries, encoding, where=where, probes=probes, window=window
+        )
     text = """\
         recall@{k} of {name}: {recall:.3f} ± {standard_error:.3f} over {queries:,} queries; the worst has {worst:.2f}
         a query takes {search_ms:.3g} ms, and {exact_ms:.3g} ms with --exact"""

@@ -60,13 +60,10 @@ class Content(contextlib.ExitStack):
                     if line > MAX_LINE_CHARACTERS and not packed:
                         raise self.too_long(f"from byte {size - line}")
                     if packed and size > max(_SMALL_COPY_BYTES, MAX_UNPACK_RATIO * self.share_read * self.size):
-                        raise InputError(
-                            f"{self.name} unpacks to more than {MAX_UNPACK_RATIO} times its size; unpack it"
-                        )
+                        limit = f"more than {MAX_UNPACK_RATIO} times its size"
+                        raise InputError(f"{self.name} unpacks to {limit}; if that is right, unpack it yourself")
                     if size > most:
-                        raise OSError(
-                            0, f"the limit is {most >> 20:,} MiB, the less of 1 TiB and 90% of its free space"
-                        )
+                        raise OSError(0, f"the limit is {most >> 20:,} MiB (90% of its free space, and at most 1 TiB)")
                     copy.write(chunk)
                 copy.flush()
                 self.push(stack.pop_all())
@@ -132,7 +129,7 @@ class Content(contextlib.ExitStack):
 
     def too_long(self, where: str) -> InputError:
         limit = f"more than {MAX_LINE_CHARACTERS:,} characters"
-        return InputError(f"{self.name} {where} has a record or a blank of {limit}; write a record on each line")
+        return InputError(f"{self.name} {where} runs on for {limit} and ends no record; write a record on each line")
 
     def ends_early(self, where: str) -> InputError:
         cause = f" ({self.damage})" if self.damage else ""

@@ -95,16 +95,10 @@ def _batch(block: Records, spec: Spec) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=_schema(spec))
 
 
-def _write_parquet(file: IO[bytes], spec: Spec, blocks: Iterable[Records]) -> None:
+def _write_batches(file: IO[bytes], spec: Spec, blocks: Iterable[Records], parquet: bool) -> None:
     import pyarrow.parquet as pq
 
-    with pq.ParquetWriter(file, _schema(spec)) as writer:
-        for block in blocks:
-            writer.write_batch(_batch(block, spec))
-
-
-def _write_arrow(file: IO[bytes], spec: Spec, blocks: Iterable[Records]) -> None:
-    with pa.ipc.new_file(file, _schema(spec)) as writer:
+    with (pq.ParquetWriter if parquet else pa.ipc.new_file)(file, _schema(spec)) as writer:
         for block in blocks:
             writer.write_batch(_batch(block, spec))
 
@@ -155,8 +149,8 @@ def _write_delimited(file: IO[bytes], spec: Spec, blocks: Iterable[Records], del
 
 
 _WRITERS: dict[str, Callable[[Any, Spec, Iterable[Records]], None]] = {
-    ".parquet": _write_parquet,
-    ".arrow": _write_arrow,
+    ".parquet": partial(_write_batches, parquet=True),
+    ".arrow": partial(_write_batches, parquet=False),
     ".jsonl": _write_json_lines,
     ".json": _write_json,
     ".csv": partial(_write_delimited, delimiter=","),
