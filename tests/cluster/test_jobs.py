@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 import mediastorm
 from mediastorm.adapters.flink import Flink
@@ -112,6 +113,43 @@ def test_a_plain_kafka_client_indexes_and_searches(cluster, served):
     results = consume(kafka, f"mediastorm.{served.name}.results", lambda seen: len(seen) >= 204)
     by_id = {result["query_id"]: [hit["distance"] for hit in result.get("hits", [])] for result in results}
     assert [by_id[row] for row in range(200)] == served.search(vectors[:200], exact=True).distances.tolist()
+
+
+def test_long_answers_are_paged_and_a_filter_is_judged_by_all_shards(cluster, served):
+    kafka, results = cluster.settings.kafka, f"mediastorm.{served.name}.results"
+    ids = [f"far-{row}" for row in range(2500)]
+    served.add(np.full((2500, 4), 255), ids, tags=[{"year": 2020}] * 2499 + [{"year": 2020, "rare": True}])
+    limit = ConfigEntry("max.message.bytes", "40000", incremental_operation=AlterConfigOpType.SET)
+    admin, topic = (
+        AdminClient({"bootstrap.servers": kafka}),
+        ConfigResource("topic", results, incremental_configs=[limit]),
+    )
+    admin.incremental_alter_configs([topic])[topic].result()
+    near = {"vector": [255] * 4, "radius": 0}
+    answers = ask(
+        kafka,
+        served.name,
+        near | {"query_id": "cut", "k": 3},
+        near | {"query_id": "rare", "where": "rare = true"},
+        near | {"query_id": "id", "where": "id IN ('far-7', 'far-8')"},
+        near | {"query_id": "none", "where": "year = 1999"},
+        near | {"query_id": "misspelt", "where": "rore = true"},
+        {"query_id": "mistyped", "vector": [0] * 4, "where": "year = '2020'"},
+        near | {"query_id": "twice", "embedding": [0] * 4},
+        near | {"query_id": "all", "where": "year = 2020"},
+    )
+    assert (len(answers["cut"]["hits"]), answers["cut"]["more"]) == (3, True)
+    for query, expected in {"rare": ["far-2499"], "id": ["far-7", "far-8"], "none": []}.items():
+        assert ([hit["id"] for hit in answers[query]["hits"]], answers[query]["more"]) == (expected, False)
+    for query, words in {"misspelt": "did you mean rare?", "mistyped": "is a number", "twice": "both"}.items():
+        assert words in answers[query]["error"]
+
+    def pages(seen):
+        return sorted((one for one in seen if one["query_id"] == "all"), key=lambda one: one["page"])
+
+    whole = pages(consume(kafka, results, lambda seen: len(pages(seen)) >= answers["all"]["pages"]))
+    assert [hit["id"] for page in whole for hit in page["hits"]] == sorted(ids)
+    assert [(page["page"], page["more"]) for page in whole] == [(n + 1, False) for n in range(len(whole))]
 
 
 def test_two_writers_and_a_backup_while_they_write(cluster, served, tmp_path):
