@@ -83,6 +83,12 @@ def test_a_deleted_photo_leaves_the_files_of_an_open_home(home, cli, tmp_path):
         assert all(kept.thumbnails([str(folder / f"{seed}.png") for seed in range(1, 6)]))
 
 
+def test_a_dropped_collection_leaves_the_files_of_an_open_home(home):
+    home.collection("c").add([SECRET])
+    home.drop("c")
+    assert not any(TRACES[0] in path.read_bytes() for path in home.settings.home.glob("store.sqlite*"))
+
+
 @pytest.mark.parametrize("versioned", [False, True])
 def test_purges_and_replays_keep_to_a_dictionary(clocked, monkeypatch, versioned):
     monkeypatch.setattr(garbage, "_RECORDS_AT_ONCE", 50)

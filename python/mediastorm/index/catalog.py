@@ -5,13 +5,14 @@ An alias lives in the same row as a collection of its name would, so one compare
 
 import difflib
 import itertools
+import logging
 import secrets
 from collections.abc import Callable
 from typing import Any
 
 from mediastorm.adapters.stores import Store
 from mediastorm.adapters.stores.base import prefixed
-from mediastorm.errors import MediastormError, NoSuchCollectionError, UsageError
+from mediastorm.errors import MediastormError, NoSuchCollectionError, ServiceError, UsageError
 from mediastorm.index import rows
 from mediastorm.index.manifest import Manifest
 from mediastorm.index.stored import StoredCollection
@@ -130,6 +131,10 @@ class Catalog:
             return self.drop(name)
         self._purge(entry["uid"])
         self._replace(name, dropping, {"state": "free"})
+        try:
+            self.store.erase()
+        except ServiceError as error:  # a drop must work on a full disk
+            logging.getLogger(__name__).warning("%s is dropped, but traces stay until the next purge: %s", name, error)
         return True
 
     def _stored(self, name: str, entry: dict[str, Any]) -> StoredCollection:

@@ -31,7 +31,8 @@ class Garbage:
             for run in (run for run in runs if run.overlaps(shard_slots(part, parts))):
                 tick()
                 table = RunReader(stored, run).table().drop_columns(["tags"])
-                tables.append(take(table, np.flatnonzero(shards_of(column(table, "hash"), parts) == part)))
+                start, stop = shards_of(column(table, "hash"), parts).searchsorted([part, part + 1])  # sorted by hash
+                tables.append(table[start:stop])
             if tables:
                 found.append(_dead_keys(concat_tables(tables), horizon))
         self._dead = np.concatenate(found)
@@ -56,7 +57,8 @@ def _dead_keys(table: pa.RecordBatch, horizon: int | None) -> np.ndarray:
     needed = winners(table)
     if horizon is not None:
         needed &= among(column(table, "hash"), np.sort(younger(table, horizon)))
-    dead = np.flatnonzero(~needed)
+    if not len(dead := np.flatnonzero(~needed)):
+        return np.empty(0, "S16")
     contested = among(column(table, "hash"), np.unique(column(table, "hash")[dead]))
     # A replay leaves equal copies of a winner. All stay, as a merge may be dropping one for another's sake.
     return np.setdiff1d(_keys(take(table, dead)), _keys(take(table, np.flatnonzero(needed & contested))))
