@@ -49,7 +49,7 @@ TABLE = pa.table({"id": ["a", "b"], "vector": [[1.0, 2.0], [3.0, 4.0]]})
         stream(TABLE, compression="zstd"),
         stream(TABLE, compression="lz4"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_every_kind_of_message_is_read(payload):
     records, refusals = parse_message(payload, SPEC, "m")

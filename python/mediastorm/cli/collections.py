@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from mediastorm.cli.output import Name, command, emit, progress_bar, session, table
+from mediastorm.cli.output import Encoding, Name, command, emit, progress_bar, session, table
 from mediastorm.errors import MediastormError, UsageError
 
 app = typer.Typer()
@@ -34,6 +34,7 @@ def create(
     metric: Annotated[Literal["l2", "cosine", "ip"] | None, typer.Option(help="Else l2.")] = None,
     key: Annotated[Literal["cells", "dvc"], typer.Option(help="dvc is the paper's, and finds far less.")] = "cells",
     sample: Annotated[Path | None, typer.Option(metavar="FILE", help="Learn the first codebook from this.")] = None,
+    encoding: Encoding = None,
     versioned: Annotated[bool, typer.Option("--versioned", help="Records carry a version; the highest wins.")] = False,
     ttl: Annotated[str | None, typer.Option(metavar="TIME", help="Records expire after this: 90s, 15m, 7d.")] = None,
 ) -> None:
@@ -44,6 +45,7 @@ def create(
         "dtype": dtype,
         "metric": metric,
         "key": key,
+        "encoding": encoding,
     }
     with session.home() as home:
         spec = home.create(name, dim, **options, sample=sample, versioned=versioned, ttl=_seconds(ttl)).spec
