@@ -93,6 +93,18 @@ def test_a_cell_that_is_a_fields_name_does_not_make_its_row_the_header(tmp_path,
     assert [record["vector"] for record in read_text(tmp_path, text)[0]] == [[1, 2], [3, 4]]
 
 
+@pytest.mark.parametrize("text", ["1.5, 2, 1\n3, 4, 2\n", "1.5; 2; 1\n3; 4; 2\n"])
+def test_a_space_after_each_delimiter_loses_no_row(tmp_path, text):
+    assert [record["vector"] for record in read_text(tmp_path, text)[0]] == [[1.5, 2, 1], [3, 4, 2]]
+
+
+def test_a_broken_first_record_is_not_taken_for_the_header(tmp_path):
+    records, [refusal] = read_text(tmp_path, "sku,x,y\na,oops,2.5\nb,3,4\n", vector_column="x,y")
+    assert ([record["vector"] for record in records], refusal.source[-6:]) == ([[3, 4]], "line 2")
+    records, [refusal] = read_text(tmp_path, "a,oops,2.5\nb,3,4\n")
+    assert (records, refusal.id) == ([{"id": "b", "vector": [3, 4]}], "a")
+
+
 def test_a_tag_column_has_one_type_unless_a_cell_cannot(tmp_path):
     text = "id,vector,zip,n,ok\na,[1],01234,1,TRUE\nb,[1],12345,#DIV/0!,false\nc,[1],,3,NA\n"
     assert [json.dumps(record["tags"]) for record in read_text(tmp_path, text)[0]] == [

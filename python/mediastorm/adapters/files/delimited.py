@@ -132,11 +132,13 @@ def _start(file: str, rows: list[list[str]], at: int) -> tuple[int, bool]:
         return at, True
     if len(first) > 1 and first[1:] == counted[:-1] and not first[0].isdigit():
         return at, not first[0] or not all(cell.isdigit() for row in below for cell in row[1:])
-    if len(above) == len(first) > 1 and filled(above[1:]) >= max(1, filled(first[1:]) - 1):
+    # A row above that holds a number is a broken record and no title, unless it numbers the columns.
+    numbers = [cell for cell in above if cells.is_number(cell.rstrip(",;"))]
+    fits = len(above) == len(first) > 1 and filled(above[1:]) >= max(1, filled(first[1:]) - 1)
+    if fits and all(map(str.isdigit, numbers)):
         return at - 1, True
-    # Rows above that hold any number are broken records, not titles.
-    while at and len(rows[at - 1]) > 1 and any(map(cells.is_number, rows[at - 1])):
-        at -= 1
+    if numbers and len(above) > 1:
+        return _start(file, rows, at - 1)
     return at, False
 
 

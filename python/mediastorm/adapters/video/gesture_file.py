@@ -19,9 +19,8 @@ def write_gesture(gesture: Gesture, path: Path) -> None:
 
 
 def read_gesture(path: Path) -> Gesture:
-    text = read_text(path)
     try:
-        found = orjson.loads(text)
+        found = orjson.loads(read_text(path))
         if (header := {key: found[key] for key in _HEADER}) != _HEADER:
             raise ValueError(f"it begins {header}")
         gesture = Gesture(str(found["name"]), np.array(found["volume"], np.float32) / _STEPS, float(found["seconds"]))
@@ -30,6 +29,8 @@ def read_gesture(path: Path) -> Gesture:
             raise ValueError("its volume is damaged")
         if not 0 < gesture.seconds <= LONGEST_SECONDS:
             raise ValueError(f"it lasts {gesture.seconds} s")
+    except InputError:
+        raise
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is not a gesture that this release reads ({error}); cut one with `mediastorm video gesture`"
