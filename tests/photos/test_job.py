@@ -9,6 +9,8 @@ import skimage.data
 import mediastorm
 from mediastorm.adapters.stores import open_store
 from mediastorm.index.catalog import Catalog
+from mediastorm.index.uploads import Upload, UploadJudge
+from support.copies import blanks
 from support.homes import fresh_name
 from support.pictures import coffee, encoded, noise
 from support.topics import ask, await_receipt, consume, produce
@@ -79,6 +81,28 @@ def test_add_carries_a_photo_of_30_mb_and_counts_what_the_job_refused(photos, tm
     report = photos.add(tmp_path)
     assert (report.read, report.indexed, report.refused) == (2, 1, 1)
     assert photos.search(tmp_path / "large.bmp", k=1)[0][0][:2] == (str(tmp_path / "large.bmp"), 0)
+
+
+def test_a_write_back_a_move_links_and_equal_files_on_the_cluster(cluster, photos, tmp_path):
+    kafka, topic, old = cluster.settings.kafka, f"mediastorm.{photos.name}.records", tmp_path / "old"
+    old.mkdir()
+    for name in ("a.png", "b.png"):
+        (old / name).write_bytes(blanks()["slope"])
+    (old / "link.png").hardlink_to(old / "a.png")
+    photos.add(tmp_path)
+    (record,), thumbnails = photos.get(str(old / "a.png")), photos.thumbnails(str(old / "a.png"))
+    written = {"id": record.id, "vector": record.vector.tolist(), "tags": {"seen": True}}
+    await_receipt(kafka, topic, produce(kafka, topic, written))
+    assert (photos.get(record.id)[0].tags, photos.thumbnails(record.id)) == ({"seen": True}, thumbnails)
+
+    a, b, link = (str(tmp_path / "new" / name) for name in ("a.png", "b.png", "link.png"))
+    old.rename(tmp_path / "new")
+    report = photos.add(tmp_path)
+    assert (report.indexed, report.moved, photos.get(record.id)) == (3, 3, [None])
+    assert [one.tags for one in photos.get([a, b, link])] == [{"seen": True}, {}, {}]
+    judge = UploadJudge(photos.handle.current().searcher)  # what the pivots job calls
+    verdicts = {id: news.verdict for id, news in judge.news([Upload(a, [0]), Upload(b, [0])]) if news.verdict}
+    assert {id: [copy.id for copy in one.duplicates] for id, one in verdicts.items()} == {a: [b], b: [a, link]}
 
 
 def test_a_deleted_photo_stays_deleted_when_extract_replays(cluster, photos):
