@@ -230,10 +230,10 @@ class JobReport(BaseModel):
     refusals: list[Refusal] = Field(description="The latest 20, newest first.")
 
 
-def router(prefix: str, **options: Any) -> APIRouter:
+def router(prefix: str, route_class: type[StrictRoute] = StrictRoute, **options: Any) -> APIRouter:
     return APIRouter(
         prefix=prefix,
-        route_class=StrictRoute,
+        route_class=route_class,
         responses=_ERRORS,
         generate_unique_id_function=lambda route: route.name,
         **options,

@@ -14,16 +14,20 @@ class StrictRoute(APIRoute):
     """Where a route has parameters, their model refuses the unknown ones."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, takes_body = super().get_route_handler(), "requestBody" in (self.openapi_extra or {})
+        handle = super().get_route_handler()
 
         async def checked(request: Request) -> Response:
-            if request.scope["query_string"]:
-                self._check_query(request, takes_body)
-            if not takes_body and await _has_body(request):
-                raise UsageError("this route takes no body; /docs lists what each route takes")
+            await self.check(request)
             return await handle(request)
 
         return checked
+
+    async def check(self, request: Request) -> None:
+        takes_body = "requestBody" in (self.openapi_extra or {})
+        if request.scope["query_string"]:
+            self._check_query(request, takes_body)
+        if not takes_body and await _has_body(request):
+            raise UsageError("this route takes no body; /docs lists what each route takes")
 
     def _check_query(self, request: Request, takes_body: bool) -> None:
         for name, count in Counter(name[:80] for name, _ in request.query_params.multi_items()).items():

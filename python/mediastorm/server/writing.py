@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Query, Request, Response
+from fastapi import Query, Request, Response
 
 from mediastorm.api import uploads
 from mediastorm.api.writers import AddReport
@@ -14,6 +14,7 @@ from mediastorm.server.backend import backend_of
 from mediastorm.server.reading import described
 from mediastorm.server.replies import RequestError, reply
 from mediastorm.server.schemas import Name
+from mediastorm.server.strict_route import StrictRoute
 
 Waiting = Annotated[schemas.Waiting, Query()]
 
@@ -50,12 +51,14 @@ _A_WRITE: dict[str, Any] = {
 }
 
 
-async def _require_writer(request: Request) -> None:
-    if not request.state.may_write:
-        raise RequestError(403, "this token is read-only; a write needs the full token")
+class _WriteRoute(StrictRoute):
+    async def check(self, request: Request) -> None:
+        if not request.state.may_write:
+            raise RequestError(403, "this token is read-only; a write needs the full token")
+        await super().check(request)
 
 
-router = schemas.router("/v1/collections", dependencies=[Depends(_require_writer)])
+router = schemas.router("/v1/collections", _WriteRoute)
 
 
 @router.post(
