@@ -24,6 +24,7 @@ from mediastorm.adapters.shipping import write_archive
 from mediastorm.dataflows.cargo import cargo_of, is_shipped
 from mediastorm.dataflows.naming import JOB_ID_LINE, SUBMITTING, flink_job_name
 from mediastorm.dataflows.recovery import JobRecord, Recovery
+from mediastorm.dataflows.timers import checkpoint_timers
 from mediastorm.errors import MediastormError, UsageError
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.settings import Settings
@@ -67,6 +68,7 @@ class Submission:
             config.set_string("execution.state-recovery.path", self.resume[1])
             config.set_string("execution.state-recovery.claim-mode", "CLAIM")  # Flink deletes it once it is replaced
         env.configure(config)
+        checkpoint_timers(env)
         id = str(env.execute_async(flink_job_name(self.name, self.job, identity)).get_job_id())
         print(f"{JOB_ID_LINE}{id}")
         if not submitting:

@@ -3,29 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pyflink.datastream import KeyedProcessFunction, RuntimeContext, TimerService
+from pyflink.datastream import KeyedProcessFunction, RuntimeContext
 from pyflink.datastream.state import ListStateDescriptor
 
 from mediastorm.dataflows.kafka_io import bytes_type
 
 _END_OF_INPUT = 2**63 - 1
-_WATCH_MS = 5000
-
-
-def keep_watch(timers: TimerService) -> None:
-    """Have the current key's `on_timer` called every few seconds, for as long as it calls `keep_watch_from`.
-
-    PyFlink leaves a timer out of a checkpoint if it was set in the bundle that the checkpoint ends, so after a restore
-    state could wait for a timer that never comes. With two always ahead, one is from an earlier bundle.
-    """
-    turn = timers.current_processing_time() // _WATCH_MS
-    for ahead in (1, 2):
-        timers.register_processing_time_timer((turn + ahead) * _WATCH_MS)
-
-
-def keep_watch_from(timestamp: int, timers: TimerService) -> None:
-    if timestamp % _WATCH_MS == 0:
-        keep_watch(timers)
 
 
 class Gathering(KeyedProcessFunction):
@@ -39,17 +22,13 @@ class Gathering(KeyedProcessFunction):
 
     def open(self, context: RuntimeContext) -> None:
         self._items = context.get_list_state(ListStateDescriptor("gathered", bytes_type()))
-        self._watched: set[str] = set()
-        # Only hints: after a restore the watch goes on, and these start again from nothing.
+        # Only hints: after a restore the timers go on, and these start again from nothing.
         self._sizes: dict[str, int] = {}
         self._due: dict[str, int] = {}
 
     def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[Any]:
         key, item = value
         self._items.add(item)
-        if key not in self._watched and not self._bounded:
-            self._watched.add(key)
-            keep_watch(ctx.timer_service())
         self._sizes[key] = self._sizes.get(key, 0) + len(item)
         if self._sizes[key] >= self._most_bytes:
             yield from self._flush(key)
@@ -62,8 +41,6 @@ class Gathering(KeyedProcessFunction):
 
     def on_timer(self, timestamp: int, ctx: KeyedProcessFunction.OnTimerContext) -> Iterator[Any]:
         key = ctx.get_current_key()
-        if not self._bounded:
-            keep_watch_from(timestamp, ctx.timer_service())
         if timestamp >= self._due.get(key, 0):
             yield from self._flush(key)
 

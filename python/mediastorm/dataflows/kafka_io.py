@@ -1,22 +1,31 @@
-"""Kafka as a job's source and sink."""
+"""Kafka as a job's source."""
 
 from collections.abc import Mapping
 
 from pyflink.common import Types
-from pyflink.common.serialization import ByteArraySchema
 from pyflink.common.typeinfo import TypeInformation
 from pyflink.datastream import DataStream, StreamExecutionEnvironment
-from pyflink.datastream.connectors.base import DeliveryGuarantee
-from pyflink.datastream.connectors.kafka import KafkaRecordSerializationSchema, KafkaSink
-from pyflink.table import DataTypes, Schema, StreamTableEnvironment, TableDescriptor
+from pyflink.table import DataTypes, Expression, Schema, StreamTableEnvironment, TableDescriptor
+from pyflink.table.expressions import col
 
 from mediastorm.adapters.kafka_security import java_properties
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.settings import Settings
 
+# A topic's limit counts compressed bytes. What unpacks to more would break the channel to Python at every replay, so
+# the JVM cuts it to a length that is sure to be refused.
+_CUT_AT = {"payload": MAX_MESSAGE_BYTES + 1, "key": 2**16}
+
 
 def bytes_type() -> TypeInformation:
     return Types.PRIMITIVE_ARRAY(Types.BYTE())
+
+
+def _cut(field: str) -> Expression:
+    if field not in _CUT_AT:
+        return col(field)
+    # A stream of rows has no type for bytes of a bounded length.
+    return col(field).cast(DataTypes.VARBINARY(_CUT_AT[field])).cast(DataTypes.BYTES()).alias(field)
 
 
 def read_topic(
@@ -50,6 +59,7 @@ def read_topic(
         "properties.allow.auto.create.topics": "false",
         "properties.fetch.max.bytes": str(8 * 2**20),
         "properties.max.partition.fetch.bytes": str(4 * 2**20),
+        "properties.max.poll.records": "32",  # what a poll returns is unpacked at once
         "properties.receive.buffer.bytes": "-1",
         "scan.topic-partition-discovery.interval": "30 s",
         "scan.startup.mode": "specific-offsets" if start else "group-offsets",
@@ -70,22 +80,5 @@ def read_topic(
     name = topic.rsplit(".", 1)[-1]
     tables.get_config().set("table.exec.uid.format", f"{name}-<transformation>")
     tables.create_temporary_table(f"`{name}`", descriptor.build())
-    return tables.to_data_stream(tables.from_path(f"`{name}`"))
-
-
-def write_topic(stream: DataStream, settings: Settings, topic: str) -> None:
-    """Send each value of a stream of bytes, at least once."""
-    schema = KafkaRecordSerializationSchema.builder().set_topic(topic).set_value_serialization_schema(ByteArraySchema())
-    sink = (
-        KafkaSink.builder()
-        .set_bootstrap_servers(settings.kafka)
-        .set_record_serializer(schema.build())
-        .set_delivery_guarantee(DeliveryGuarantee.AT_LEAST_ONCE)
-        .set_property("max.request.size", str(MAX_MESSAGE_BYTES))
-        .set_property("buffer.memory", str(2 * MAX_MESSAGE_BYTES))
-        .set_property("batch.size", str(256 * 1024))
-    )
-    for key, value in java_properties(settings).items():
-        sink = sink.set_property(key, value)
-    name = topic.rsplit(".", 1)[-1]
-    stream.sink_to(sink.build()).name(name).uid(f"sink-{name}").set_parallelism(stream._j_data_stream.getParallelism())
+    table = tables.from_path(f"`{name}`")
+    return tables.to_data_stream(table.select(*map(_cut, table.get_resolved_schema().get_column_names())))

@@ -15,8 +15,8 @@ from mediastorm.adapters.kafka import Topics, topic_name
 from mediastorm.adapters.shedding.model_file import decode_model, encode_model, model_path, read_model
 from mediastorm.adapters.shedding.stream import INPUTS, OUTPUTS, Message, Stream
 from mediastorm.adapters.shedding.topics import ensure_topics, lane_offsets
+from mediastorm.adapters.size_limit import SizeLimit
 from mediastorm.dataflows.environment import Submission, run_job
-from mediastorm.dataflows.gathering import keep_watch, keep_watch_from
 from mediastorm.dataflows.kafka_io import bytes_type, read_topic
 from mediastorm.dataflows.kafka_sink import write_topic
 from mediastorm.dataflows.workers import Counters
@@ -39,10 +39,11 @@ class Shed(KeyedCoProcessFunction):
         self._inbox = context.get_list_state(ListStateDescriptor("inbox-1", message))
         self._state = context.get_map_state(MapStateDescriptor("shed", Types.STRING(), bytes_type()))
         self._tags = {kind: OutputTag(kind, bytes_type()) for kind in OUTPUTS}
+        self._limits = {kind: SizeLimit(self._settings, topic_name(self._name, kind)) for kind in OUTPUTS}
         self._topics = Topics(self._settings)
         self._earliest = lane_offsets(self._topics, self._name, earliest=True)
         self._stream: Stream | None = None
-        self._turn_is_set = self._is_watched = False
+        self._turn_is_set = False
 
     def close(self) -> None:
         if hasattr(self, "_topics"):
@@ -58,7 +59,6 @@ class Shed(KeyedCoProcessFunction):
         self, timestamp: int, ctx: KeyedCoProcessFunction.OnTimerContext
     ) -> Iterator[tuple[OutputTag, bytes] | bytes]:
         self._turn_is_set = False
-        keep_watch_from(timestamp, ctx.timer_service())
         if self._stream is None:  # keyed state cannot be read in `open`
             model = decode_model(zlib.decompress(self._packed_model), "the job's model")
             self._stream = Stream(model, self._state, self._end_offsets, time.time)
@@ -68,7 +68,8 @@ class Shed(KeyedCoProcessFunction):
         ]
         if batch:
             self._inbox.clear()
-        for kind, payload in self._stream.turn(batch):
+        for output in self._stream.turn(batch):
+            kind, payload = self._limits[output[0]].or_refusal(*output)
             yield self._tags[kind], payload
         if +self._stream.tally:
             yield orjson.dumps(self._stream.tally)
@@ -78,9 +79,6 @@ class Shed(KeyedCoProcessFunction):
     def _receive(self, kind: str, value: Any, ctx: KeyedCoProcessFunction.Context) -> None:
         payload, partition, offset, arrived = value
         self._inbox.add((kind, partition, offset, arrived.to_epoch_milli(), payload or b""))
-        if not self._is_watched:
-            self._is_watched = True
-            keep_watch(ctx.timer_service())
         self._set_turn(ctx)
 
     def _set_turn(self, ctx: KeyedCoProcessFunction.Context) -> None:
