@@ -22,12 +22,13 @@ from mediastorm.adapters.chains.scorers import load_scorer
 from mediastorm.adapters.chains.stage_file import PIXELS, VECTOR, read_stage_file
 from mediastorm.adapters.chains.topics import prepare_topics
 from mediastorm.adapters.kafka import Sender, topic_name
+from mediastorm.adapters.size_limit import SizeLimit
 from mediastorm.adapters.stack.locking import Report, ignore
 from mediastorm.adapters.steered_topics import latest, send_control
 from mediastorm.api.home import Home
 from mediastorm.api.jobs import Jobs
 from mediastorm.api.progress import Progress, no_progress
-from mediastorm.errors import InputError, UsageError
+from mediastorm.errors import UsageError
 from mediastorm.index.namespace import check_feedable, free_path
 from mediastorm.methods.chains import simulator
 from mediastorm.methods.chains.learners import LEARNERS
@@ -176,20 +177,20 @@ def send(
     chain = read_chain(chain_path(settings, name))
     prepare_topics(settings, name, chain)
     sent, refused, started = 0, [], time.monotonic()
+    limit = SizeLimit(settings, topic_name(name, chain.input))
     with Sender(settings) as sender:
         for batches, refusals in read_items(chain, Path(path), _checked_rate(rate), encoding):
             refused += refusals
             for batch in batches:
                 time.sleep(max(started + batch.arrived - time.monotonic(), 0))
-                try:
-                    message = batch.message(chain)
-                except InputError as error:
-                    refused.append(Refusal(batch.source, str(error)))
-                else:
-                    sender.send(topic_name(name, chain.input), message, partition=0)
-                    sent += len(batch.ids)
+                for count, message in batch.messages(chain, limit):
+                    if isinstance(message, Refusal):
+                        refused.append(message)
+                    else:
+                        sender.send(limit.topic, message, partition=0)
+                        sent += count
         sender.flush()
-    return {"topic": topic_name(name, chain.input), "sent": sent, "refused": len(refused), "refusals": refused}
+    return {"topic": limit.topic, "sent": sent, "refused": len(refused), "refusals": refused}
 
 
 def pin(settings: Settings, name: str, stage: str, point: float | str) -> None:

@@ -13,6 +13,7 @@ import orjson
 from kafka import TopicPartition
 
 from mediastorm.adapters.kafka import Sender, consumer, explained, topic_name
+from mediastorm.adapters.size_limit import SizeLimit
 from mediastorm.adapters.stack.locking import Report, ignore
 from mediastorm.adapters.stores import open_store
 from mediastorm.adapters.video.annotated import AnnotatedVideo
@@ -196,6 +197,7 @@ def send(
     if not 0 <= speed < math.inf:
         raise UsageError(f"the speed is {speed}; give 1 for real time, or 0 for as fast as possible")
     sent, topic = 0, topic_name(check_name(name), "frames")
+    limit, refused, refusals = SizeLimit(settings, topic), 0, list[str]()
     with open_videos(sources, [check_stream(stream) for stream in streams]) as (videos, shots):
         if videos[0].live and speed != 1:
             raise UsageError("a camera sets its own pace; leave --speed out")
@@ -208,11 +210,15 @@ def send(
                 message = encode_frame(shot.stream, shot.number, shot.time + (0 if live else began), shot.rgb)
                 if speed and not live:
                     time.sleep(max(0, began + shot.time / speed - time.time()))
-                sender.send(topic, message, key=shot.stream.encode())
+                if not limit.admits(size := len(message) + len(key := shot.stream.encode())):
+                    refused += 1
+                    refusals = refusals or [f"{shot.stream}, frame {shot.number}: {limit.too_large(size)}"]
+                    continue
+                sender.send(topic, message, key=key)
                 sender.flush()
                 sent += 1
                 progress("Sending", _share(sent, videos))
-    return {"topic": topic} | _counts(videos, "sent", sent, 0, [])
+    return {"topic": topic} | _counts(videos, "sent", sent, refused, refusals)
 
 
 def events(settings: Settings, name: str, follow: bool = False) -> Iterator[dict[str, Any]]:

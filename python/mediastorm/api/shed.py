@@ -19,12 +19,12 @@ from mediastorm.adapters.shedding.model_file import FILES, model_path, read_mode
 from mediastorm.adapters.shedding.table import Table, class_numbers
 from mediastorm.adapters.shedding.task_file import checked_options, read_task_file
 from mediastorm.adapters.shedding.topics import ensure_topics
+from mediastorm.adapters.size_limit import SizeLimit
 from mediastorm.adapters.stack.locking import Report, ignore
 from mediastorm.adapters.steered_topics import latest, send_control
 from mediastorm.api.jobs import Jobs
 from mediastorm.errors import InputError, UsageError
 from mediastorm.index.namespace import free_path
-from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.methods.shedding.model import Model
 from mediastorm.settings import Settings
 
@@ -134,16 +134,17 @@ def send(settings: Settings, name: str, table: _Path, encoding: str | None = Non
     model = _model(settings, name, options)
     ensure_topics(settings, name)
     rows, columns = _read(model, Path(table), encoding)
+    limit = SizeLimit(settings, topic_name(name, "readings"))
     with Sender(settings) as sender:
         for slot, step in enumerate(rows.steps.tolist()):
             # A null tells the job not to wait for that source.
             values = {source.name: None for source in model.sources}
             values |= {source: _sendable(column[slot], rows) for source, column in columns.items()}
             message = orjson.dumps({"time": step * model.options.step, "values": values})
-            if len(message) > MAX_MESSAGE_BYTES - 1024:
-                rows.note("unreadable", f"step {step}: its frames come to more than {MAX_MESSAGE_BYTES // 2**20} MiB")
+            if limit.admits(len(message)):
+                sender.send(limit.topic, message, partition=0)
             else:
-                sender.send(topic_name(name, "readings"), message, partition=0)
+                rows.note("unreadable", f"step {step}: {limit.too_large(len(message))}")
         sender.flush()
     return {"steps": len(rows.steps), "refused": rows.counts.total(), "refusals": rows.refusals}
 
