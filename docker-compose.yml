@@ -1,4 +1,4 @@
-# Kafka, HBase, Flink and mediastorm's jobs for one collection. See docs/stack.md.
+# Kafka, HBase, Flink and mediastorm's jobs for one collection. See docs/guides/local-stack.md.
 name: mediastorm
 
 x-mediastorm: &mediastorm
@@ -32,23 +32,26 @@ services:
       start_period: 120s
       start_interval: 3s
 
+  # HBase listens on loopback, so its Thrift server runs in the same container. If either ends, both start again.
   hbase:
-    build: &hbase-image
+    build:
       context: .
       target: hbase
     restart: unless-stopped
-    command: [-Xms1g, -Xmx3g, org.apache.hadoop.hbase.master.HMaster, start]
+    init: true
+    entrypoint:
+      - bash
+      - -c
+      - |
+        chattr -R +S /data || echo "/data cannot be made synchronous: a power cut can damage HBase's files" >&2
+        java=(java @/src/hbase/jvm.options @/opt/mediastorm/hbase.options)
+        "$${java[@]}" -Xms1g -Xmx3g org.apache.hadoop.hbase.master.HMaster start &
+        "$${java[@]}" -Xms256m -Xmx1g org.apache.hadoop.hbase.thrift.ThriftServer start -b 0.0.0.0 -p 9090 &
+        wait -n
     volumes:
       - hbase:/data
-    # Published here because the Thrift server shares this container's network, as it does a machine's under `up`.
     ports:
       - 127.0.0.1:9090:9090
-
-  thrift:
-    build: *hbase-image
-    restart: unless-stopped
-    network_mode: service:hbase
-    command: [-Xms256m, -Xmx1g, org.apache.hadoop.hbase.thrift.ThriftServer, start, -b, 0.0.0.0, -p, "9090"]
     healthcheck:
       test: [CMD, python, -c, "import happybase; happybase.Connection('127.0.0.1').table('hbase:namespace').row(b'default')"]
       interval: 60s
@@ -87,7 +90,7 @@ services:
         mediastorm submit search "$$COLLECTION"
     depends_on:
       kafka: {condition: service_healthy}
-      thrift: {condition: service_healthy}
+      hbase: {condition: service_healthy}
       jobmanager: {condition: service_healthy}
       taskmanager: {condition: service_started}
 

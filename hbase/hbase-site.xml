@@ -24,6 +24,9 @@
   <property><name>zookeeper.session.timeout.localHBaseCluster</name><value>120000</value></property>
   <property><name>hbase.zookeeper.property.maxSessionTimeout</name><value>120000</value></property>
 
+  <!-- The launcher makes every write to the data folder synchronous, so write in large pieces. -->
+  <property><name>io.file.buffer.size</name><value>1048576</value></property>
+
   <!-- There is no second region server to wait for. -->
   <property><name>hbase.master.wait.on.regionservers.mintostart</name><value>1</value></property>
   <property><name>hbase.master.wait.on.regionservers.maxtostart</name><value>1</value></property>

@@ -35,6 +35,15 @@ def test_the_jobs_settings_name_the_services_and_a_shared_checkpoint_folder(comp
         assert settings.checkpoints in [f"file://{volume['target']}" for volume in services[name]["volumes"]]
 
 
+def test_thrift_shares_a_container_with_hbase_and_no_service_borrows_a_network(compose):
+    """A container that joins another's network is cut off when that one restarts."""
+    assert [name for name, service in compose["services"].items() if "network_mode" in service] == []
+    script = compose["services"]["hbase"]["entrypoint"][-1].replace("$$", "$")
+    assert "HMaster start &" in script
+    assert "ThriftServer start" in script
+    subprocess.run(["bash", "-n", "-c", script], check=True)
+
+
 def test_mounted_files_and_build_stages_exist(compose):
     volumes = [volume for service in compose["services"].values() for volume in service.get("volumes", [])]
     assert {Path(volume["source"]).is_file() for volume in volumes if volume["type"] == "bind"} == {True}

@@ -16,6 +16,7 @@ from mediastorm.adapters.flink import Flink
 from mediastorm.adapters.kafka import Topics
 from mediastorm.adapters.requirements import install_command, requirements, unmet
 from mediastorm.adapters.stack import java
+from mediastorm.adapters.stack.durability import is_synchronous
 from mediastorm.adapters.stack.jars import locked_jars
 from mediastorm.adapters.stack.layout import PORTS, Layout, Plan
 from mediastorm.adapters.stack.local import LocalStack
@@ -132,6 +133,11 @@ def _disk(settings: Settings) -> str:
     free = psutil.disk_usage(str(_nearest_folder(settings.home))).free / _GB
     if free < _DISK_GB:
         raise _WarningError(f"only {free:.1f} GB is free for {settings.home}; make room, or give another --home")
+    if LocalStack(settings).exists and not is_synchronous(data := Layout(settings).data("hbase")):
+        raise _WarningError(
+            f"writes to {data} are not synchronous, so a power cut can damage HBase's files; "
+            "run `mediastorm down` and `mediastorm up`, with the home on ext4 or XFS"
+        )
     return f"{free:,.0f} GB free for {settings.home}"
 
 

@@ -26,6 +26,7 @@ from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.settings import Settings
 
 _START_SECONDS = 180
+_NO_SLOTS = "NoResourceAvailableException"
 # A job that has just ended gives its slots back in a moment, and one whose JobManager was lost after two timeouts.
 _SLOT_SECONDS, _LOST_SLOT_SECONDS = 5, 30
 
@@ -151,6 +152,8 @@ class Jobs:
             run_dataflow(self._settings, "mediastorm.dataflows.check", arguments, self._remote_config())
         except ServiceError as error:
             python, why = self._settings.python or sys.executable, str(error).removeprefix(FAILED)
+            if _NO_SLOTS in why:
+                raise ServiceError(f"Flink found no free slot: {why}; stop a job, or add a TaskManager") from None
             raise ServiceError(
                 f"the TaskManagers cannot run jobs with {python}: {why}. The setting `python` in "
                 f"{self._settings.path} names their interpreter, which needs apache-flink=={self.flink.version()}"
@@ -235,7 +238,7 @@ class Jobs:
                 with contextlib.suppress(ServiceError):
                     self.flink.cancel(id)
                 why = failures[0][1] if failures else f"it is {job.state if job else 'gone'}"
-                if "NoResourceAvailable" in why or (not failures and job and job.state in ("CREATED", "RUNNING")):
+                if _NO_SLOTS in why or (not failures and job and job.state in ("CREATED", "RUNNING")):
                     why += "; {} of Flink's {} slots are free".format(*self.flink.slots())
                 raise ServiceError(f"the job did not start: {why}; `mediastorm logs taskmanager` shows more")
             time.sleep(0.1)

@@ -3,6 +3,7 @@
 import contextlib
 from pathlib import Path
 
+from mediastorm.adapters.stack.durability import make_synchronous
 from mediastorm.adapters.stack.jars import fetch, locked_jars
 from mediastorm.adapters.stack.layout import HOST, PORTS, Layout, Plan, is_free, server_settings
 from mediastorm.adapters.stack.probes import PROBE_SECONDS
@@ -10,6 +11,7 @@ from mediastorm.adapters.stack.processes import LOG4J_OPTION, Launch
 
 
 def launch(layout: Layout, plan: Plan) -> Launch:
+    make_synchronous(layout.data("hbase"))
     return _launch(layout, plan, ["-Xms1g", "-Xmx3g", "org.apache.hadoop.hbase.master.HMaster", "start"])
 
 
