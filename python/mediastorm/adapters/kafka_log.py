@@ -87,9 +87,20 @@ class Log(contextlib.AbstractContextManager):
             for offset, milliseconds in held:
                 later = self.topics.offsets_since([place], (milliseconds + 1.5) / 1000)[place]
                 if ends[place] <= offset or self._holds_later(place, range(later, offset + 1), milliseconds):
-                    found[place] = min(later, ends[place]) if later >= 0 else ends[place], [offset, milliseconds]
+                    doubted = range(later if later >= 0 else ends[place], min(ends[place], offset + 1))
+                    found[place] = min(self._first_new(place, doubted, milliseconds), offset), [offset, milliseconds]
                     break
         return found
+
+    def _first_new(self, place: TopicPartition, offsets: range, milliseconds: int) -> int:
+        """The start of these offsets, unless a producer's clock only made that message look new."""
+        first = offsets.start
+        for batch in self.read(place, range(first, min(offsets.stop, self.stable_end(place)))):
+            for entry in (entry for entry in batch if entry.by_broker):
+                if entry.timestamp > milliseconds:
+                    return first
+                first = entry.offset + 1
+        return first
 
     def _holds_later(self, place: TopicPartition, offsets: range, milliseconds: int) -> bool:
         """A producer's clock can be ahead, so only a message that the broker stamped is proof."""

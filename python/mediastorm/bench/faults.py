@@ -49,8 +49,8 @@ class FaultTrial(contextlib.AbstractContextManager):
             self._home.drop(name)
 
     def faults(self) -> dict[str, Callable[[], None]]:
-        victims = {name: partial(accidents.service, self._settings, name) for name in accidents.SERVICES}
-        victims["a worker"] = self._some_worker
+        victims: dict[str, Callable[[], list]] = {"a worker": self._some_worker}
+        victims |= {name: partial(accidents.service, self._settings, name) for name in accidents.SERVICES}
         faults: dict[str, Callable[[], None]] = {"rescale": self._rescale, "lose Kafka's tail": self._lose_tail}
         for name, victim in victims.items():
             faults |= {f"kill {name}": partial(self._kill, victim), f"pause {name}": partial(self._pause, victim)}

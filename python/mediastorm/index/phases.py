@@ -88,8 +88,8 @@ def map1(codebook: Codebook, topic: str, message: Message, shards: int) -> Itera
         parts, refused, refusals = {}, [], [Refusal(_source(topic, message), str(error))]
     refused += [Refused(_place(message), refusals)] if refusals else []
     for shard in range(shards):
-        cover = lane_name(shard, shards), spans, [] if shard else refused
-        yield shard, Slice(*cover, *parts.get(shard, ()), witnesses=witnesses)
+        part = parts.get(shard) or (None, np.empty(0, np.uint64))
+        yield shard, Slice(lane_name(shard, shards), spans, [] if shard else refused, *part, codebook.id, witnesses)
 
 
 def combine(codebook: Codebook, topic: str, lane: str, items: Iterable[Slice | Message]) -> Gathered:
@@ -199,16 +199,16 @@ def _parse(spec: Spec, topic: str, message: Message) -> Derived:
     return Derived(stamped(records, Stamp(*message[:4])), {}, {}, [], refusals)
 
 
-def _cut(codebook: Codebook, records: Records, shards: int) -> dict[int, tuple[Records, np.ndarray, str]]:
-    """For each shard that gets any: its records, their keys, and the codebook of those."""
+def _cut(codebook: Codebook, records: Records, shards: int) -> dict[int, tuple[Records, np.ndarray]]:
+    """For each shard that gets any: its records and their keys."""
     keys = cdvc.sort_keys(codebook, records.vectors)
     homes, parts = cdvc.shards(codebook, records, keys, shards), {}
     for shard in range(shards):
         chosen = np.flatnonzero(homes == shard)
         if 0 < len(chosen) < len(records):
-            parts[shard] = records.take(chosen), keys[vector_rows(column(records.table, "count"), chosen)], codebook.id
+            parts[shard] = records.take(chosen), keys[vector_rows(column(records.table, "count"), chosen)]
         elif len(chosen):
-            parts[shard] = records, keys, codebook.id
+            parts[shard] = records, keys
     return parts
 
 
