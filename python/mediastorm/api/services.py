@@ -6,14 +6,18 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
+from mediastorm.adapters.kafka_security import python_options
 from mediastorm.adapters.stack.local import LocalStack
-from mediastorm.adapters.stack.probes import PROBE_SECONDS, taskmanager_answers, thrift_answers
+from mediastorm.adapters.stack.probes import PROBE_SECONDS, broker_answers, taskmanager_answers, thrift_answers
 from mediastorm.adapters.stores import open_store
-from mediastorm.errors import ServiceError
+from mediastorm.errors import ServiceError, UsageError
 from mediastorm.index.catalog import Catalog
 from mediastorm.settings import Settings
+
+_BEST_FIRST = ("up", "unresponsive", "down")
+_Key = TypeVar("_Key")
 
 
 def service_status(settings: Settings) -> dict[str, Any]:
@@ -69,54 +73,50 @@ def _local_services(stack: LocalStack) -> dict[str, dict[str, Any]]:
 
 def _other_services(settings: Settings) -> dict[str, dict[str, Any]]:
     from mediastorm.adapters.flink import Flink
-    from mediastorm.adapters.kafka import Topics
 
-    def kafka() -> bool:
-        # A refusal, such as of the password, is an answer. What needs Kafka reports it.
-        with contextlib.suppress(ServiceError), Topics(settings) as topics:
-            topics.brokers()
-        return True
+    def kafka(address: str) -> bool:
+        try:
+            return broker_answers(address, python_options(settings).get("ssl_context"))
+        except UsageError:
+            return True  # it listens, and what needs Kafka reports the faulty setting
 
-    def hbase() -> bool:
+    def hbase(_: str) -> bool:
         with contextlib.closing(open_store(settings, 2 * PROBE_SECONDS)) as store:
             Catalog(store).is_taken("probe")
         return True
 
-    def jobmanager() -> bool:
-        taskmanagers.extend(Flink(settings.flink).taskmanagers())
+    def jobmanager(address: str) -> bool:
+        taskmanagers.extend(Flink(address).taskmanagers())
         return True
 
     taskmanagers: list[str] = []
     addresses = {"kafka": settings.kafka, "hbase": settings.hbase, "thrift": settings.hbase}
     addresses["jobmanager"] = settings.flink
-    probes = {
-        "kafka": kafka,
-        "hbase": hbase,
-        "thrift": lambda: thrift_answers(settings.hbase),
-        "jobmanager": jobmanager,
-    }
-    states = _states({name: functools.partial(_if_listening, addresses[name], probes[name]) for name in probes})
+    probes = {"kafka": kafka, "hbase": hbase, "thrift": thrift_answers, "jobmanager": jobmanager}
+    asked = [(name, address.strip()) for name in probes for address in addresses[name].split(",")]
+    found = _states({(name, at): functools.partial(_if_listening, at, probes[name]) for name, at in asked})
+    # One broker that answers is enough to start from.
+    states = {name: min((found[key] for key in asked if key[0] == name), key=_BEST_FIRST.index) for name in probes}
     each = _states({id: functools.partial(taskmanager_answers, settings.flink, id) for id in list(taskmanagers)})
     none = "idle" if states["jobmanager"] == "up" else states["jobmanager"]
     states["taskmanager"] = "unresponsive" if "unresponsive" in each.values() else "up" if each else none
     return {name: {"address": addresses.get(name, ""), "pid": None, "state": state} for name, state in states.items()}
 
 
-def _if_listening(addresses: str, probe: Callable[[], bool]) -> bool:
-    for address in addresses.split(","):
-        host, port = address.rsplit(":", 1)
-        with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 2):
-            break
-    else:
-        raise ServiceError(f"nothing listens at {addresses}")
-    return probe()
+def _if_listening(address: str, probe: Callable[[str], bool]) -> bool:
+    host, port = address.rsplit(":", 1)
+    try:
+        socket.create_connection((host, int(port)), 2).close()
+    except OSError as error:
+        raise ServiceError(f"nothing listens at {address}") from error
+    return probe(address)
 
 
-def _states(probes: Mapping[str, Callable[[], bool]]) -> dict[str, str]:
+def _states(probes: Mapping[_Key, Callable[[], bool]]) -> dict[_Key, str]:
     """All at once, in threads that are left behind if they hang: no client's own timeout is relied on."""
     states = dict.fromkeys(probes, "unresponsive")
 
-    def run(name: str) -> None:
+    def run(name: _Key) -> None:
         try:
             states[name] = "up" if probes[name]() else "unresponsive"
         except ServiceError:

@@ -7,7 +7,7 @@ import uuid
 
 from mediastorm.adapters.stack.jars import fetch, locked_jars
 from mediastorm.adapters.stack.layout import HOST, Layout, Plan, server_settings, write_file
-from mediastorm.adapters.stack.probes import reply
+from mediastorm.adapters.stack.probes import API_VERSIONS, reply
 from mediastorm.adapters.stack.processes import LOG4J_OPTION, Launch, ServiceProcess
 from mediastorm.errors import ServiceError
 
@@ -38,5 +38,4 @@ def launch(layout: Layout, plan: Plan) -> Launch:
 
 def is_ready(plan: Plan) -> bool:
     """The broker answers no request until it has recovered its logs and the controller has let it in."""
-    # A bare ApiVersions request, since kafka-python logs an error for each attempt that comes too early.
-    return reply(plan.address("kafka"), struct.pack(">ihhih", 10, 18, 0, 1, -1))[4:10] == struct.pack(">ih", 1, 0)
+    return reply(plan.address("kafka"), API_VERSIONS)[4:10] == struct.pack(">ih", 1, 0)

@@ -1,10 +1,13 @@
 """Ask one service for an answer that needs no other. The kernel accepts connections even for a process that hangs."""
 
 import socket
+import ssl
 import struct
 from urllib.parse import quote
 
 PROBE_SECONDS = 4
+# Kafka's ApiVersions request, which needs no login. kafka-python would log an error for each attempt that fails.
+API_VERSIONS = struct.pack(">ihhih", 10, 18, 0, 1, -1)
 
 
 def reply(address: str, request: bytes) -> bytes:
@@ -16,6 +19,19 @@ def reply(address: str, request: bytes) -> bytes:
             return connection.recv(4096)
     except OSError:
         return b""
+
+
+def broker_answers(address: str, tls: ssl.SSLContext | None) -> bool:
+    """A refusal is an answer too. To kafka-python, a refused login looks like a broker that hangs."""
+    host, port = address.strip().rsplit(":", 1)
+    try:
+        plain = socket.create_connection((host, int(port)), PROBE_SECONDS)
+        with tls.wrap_socket(plain, server_hostname=host) if tls else plain as connection:
+            connection.sendall(API_VERSIONS)
+            connection.recv(4096)
+    except OSError as error:
+        return isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError)
+    return True
 
 
 def thrift_answers(address: str) -> bool:

@@ -1,0 +1,81 @@
+"""A paused process still has its pid and accepts connections."""
+
+import contextlib
+import shutil
+
+import psutil
+import pytest
+
+import mediastorm
+from mediastorm.adapters.stack.local import LocalStack
+from mediastorm.api.doctor import examine
+from mediastorm.api.jobs import Jobs
+from mediastorm.api.monitoring import snapshot
+from mediastorm.api.prometheus import metrics
+from mediastorm.dataflows.recovery import JobRecord, Recovery
+from support.homes import run
+from support.waiting import until
+
+pytestmark = pytest.mark.stack
+
+
+@pytest.fixture
+def visitor(stack, tmp_path):
+    """A home to which the stack is somebody else's cluster, so that it can see no process."""
+    shutil.copy(stack.path, tmp_path)
+    with mediastorm.open(tmp_path) as home:
+        yield home
+
+
+@contextlib.contextmanager
+def paused(stack, names):
+    """`up` must leave the same processes running."""
+    before = LocalStack(stack).services()
+    processes = [psutil.Process(before[name].pid) for name in names]
+    try:
+        for process in processes:
+            process.suspend()
+        yield
+    finally:
+        LocalStack(stack).up()
+    assert psutil.STATUS_STOPPED not in [process.status() for process in processes]
+    assert [one.pid for one in LocalStack(stack).services().values()] == [one.pid for one in before.values()]
+
+
+def unresponsive(seen):
+    return {name for name, service in seen["services"].items() if service["state"] == "unresponsive"}
+
+
+def test_a_paused_broker_store_and_taskmanager_are_named_everywhere(cluster, visitor):
+    names = {"kafka", "hbase", "taskmanager"}
+    with paused(cluster.settings, names):
+        seen = snapshot(cluster)
+        assert unresponsive(seen) == unresponsive(visitor.status()) == names
+        failed = {one.check: one.detail for one in examine(cluster.settings.home) if one.status == "failed"}
+    assert {problem.split()[0] for problem in seen["problems"] if "does not answer" in problem} == names
+    assert {sample.labels["service"] for sample in next(metrics(seen)).samples if not sample.value} == names
+    assert {detail.split(" does not answer")[0] for detail in failed.values()} == names
+
+
+def test_a_paused_jobmanager_hides_the_jobs_and_does_not_deny_them(cluster, visitor):
+    Recovery(visitor.settings, "index", "photos").write(JobRecord(running=True))
+    with paused(cluster.settings, ["thrift", "jobmanager"]):
+        assert unresponsive(cluster.status()) == {"thrift", "jobmanager"}
+        assert "No jobs" not in run(cluster.settings.home, "status").out
+        seen = visitor.status()
+    assert unresponsive(seen) >= {"thrift", "jobmanager"}
+    assert [(job["name"], job["state"]) for job in seen["jobs"]] == [("photos", "UNKNOWN")]
+    assert [job["state"] for job in visitor.status()["jobs"] if job["name"] == "photos"] == ["LOST"]
+    assert visitor.stop("index", "photos")["stopped"]
+    assert Jobs(visitor.settings).wanted() == []
+
+
+def test_another_cluster_may_have_no_taskmanager_until_a_job_needs_one(stack, visitor):
+    psutil.Process(LocalStack(stack).services()["taskmanager"].pid).kill()
+    try:
+        until(lambda: Jobs(stack).flink.slots() == (0, 0))
+        Jobs(visitor.settings)._await_slots("index", 2)
+        with pytest.raises(mediastorm.ServiceError, match="no TaskManager"):
+            Jobs(stack)._await_slots("index", 2)
+    finally:
+        LocalStack(stack).up()
