@@ -6,12 +6,12 @@ from typing import Any
 from numba import njit
 
 
-def cached_njit(*signature: Any, **options: Any) -> Callable[[Callable], Any]:
+def cached_njit(signature: Any = None, **options: Any) -> Callable[[Callable], Any]:
     def decorate(function: Callable) -> Any:
         try:
-            return njit(*signature, cache=True, **options)(function)
+            return njit(signature, cache=True, **options)(function)
         except RuntimeError:
             # No folder of numba's can be written. A shared temporary one will not do, since a cache file is code.
-            return njit(*signature, **options)(function)
+            return njit(signature, **options)(function)
 
     return decorate
