@@ -42,7 +42,6 @@ class Submission:
         """For a job on the cluster, which checkpoints and starts again after any failure."""
         durable = {
             "execution.checkpointing.interval": "5 s",
-            "execution.checkpointing.num-retained": "2",
             # Of a checkpoint's files, Flink syncs only _metadata. State up to this size, the most allowed, goes in it.
             "execution.checkpointing.data-inline-threshold": "1 mb",
             "execution.checkpointing.tolerable-failed-checkpoints": "3",

@@ -33,6 +33,9 @@ cluster.registration.error-delay: 500 ms
 cluster.registration.refused-registration-delay: 500 ms
 cluster.registration.max-timeout: 2 s
 
+# One to fall back on if the latest cannot be read. Flink ignores this in a job's own settings.
+execution.checkpointing.num-retained: 2
+
 # The REST API reports a job's state and metrics as they are now.
 web.refresh-interval: 500 ms
 metrics.fetcher.update-interval: 1 s
