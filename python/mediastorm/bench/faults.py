@@ -148,7 +148,7 @@ def _until(condition: Callable[[], bool], deadline: float, client: Client) -> No
 
 
 def measure(home: Home, count: int, seed: int, report: Report) -> Iterator[Figure]:
-    """After half of the faults the next comes at once, while the jobs are still recovering."""
+    """After two faults in three the next comes at once, while the jobs are still recovering."""
     plan, done, recoveries = random.Random(seed), Counter[str](), []
     with FaultTrial(home, seed) as trial:
         faults = trial.faults()
@@ -162,7 +162,7 @@ def measure(home: Home, count: int, seed: int, report: Report) -> Iterator[Figur
                 report(f"Fault {number} of {count}: {name}")
                 faults[name]()
                 done[name] += 1
-                if plan.random() < 0.5:
+                if plan.random() < 1 / 3:
                     trial.await_writes()
                     recoveries.append(time.monotonic() - start)
         trial.await_backlog()
