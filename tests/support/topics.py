@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 
@@ -14,6 +14,13 @@ def make_topics(address, name, **limits):
     topics = [NewTopic(f"mediastorm.{name}.{kind}", 1, config={"max.message.bytes": n}) for kind, n in limits.items()]
     for made in admin.create_topics(topics).values():
         made.result()
+
+
+def set_limit(address, topic, limit):
+    admin = AdminClient({"bootstrap.servers": address})
+    entry = ConfigEntry("max.message.bytes", str(limit), incremental_operation=AlterConfigOpType.SET)
+    (changed,) = admin.incremental_alter_configs([ConfigResource("topic", topic, incremental_configs=[entry])]).values()
+    changed.result()
 
 
 def produce(address, topic, *values, partition=0, key=None):
