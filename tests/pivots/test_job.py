@@ -76,6 +76,9 @@ def test_every_image_gets_a_verdict_and_copies_that_arrive_together_find_each_ot
     assert [one for one in job.messages if one["id"] == "alone"] == [
         {"id": "alone", "status": "ok", "duplicates": [], "more": False}
     ]
+    job.upload(dict.fromkeys(("plain", "plain too"), blanks()["slope"]))
+    expected |= {"plain": ("ok", ["plain too"]), "plain too": ("ok", ["plain"])}
+    until(lambda: job.standing() == expected, what="the verdicts on equal files")
 
 
 def test_pivots_are_chosen_from_the_stream_and_back_filled_across_a_restore(job):
