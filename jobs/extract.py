@@ -1,6 +1,6 @@
 """flink run -d -py jobs/extract.py NAME --home DIR"""
 
-from mediastorm.dataflows.extract import main
+from mediastorm.extract.job import main
 
 if __name__ == "__main__":
     main()

@@ -1,6 +1,6 @@
 """flink run -d -py jobs/filter.py NAME --home DIR"""
 
-from mediastorm.dataflows.filter import main
+from mediastorm.filter.job import main
 
 if __name__ == "__main__":
     main()

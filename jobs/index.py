@@ -1,6 +1,6 @@
 """flink run -d -py jobs/index.py NAME --home DIR"""
 
-from mediastorm.dataflows.index import main
+from mediastorm.index.job import main
 
 if __name__ == "__main__":
     main()

@@ -1,6 +1,6 @@
 """flink run -d -py jobs/pivots.py NAME --home DIR"""
 
-from mediastorm.dataflows.pivots import main
+from mediastorm.pivots.job import main
 
 if __name__ == "__main__":
     main()

@@ -1,6 +1,6 @@
 """flink run -d -py jobs/recognize.py NAME --home DIR"""
 
-from mediastorm.dataflows.recognize import main
+from mediastorm.recognize.job import main
 
 if __name__ == "__main__":
     main()

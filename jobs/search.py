@@ -1,6 +1,6 @@
 """flink run -d -py jobs/search.py NAME --home DIR"""
 
-from mediastorm.dataflows.search import main
+from mediastorm.search.job import main
 
 if __name__ == "__main__":
     main()

@@ -1,6 +1,6 @@
 """flink run -d -py jobs/shed.py NAME --home DIR"""
 
-from mediastorm.dataflows.shed import main
+from mediastorm.shed.job import main
 
 if __name__ == "__main__":
     main()

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-LOCK = Path(__file__).parents[1] / "python/mediastorm/adapters/stack/jars.lock"
+LOCK = Path(__file__).parents[1] / "python/mediastorm/stack/jars.lock"
 LOGGER = "org.slf4j:slf4j-reload4j:1.7.36"
 ROOTS = {
     # The connector brings no codecs. Java has gzip, and Flink has snappy and lz4.

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from mediastorm.adapters.stack import flink, hbase
+from mediastorm.stack import flink, hbase
 
 
 def prepare_hbase(folder: Path) -> None:

@@ -24,10 +24,10 @@ import numpy as np
 from kafka import TopicPartition
 from skimage import data
 
-from mediastorm.adapters.kafka import Sender, consumer, topic_name
-from mediastorm.adapters.stack.flink import flink_conf_dir, flink_home
-from mediastorm.adapters.stack.java import java_environment
+from mediastorm.io.kafka.client import Sender, consumer, topic_name
 from mediastorm.settings import Settings
+from mediastorm.stack.flink import flink_conf_dir, flink_home
+from mediastorm.stack.java import java_environment
 
 JOBS = Path(__file__).resolve().parents[1] / "jobs"
 PHOTOS = {"astronaut": data.astronaut, "cat": data.chelsea, "coffee": data.coffee}

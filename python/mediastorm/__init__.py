@@ -6,6 +6,7 @@
 """
 
 import os
+import sys
 from typing import TYPE_CHECKING
 
 from mediastorm.errors import (
@@ -29,6 +30,10 @@ __all__ = [
     "UsageError",
     "open",
 ]
+
+# PyFlink's worker replaces `print`, and Numba will not load unless the module that it names holds it.
+if not hasattr(sys.modules[print.__module__], "print"):
+    sys.modules[print.__module__].__dict__["print"] = print
 
 
 def open(home: str | os.PathLike[str] | None = None) -> "Home":

@@ -105,7 +105,7 @@ def refuse(event, details):
 sys.addaudithook(refuse)
 for arguments in (["--help"], ["add", "c", {str(table)!r}], ["search", "c", {str(query)!r}], ["delete", "c", "8"]):
     app(["--home", {str(tmp_path)!r}, *arguments], standalone_mode=False)
-assert not {{"pyflink", "py4j", "mediastorm.dataflows.launcher"}} & set(sys.modules)
+assert not {{"pyflink", "py4j", "mediastorm.runtime.flink.launcher"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mediastorm.adapters.chains.model_file import chain_path, read_chain
-from mediastorm.api import filter
+from mediastorm.api.filter import Run
+from mediastorm.filter import api as filter
+from mediastorm.filter.model_file import chain_path, read_chain
 from mediastorm.settings import Settings
 
 STAGES = """
@@ -59,7 +60,7 @@ class Shop:
         return read_chain(chain_path(self.settings, "shop"))
 
     def run(self, path, **options):
-        run = filter.Run(self.settings, "shop", path, **options)
+        run = Run(self.settings, "shop", path, **options)
         return list(run), run
 
 

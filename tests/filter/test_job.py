@@ -6,13 +6,13 @@ import json
 
 import pytest
 
-from mediastorm.adapters.chains.model_file import FILES, chain_path, write_chain
-from mediastorm.adapters.kafka import Sender, topic_name
-from mediastorm.adapters.stack.local import LocalStack
-from mediastorm.api import filter
 from mediastorm.api.home import Home
 from mediastorm.bench.scratch_job import scratch_name
-from mediastorm.methods.parsing.images import parse_image_message
+from mediastorm.filter import api as filter
+from mediastorm.filter.model_file import FILES, chain_path, write_chain
+from mediastorm.io.kafka.client import Sender, topic_name
+from mediastorm.records.parsing.images import parse_image_message
+from mediastorm.stack.local import LocalStack
 from support.jobs import Outputs, checkpoints, counters, kill_taskmanager, take_checkpoint
 from support.waiting import until
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
 
-from mediastorm.methods.chains.curves import Curve, fit_curve
-from mediastorm.methods.chains.meters import Budget, Window, loads
-from mediastorm.methods.chains.simulator import World, best_utility, simulate
-from mediastorm.methods.chains.trellis import Trellis, shared_utility, stream_utilities
+from mediastorm.filter.algorithm.curves import Curve, fit_curve
+from mediastorm.filter.algorithm.meters import Budget, Window, loads
+from mediastorm.filter.algorithm.simulator import World, best_utility, simulate
+from mediastorm.filter.algorithm.trellis import Trellis, shared_utility, stream_utilities
 
 START, SEEDS = (0.05, 0.5), range(5)
 

@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 
 import mediastorm
-from mediastorm.adapters.chains.control import parse_control
-from mediastorm.adapters.chains.items import read_message
-from mediastorm.adapters.chains.nodes import Judge
-from mediastorm.adapters.chains.replay import Replay
-from mediastorm.adapters.chains.tuner import Tuner
 from mediastorm.errors import InputError, UsageError
-from mediastorm.methods.chains import simulator
-from mediastorm.methods.chains.meters import Rates
-from mediastorm.methods.parsing import parse_message
+from mediastorm.filter.algorithm import simulator
+from mediastorm.filter.algorithm.meters import Rates
+from mediastorm.filter.control import parse_control
+from mediastorm.filter.items import read_message
+from mediastorm.filter.nodes import Judge
+from mediastorm.filter.replay import Replay
+from mediastorm.filter.tuner import Tuner
+from mediastorm.records.parsing import parse_message
 
 PEAR, LEEK = [2.5, -0.5, 0], [-1, 0, 0]
 

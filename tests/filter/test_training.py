@@ -9,11 +9,12 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from mediastorm.adapters.chains.labels import read_labels
-from mediastorm.adapters.chains.model_file import chain_path, read_chain
-from mediastorm.adapters.chains.stage_file import read_stage_file
-from mediastorm.api import filter, shed
 from mediastorm.errors import InputError, UsageError
+from mediastorm.filter import api as filter
+from mediastorm.filter.labels import read_labels
+from mediastorm.filter.model_file import chain_path, read_chain
+from mediastorm.filter.stage_file import read_stage_file
+from mediastorm.shed import api as shed
 
 FRUIT = '[stages.fruit]\ncolumn = "top"\nkeep = "fruit"\n'
 

@@ -10,9 +10,9 @@ import pytest
 
 import mediastorm
 from mediastorm import DamagedError, InputError, MediastormError, UsageError
-from mediastorm.adapters.stores import open_store
-from mediastorm.index.catalog import Catalog
-from mediastorm.methods import stamps
+from mediastorm.index.storage.catalog import Catalog
+from mediastorm.io.stores import open_store
+from mediastorm.records import stamps
 from support.model import Model, random_writes
 
 KEYS = ["cells", "dvc"]

@@ -6,19 +6,19 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import mediastorm
-from mediastorm.adapters.stores.base import prefixed
 from mediastorm.api import pivots
 from mediastorm.errors import UsageError
-from mediastorm.index import pivot_table, rows
-from mediastorm.index.merger import Merger
-from mediastorm.index.pivot_search import PivotSearch
-from mediastorm.index.pivots import adopt_rule, offer
-from mediastorm.index.scan import RunSet
-from mediastorm.index.sweep import sweep
-from mediastorm.methods.distances import to_candidates
-from mediastorm.methods.pivots.simplex import Simplex
-from mediastorm.methods.pivots.triangle import Triangle
-from mediastorm.methods.where import parse_where
+from mediastorm.features.distances import to_candidates
+from mediastorm.index.pivots.simplex import Simplex
+from mediastorm.index.pivots.triangle import Triangle
+from mediastorm.index.storage import pivot_table, rows
+from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.pivot_sets import adopt_rule, offer
+from mediastorm.index.storage.sweep import sweep
+from mediastorm.io.stores.base import prefixed
+from mediastorm.records.where import parse_where
+from mediastorm.search.pivot_search import PivotSearch
+from mediastorm.search.scan import RunSet
 from support.model import clustered, random_writes
 
 SPACES = [("l2", "uint8"), ("l2", "float16"), ("l2", "float32"), ("cosine", "float32"), ("mpeg7", "float16")]

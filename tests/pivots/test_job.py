@@ -10,12 +10,12 @@ from kafka import TopicPartition
 from scipy.spatial.distance import squareform
 
 import mediastorm
-from mediastorm.adapters.flink import Flink
-from mediastorm.adapters.kafka import Sender, consumer, topic_name
 from mediastorm.api import pivots
-from mediastorm.bench.edits import edited
-from mediastorm.index.pivots import read_pivots
-from mediastorm.methods import mpeg7
+from mediastorm.duplicates.bench.edits import edited
+from mediastorm.features import mpeg7
+from mediastorm.index.storage.pivot_sets import read_pivots
+from mediastorm.io.kafka.client import Sender, consumer, topic_name
+from mediastorm.runtime.rest import Flink
 from support.copies import blanks, jpeg, photo
 from support.homes import fresh_name, run
 from support.waiting import until

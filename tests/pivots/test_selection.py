@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist, pdist
 
-from mediastorm.index.loads import Meter, read_loads
-from mediastorm.index.pivots import adopt_rule, offer, read_pivots
-from mediastorm.methods.pivots.selection import Pivots, Rule
+from mediastorm.index.pivots.selection import Pivots, Rule
+from mediastorm.index.storage.loads import Meter, read_loads
+from mediastorm.index.storage.pivot_sets import adopt_rule, offer, read_pivots
 from support.model import clustered
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mediastorm.adapters.video.reader import Video
+from mediastorm.io.video import Video
 from support.homes import run
 from support.pictures import encoded
 from support.video import backdrop, moving, scene, write_video

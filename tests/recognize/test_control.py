@@ -8,8 +8,8 @@ import numpy as np
 import orjson
 import pytest
 
-from mediastorm.methods.recognition.control import Controller, Reading
-from mediastorm.pipeline.gate import NOT_LET_IN, Gate
+from mediastorm.recognize.algorithm.control import Controller, Reading
+from mediastorm.recognize.pipeline.intake import NOT_LET_IN, Gate
 from support.pictures import encoded, noise
 
 JPEG = encoded(noise(8, 8), "JPEG")

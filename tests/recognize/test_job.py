@@ -10,12 +10,12 @@ import orjson
 import psutil
 import pytest
 
-from mediastorm.adapters.kafka import Sender, topic_name
-from mediastorm.adapters.video.messages import encode_frame
-from mediastorm.api import recognize
-from mediastorm.api.recognize_controller import decisions_path
-from mediastorm.api.recognize_job import RecognizeJob
-from mediastorm.pipeline.setups import Setup, built_in, load_setup
+from mediastorm.io.kafka.client import Sender, topic_name
+from mediastorm.recognize import api as recognize
+from mediastorm.recognize.controller import decisions_path
+from mediastorm.recognize.messages import encode_frame
+from mediastorm.recognize.setups import Setup, built_in, load_setup
+from mediastorm.recognize.submission import RecognizeJob
 from support.homes import fresh_name
 from support.jobs import Outputs
 from support.video import backdrop, moving, scene, write_video

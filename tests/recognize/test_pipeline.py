@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mediastorm.errors import UsageError
-from mediastorm.methods.recognition.tiles import cut_tiles
-from mediastorm.pipeline import Frame
-from mediastorm.pipeline.host import Inbox
-from mediastorm.pipeline.local import LocalPipeline
-from mediastorm.pipeline.packets import Packet, decode_packet, encode_packet
-from mediastorm.pipeline.template import parse_template
+from mediastorm.recognize.algorithm.tiles import cut_tiles
+from mediastorm.recognize.pipeline.host import Inbox
+from mediastorm.recognize.pipeline.local import LocalPipeline
+from mediastorm.recognize.pipeline.packets import Packet, decode_packet, encode_packet
+from mediastorm.recognize.pipeline.stage import Frame
+from mediastorm.recognize.pipeline.template import parse_template
 from mediastorm.settings import Settings
 from support.video import backdrop, write_video
 

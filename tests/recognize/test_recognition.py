@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 import pytest
 
-from mediastorm.api import recognize
-from mediastorm.bench.recognize_data import MOVEMENTS
 from mediastorm.errors import UsageError
-from mediastorm.pipeline.gallery import GalleryShard
-from mediastorm.pipeline.local import LocalPipeline
+from mediastorm.recognize import api as recognize
+from mediastorm.recognize.bench.scenes import MOVEMENTS
+from mediastorm.recognize.pipeline.local import LocalPipeline
+from mediastorm.recognize.stages.gallery import GalleryShard
 from support.video import backdrop, moving, photo, scene, write_video
 from support.waiting import until
 

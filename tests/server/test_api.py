@@ -11,10 +11,10 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import mediastorm
-from mediastorm.adapters.shedding.model_file import model_path, write_model
-from mediastorm.index.runs import table_bytes
+from mediastorm.index.storage.segments import table_bytes
 from mediastorm.limits import MAX_RADIUS_HITS
 from mediastorm.settings import Settings
+from mediastorm.shed.model_file import model_path, write_model
 from support.homes import fresh_name
 from support.pictures import encoded
 from support.server import photo, reason

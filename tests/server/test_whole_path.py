@@ -7,8 +7,8 @@ import pytest
 from kafka import TopicPartition
 from playwright.sync_api import expect
 
-from mediastorm.adapters.kafka import Sender, consumer, topic_name
-from mediastorm.api import filter
+from mediastorm.filter import api as filter
+from mediastorm.io.kafka.client import Sender, consumer, topic_name
 from support.homes import fresh_name
 from support.server import photo, reason, serving
 from support.waiting import until

@@ -11,13 +11,13 @@ import cv2
 import numpy as np
 import pytest
 
-from mediastorm.adapters.shedding.model_file import decode_model, encode_model, fingerprint, model_path, read_model
-from mediastorm.api import shed
-from mediastorm.bench import shed as bench
-from mediastorm.bench import shed_cameras, shed_data
 from mediastorm.cli.main import main
 from mediastorm.errors import InputError, UsageError
 from mediastorm.settings import Settings
+from mediastorm.shed import api as shed
+from mediastorm.shed.bench import footage, setups
+from mediastorm.shed.bench import suite as bench
+from mediastorm.shed.model_file import decode_model, encode_model, fingerprint, model_path, read_model
 
 TASKS = '[tasks.busy]\nsources = ["light", "température"]\n'
 START = datetime(2024, 3, 12, 23, 30, tzinfo=UTC)
@@ -241,7 +241,7 @@ def test_the_benchmark_prints_its_figures_and_plots(cli):
 
 
 def test_on_real_traffic_shedding_changes_few_decisions(shared):
-    trial = shed_data.traffic(shared / "data/series/traffic")
+    trial = setups.traffic(shared / "data/series/traffic")
     trial = trial._replace(values=trial.values[:150])
     unshed = bench.decisions(trial, "random", 0)
     ours, random = (np.mean(bench.decisions(trial, method, 50) != unshed) for method in ("bff", "random"))
@@ -252,8 +252,6 @@ def test_on_real_traffic_shedding_changes_few_decisions(shared):
 def test_on_real_video_shedding_changes_few_decisions(shared, tmp_path):
     for name in ("bottle-detection.mp4", "car-detection.mp4"):
         (tmp_path / name).symlink_to(shared / "data/video" / name)
-    video = shed_cameras.footage(tmp_path)
-    unshed, ours, random = (
-        shed_cameras.watch(video, *case, 0)[0] for case in (("bff", 1), ("bff", 0.5), ("random", 0.5))
-    )
+    video = footage.footage(tmp_path)
+    unshed, ours, random = (footage.watch(video, *case, 0)[0] for case in (("bff", 1), ("bff", 0.5), ("random", 0.5)))
     assert np.mean(ours != unshed) < np.mean(random != unshed)

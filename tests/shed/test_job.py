@@ -8,14 +8,14 @@ import cv2
 import numpy as np
 import pytest
 
-from mediastorm.adapters.kafka import Sender, topic_name
-from mediastorm.adapters.shedding.decider import Decider
-from mediastorm.adapters.shedding.model_file import FILES, model_path, write_model
-from mediastorm.adapters.stack.local import LocalStack
-from mediastorm.api import shed
-from mediastorm.api.jobs import Jobs
 from mediastorm.bench.scratch_job import scratch_name
-from mediastorm.methods.shedding.model import Camera
+from mediastorm.io.kafka.client import Sender, topic_name
+from mediastorm.runtime.jobs import Jobs
+from mediastorm.shed import api as shed
+from mediastorm.shed.algorithm.model import Camera
+from mediastorm.shed.decider import Decider
+from mediastorm.shed.model_file import FILES, model_path, write_model
+from mediastorm.stack.local import LocalStack
 from support.jobs import Outputs, checkpoints, counters, kill_taskmanager, take_checkpoint
 from support.shedding import coin, vote, walks
 from support.waiting import until

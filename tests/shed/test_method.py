@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mediastorm.errors import UsageError
-from mediastorm.methods.shedding.shedder import METHODS, Shedder
-from mediastorm.methods.shedding.training import fit_source, fit_task
+from mediastorm.shed.algorithm.shedder import METHODS, Shedder
+from mediastorm.shed.algorithm.training import fit_source, fit_task
 from support.shedding import coin, model_of, vote, walks
 
 

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from mediastorm.adapters.shedding import decider
-from mediastorm.adapters.shedding.stream import Message, Stream, lane
-from mediastorm.methods.shedding.model import Camera
-from mediastorm.methods.shedding.shedder import Shedder
+from mediastorm.shed import decider
+from mediastorm.shed.algorithm.model import Camera
+from mediastorm.shed.algorithm.shedder import Shedder
+from mediastorm.shed.stream import Message, Stream, lane
 from support.shedding import coin, model_of, vote, walks
 
 NOW = 1_800_000_000

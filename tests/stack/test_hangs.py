@@ -7,12 +7,12 @@ import psutil
 import pytest
 
 import mediastorm
-from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.api.doctor import examine
-from mediastorm.api.jobs import Jobs
 from mediastorm.api.monitoring import snapshot
 from mediastorm.api.prometheus import metrics
-from mediastorm.dataflows.recovery import JobRecord, Recovery
+from mediastorm.runtime.jobs import Jobs
+from mediastorm.runtime.recovery import JobRecord, Recovery
+from mediastorm.stack.local import LocalStack
 from support.homes import run
 from support.waiting import until
 

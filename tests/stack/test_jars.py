@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from mediastorm.adapters.stack.jars import Jar, fetch, locked_jars
 from mediastorm.errors import ServiceError
+from mediastorm.stack.jars import Jar, fetch, locked_jars
 
 CONTENT = bytes(range(256)) * 400
 JAR = Jar("org.example:tool:1.0:linux", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())

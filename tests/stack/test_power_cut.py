@@ -7,8 +7,8 @@ import os
 import happybase
 import pytest
 
-from mediastorm.adapters.kafka import Sender, Topics, topic_name
-from mediastorm.adapters.stack.layout import Layout
+from mediastorm.io.kafka.client import Sender, Topics, topic_name
+from mediastorm.stack.layout import Layout
 from support.homes import fresh_name
 from support.waiting import until
 

@@ -13,11 +13,11 @@ import requests
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.admin import NewTopic
 
-from mediastorm.adapters.stack.flink import flink_conf_dir, flink_home
-from mediastorm.adapters.stack.java import java_environment
-from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.errors import ServiceError
 from mediastorm.limits import MAX_MESSAGE_BYTES
+from mediastorm.stack.flink import flink_conf_dir, flink_home
+from mediastorm.stack.java import java_environment
+from mediastorm.stack.local import LocalStack
 from support.stack import processes_in
 
 pytestmark = pytest.mark.stack

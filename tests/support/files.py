@@ -1,7 +1,7 @@
 """Read a file through `open_source`."""
 
-from mediastorm.adapters.files import open_source
-from mediastorm.methods.spec import Spec
+from mediastorm.io.files import open_source
+from mediastorm.records.spec import Spec
 from support.records import as_dicts
 
 

@@ -7,9 +7,9 @@ import json
 import psutil
 from kafka import TopicPartition
 
-from mediastorm.adapters.flink import Flink
-from mediastorm.adapters.kafka import consumer, topic_name
-from mediastorm.adapters.stack.local import LocalStack
+from mediastorm.io.kafka.client import consumer, topic_name
+from mediastorm.runtime.rest import Flink
+from mediastorm.stack.local import LocalStack
 from support.waiting import until
 
 

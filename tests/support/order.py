@@ -5,10 +5,10 @@ import heapq
 
 import numpy as np
 
-from mediastorm.adapters.stores import open_store
-from mediastorm.index.catalog import Catalog
-from mediastorm.index.runs import RunReader, stored_rows
-from mediastorm.methods.records import column
+from mediastorm.index.storage.catalog import Catalog
+from mediastorm.index.storage.segments import RunReader, stored_rows
+from mediastorm.io.stores import open_store
+from mediastorm.records.block import column
 
 
 def distinct_rows(random, count, dim):

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from mediastorm.bench.shed_data import synthetic
-from mediastorm.methods.shedding.model import LEVELS, Model, Options, Source, Task
+from mediastorm.shed.algorithm.model import LEVELS, Model, Options, Source, Task
+from mediastorm.shed.bench.setups import synthetic
 
 
 def walks(tasks=3, steps=300, **options):

@@ -7,8 +7,8 @@ import shutil
 import psutil
 import pytest
 
-from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.settings import Settings
+from mediastorm.stack.local import LocalStack
 
 
 @pytest.fixture(scope="session")

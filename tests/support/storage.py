@@ -6,16 +6,17 @@ import time
 
 import pytest
 
-from mediastorm.adapters.stores import open_store
-from mediastorm.adapters.stores.base import prefixed
 from mediastorm.api.collection import Collection
-from mediastorm.index import phases, rows
-from mediastorm.index.catalog import Catalog
-from mediastorm.index.merger import Merger
-from mediastorm.index.runs import RunReader
-from mediastorm.methods.parsing import check_objects
-from mediastorm.methods.spec import Spec
-from mediastorm.methods.stamps import Stamp
+from mediastorm.index import phases
+from mediastorm.index.storage import rows
+from mediastorm.index.storage.catalog import Catalog
+from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.segments import RunReader
+from mediastorm.io.stores import open_store
+from mediastorm.io.stores.base import prefixed
+from mediastorm.records.parsing import check_objects
+from mediastorm.records.spec import Spec
+from mediastorm.records.stamps import Stamp
 from support.homes import fresh_name
 
 

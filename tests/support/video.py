@@ -7,7 +7,7 @@ import numpy as np
 import skimage.data
 from PIL import Image
 
-from mediastorm.bench.recognize_data import paste
+from mediastorm.recognize.bench.scenes import paste
 
 SIZE = 400, 300
 

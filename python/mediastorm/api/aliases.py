@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from mediastorm.errors import ServiceError
-from mediastorm.index.catalog import Catalog
+from mediastorm.index.storage.catalog import Catalog
 
 # A read of HBase takes as long as a search, so an answer is trusted for this long. A change waits as long, and so no
 # process gives the old answer once it has returned.

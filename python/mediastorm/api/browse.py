@@ -9,10 +9,10 @@ import orjson
 
 from mediastorm.api.collection import Collection
 from mediastorm.errors import DamagedError, UsageError
-from mediastorm.index.lookup import Record, get_records
-from mediastorm.index.mirror import Mirror, MirroredRun
-from mediastorm.methods.records import column, take
-from mediastorm.methods.where import Filter
+from mediastorm.index.storage.lookup import Record, get_records
+from mediastorm.index.storage.mirror import Mirror, MirroredRun
+from mediastorm.records.block import column, take
+from mediastorm.records.where import Filter
 
 _Place = tuple[int, int]  # when a record was written, and the hash of its id
 

@@ -12,29 +12,29 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mediastorm.adapters.files import open_source, write_records
-from mediastorm.adapters.files.formats import has_vector_suffix
-from mediastorm.adapters.stores.sqlite import SqliteStore
 from mediastorm.api.handle import Handle, Opened
 from mediastorm.api.inputs import open_input, paths_in
-from mediastorm.api.progress import Progress, no_progress
 from mediastorm.api.writers import AddReport, Write
 from mediastorm.errors import InputError, UsageError
-from mediastorm.index.catalog import Catalog, CollectionExistsError, check_name
-from mediastorm.index.copy import copy_collection
-from mediastorm.index.lookup import Record, get_attachments, get_records, live_records
-from mediastorm.index.mirror import Mirror
-from mediastorm.index.photo_search import options_for_vectors, photo_results
-from mediastorm.index.purge import PurgeReport, purge
-from mediastorm.index.refusals import read_refusals
-from mediastorm.index.results import Results, UnevenResults
-from mediastorm.index.searcher import Searcher
-from mediastorm.index.sweep import held
-from mediastorm.methods.options import SearchOptions
-from mediastorm.methods.parsing import check_queries
-from mediastorm.methods.parsing.fields import check_id
-from mediastorm.methods.records import Refusal
-from mediastorm.methods.spec import Spec
+from mediastorm.index.storage.catalog import Catalog, CollectionExistsError, check_name
+from mediastorm.index.storage.copy import copy_collection
+from mediastorm.index.storage.lookup import Record, get_attachments, get_records, live_records
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.index.storage.purge import PurgeReport, purge
+from mediastorm.index.storage.refusals import read_refusals
+from mediastorm.index.storage.sweep import held
+from mediastorm.io.files import open_source, write_records
+from mediastorm.io.files.formats import has_vector_suffix
+from mediastorm.io.stores.sqlite import SqliteStore
+from mediastorm.progress import Progress, no_progress
+from mediastorm.records.block import Refusal
+from mediastorm.records.parsing import check_queries
+from mediastorm.records.parsing.fields import check_id
+from mediastorm.records.search_options import SearchOptions
+from mediastorm.records.spec import Spec
+from mediastorm.search.photo_search import options_for_vectors, photo_results
+from mediastorm.search.results import Results, UnevenResults
+from mediastorm.search.searcher import Searcher
 from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ class Collection:
 
     def _add_photos(self, paths: list[Any], wait: bool, engine: str, prune: bool, progress: Progress) -> AddReport:
         from mediastorm.api.moves import Moves
-        from mediastorm.api.photos import Photos, photo_spec
+        from mediastorm.extract.photos import Photos, photo_spec
 
         progress("Looking for photos", None)
         photos = Photos(paths)
@@ -210,7 +210,7 @@ class Collection:
                 for queries in source.queries(spec):
                     yield from map(Answer, self._stream(queries, options, refresh))
             return
-        from mediastorm.api.photos import Photos
+        from mediastorm.extract.photos import Photos
 
         _refuse_columns("photos", vector_column=vector_column, encoding=encoding)
         photos = Photos([path])
@@ -260,7 +260,7 @@ class Collection:
 
     def thumbnails(self, ids: Any) -> list[bytes | None]:
         """A small JPEG for each id, or None where there is none."""
-        from mediastorm.index.extraction import thumbnail_in
+        from mediastorm.extract.extraction import thumbnail_in
 
         wanted = _ids(ids)
         found = self.handle.read_mirror(lambda mirror: get_attachments(mirror, wanted))
@@ -347,7 +347,7 @@ def _wants_flink(engine: str, file_bytes: int) -> bool:
 def _are_photos(paths: list[Any], spec: Spec | None) -> bool:
     if all(has_vector_suffix(Path(path)) and not Path(path).is_dir() for path in paths):
         return False  # without loading the image libraries
-    from mediastorm.api.photos import are_photos
+    from mediastorm.extract.photos import are_photos
 
     return are_photos(paths, spec)
 

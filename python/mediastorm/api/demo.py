@@ -8,13 +8,13 @@ import cv2
 import numpy as np
 import skimage.data
 
-from mediastorm.adapters.images import decode, rebuild_extractor
-from mediastorm.adapters.images.extractors import Description
 from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
-from mediastorm.api.progress import Progress
 from mediastorm.errors import MediastormError, UsageError
-from mediastorm.index.results import Hit
+from mediastorm.features.extractors import Description, rebuild_extractor
+from mediastorm.io.images import decode
+from mediastorm.progress import Progress
+from mediastorm.search.results import Hit
 
 NAME = "demo"
 

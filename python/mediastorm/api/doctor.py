@@ -12,21 +12,21 @@ from pathlib import Path
 
 import psutil
 
-from mediastorm.adapters.flink import Flink
-from mediastorm.adapters.kafka import Topics
-from mediastorm.adapters.requirements import install_command, requirements, unmet
-from mediastorm.adapters.stack import java
-from mediastorm.adapters.stack.durability import is_synchronous
-from mediastorm.adapters.stack.jars import locked_jars
-from mediastorm.adapters.stack.layout import PORTS, Layout, Plan
-from mediastorm.adapters.stack.local import LocalStack
-from mediastorm.adapters.stores import open_store
-from mediastorm.api.jobs import Jobs
 from mediastorm.api.services import service_problems, service_status
-from mediastorm.dataflows.cargo import is_shipped
 from mediastorm.errors import WHEN_DOWN, MediastormError, ServiceError, UsageError
-from mediastorm.index.catalog import Catalog
+from mediastorm.index.storage.catalog import Catalog
+from mediastorm.io.kafka.client import Topics
+from mediastorm.io.stores import open_store
+from mediastorm.runtime.job_files import is_shipped
+from mediastorm.runtime.jobs import Jobs
+from mediastorm.runtime.requirements import install_command, requirements, unmet
+from mediastorm.runtime.rest import Flink
 from mediastorm.settings import PASSWORD_VARIABLE, Settings, user_cache
+from mediastorm.stack import java
+from mediastorm.stack.durability import is_synchronous
+from mediastorm.stack.jars import locked_jars
+from mediastorm.stack.layout import PORTS, Layout, Plan
+from mediastorm.stack.local import LocalStack
 
 _GB = 2**30
 _STACK_GB, _JOB_GB, _DISK_GB = 4.5, 1, 2

@@ -7,27 +7,24 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from mediastorm.adapters.images import read_image_file
-from mediastorm.adapters.images.origins import origin_of, sight
-from mediastorm.api.handle import Opened
-from mediastorm.api.photos import Photos
-from mediastorm.api.progress import Progress, no_progress
+from mediastorm.api.handle import CollectionLike, Opened
+from mediastorm.duplicates.algorithm.verdict import Copy, Verdict
+from mediastorm.duplicates.verifier import Judge, Photo, check_has_thumbnails
 from mediastorm.errors import InputError, UsageError
-from mediastorm.index.extraction import fingerprint
-from mediastorm.index.judge import Judge, Photo, check_has_thumbnails
-from mediastorm.index.mirror import Mirror
-from mediastorm.methods.copies.files import Sighting, distinct_files
-from mediastorm.methods.copies.verdict import Copy, Verdict
-from mediastorm.methods.parsing.fields import check_id
-from mediastorm.methods.records import take
-
-if TYPE_CHECKING:
-    from mediastorm.api.collection import Collection
+from mediastorm.extract.extraction import fingerprint
+from mediastorm.extract.photos import Photos
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.io.images import read_image_file
+from mediastorm.io.images.origins import origin_of, sight
+from mediastorm.progress import Progress, no_progress
+from mediastorm.records.block import take
+from mediastorm.records.origins import Sighting, distinct_files
+from mediastorm.records.parsing.fields import check_id
 
 __all__ = ["Checked", "Copy", "Survey", "Verdict", "check", "groups", "survey", "verdicts"]
 
@@ -47,14 +44,14 @@ class Survey(NamedTuple):
 
 
 def verdicts(
-    collection: "Collection", images_or_ids: Image | Iterable[Image], where: str | None = None
+    collection: CollectionLike, images_or_ids: Image | Iterable[Image], where: str | None = None
 ) -> Iterator[Verdict]:
     """A verdict for each image, in order. Text is an id if the collection has it, and else a path if there is one."""
     return (checked.verdict for checked in check(collection, images_or_ids, where))
 
 
 def check(
-    collection: "Collection", images_or_ids: Image | Iterable[Image], where: str | None = None
+    collection: CollectionLike, images_or_ids: Image | Iterable[Image], where: str | None = None
 ) -> Iterator[Checked]:
     """Like `verdicts`, with each image's thumbnail."""
     check_has_thumbnails(collection.handle.current().stored)
@@ -62,12 +59,12 @@ def check(
     return (checked for item in items for checked in _check_one(collection, item, where))
 
 
-def groups(collection: "Collection", progress: Progress = no_progress, where: str | None = None) -> list[list[str]]:
+def groups(collection: CollectionLike, progress: Progress = no_progress, where: str | None = None) -> list[list[str]]:
     """The files that a chain of copies joins, by one id each, the largest group first. `survey` also has verdicts."""
     return survey(collection, progress, where).groups
 
 
-def survey(collection: "Collection", progress: Progress = no_progress, where: str | None = None) -> Survey:
+def survey(collection: CollectionLike, progress: Progress = no_progress, where: str | None = None) -> Survey:
     check_has_thumbnails(collection.handle.current().stored)
     ids, found = collection.handle.read_mirror(partial(_live_ids, where)), []
     joined = DisjointSet(ids)
@@ -83,16 +80,16 @@ def survey(collection: "Collection", progress: Progress = no_progress, where: st
     return Survey(sorted(several, key=lambda group: (-len(group), group)), found)
 
 
-def check_id_only(collection: "Collection", id: str, where: str | None = None) -> Checked | None:
+def check_id_only(collection: CollectionLike, id: str, where: str | None = None) -> Checked | None:
     """None if the collection has no such id. Unlike `check`, it never takes the text for a path."""
     return _judged(collection, partial(_of_id, id, where))
 
 
-def check_photo(collection: "Collection", photo: Photo, where: str | None = None) -> Checked:
+def check_photo(collection: CollectionLike, photo: Photo, where: str | None = None) -> Checked:
     return Checked(_judged(collection, lambda judge: judge.verdict(photo, where)), photo.thumbnail)
 
 
-def _check_one(collection: "Collection", item: Image, where: str | None) -> Iterator[Checked]:
+def _check_one(collection: CollectionLike, item: Image, where: str | None) -> Iterator[Checked]:
     if isinstance(item, bytes):
         yield _of_image(collection, None, item, where)
     elif isinstance(item, str) and _is_id(item) and (checked := check_id_only(collection, item, where)):
@@ -125,7 +122,7 @@ def _of_id(id: str, where: str | None, judge: Judge) -> Checked | None:
     return Checked(judge.verdict(photo, where), photo.thumbnail)
 
 
-def _of_image(collection: "Collection", id: str | None, image: bytes | Path, where: str | None) -> Checked:
+def _of_image(collection: CollectionLike, id: str | None, image: bytes | Path, where: str | None) -> Checked:
     try:
         content = image if isinstance(image, bytes) else read_image_file(image)
         features = collection.handle.current().extractor.extract(content, with_thumbnail=True)
@@ -135,7 +132,7 @@ def _of_image(collection: "Collection", id: str | None, image: bytes | Path, whe
     return check_photo(collection, Photo(id, features.vectors, features.thumbnail, fingerprint(content), file), where)
 
 
-def _judged(collection: "Collection", work: Callable[[Judge], T]) -> T:
+def _judged(collection: CollectionLike, work: Callable[[Judge], T]) -> T:
     """Do `work` on the collection as it is now. Searches take their turn between two calls."""
 
     def read(opened: Opened) -> T:

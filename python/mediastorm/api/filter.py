@@ -1,68 +1,25 @@
-"""Train a chain of classifiers, run or simulate it here, and feed and steer its job."""
+"""Run a filter in this process. It can add what it accepts to a collection, so it lies above filter/api.py."""
 
 import dataclasses
 import math
 import os
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from mediastorm.adapters.chains import report
-from mediastorm.adapters.chains.control import checked_pin
-from mediastorm.adapters.chains.files import read_items
-from mediastorm.adapters.chains.fitting import fit_chain
-from mediastorm.adapters.chains.items import Batch
-from mediastorm.adapters.chains.model import Chain, Own
-from mediastorm.adapters.chains.model_file import FILES, chain_path, read_chain, write_chain
-from mediastorm.adapters.chains.replay import Replay
-from mediastorm.adapters.chains.scorers import load_scorer
-from mediastorm.adapters.chains.stage_file import PIXELS, VECTOR, read_stage_file
-from mediastorm.adapters.chains.topics import prepare_topics
-from mediastorm.adapters.kafka import Sender, topic_name
-from mediastorm.adapters.size_limit import SizeLimit
-from mediastorm.adapters.stack.locking import Report, ignore
-from mediastorm.adapters.steered_topics import latest, send_control
 from mediastorm.api.home import Home
-from mediastorm.api.jobs import Jobs
-from mediastorm.api.progress import Progress, no_progress
 from mediastorm.errors import UsageError
-from mediastorm.index.namespace import check_feedable, free_path
-from mediastorm.methods.chains import simulator
-from mediastorm.methods.chains.learners import LEARNERS
-from mediastorm.methods.parsing.encoding import public_table
-from mediastorm.methods.records import Records, Refusal, concat
+from mediastorm.filter.api import check_into, checked_rate
+from mediastorm.filter.control import checked_pin
+from mediastorm.filter.inputs import read_items
+from mediastorm.filter.items import Batch
+from mediastorm.filter.model_file import chain_path, read_chain
+from mediastorm.filter.replay import Replay
+from mediastorm.records.block import Records, Refusal, concat
+from mediastorm.records.parsing.encoding import public_table
 from mediastorm.settings import Settings
 
-__all__ = ["Run", "pin", "remove", "send", "simulate", "status", "submit", "train"]
-
-_Path = str | os.PathLike[str]
 _BYTES_A_WRITE = 32 * 2**20
-
-
-def train(
-    settings: Settings,
-    name: str,
-    labels: _Path,
-    stages: _Path,
-    progress: Progress = no_progress,
-    encoding: str | None = None,
-) -> dict[str, Any]:
-    """Fit the chain of a stage file and keep it under `name`, in place of any earlier one, with a report."""
-    path = free_path(settings, FILES, name)
-    options, specs = read_stage_file(Path(stages))
-    if options.into == name:
-        raise UsageError(f"{stages}: into = {name!r} would feed the filter its own output; give it another name")
-    kind, unused = ("vectors", "file") if specs[0].features == VECTOR else ("photos", "versioned")
-    if getattr(options, unused):
-        raise UsageError(f"{stages}: {unused} does nothing for a filter of {kind}; take it out")
-    fit = fit_chain(Path(labels), options, specs, progress, encoding)
-    figures, page = report.summary(fit), path.with_suffix(".html")
-    write_chain(fit.chain, path)
-    report.write_report(name, fit, figures, page)
-    return {"model": str(path), "report": str(page), **figures, "refused": len(fit.refusals), "refusals": fit.refusals}
 
 
 class Run:
@@ -77,13 +34,13 @@ class Run:
         self,
         settings: Settings,
         name: str,
-        path: _Path,
+        path: str | os.PathLike[str],
         rate: float | None = None,
         pins: Mapping[str, float | str] | None = None,
         encoding: str | None = None,
     ) -> None:
         chain = read_chain(chain_path(settings, name))
-        self._path, self._rate = Path(path), _checked_rate(rate)
+        self._path, self._rate = Path(path), checked_rate(rate)
         points = {stage: checked_pin(chain, stage, point).point for stage, point in (pins or {}).items()}
         if rate is None and None in points.values():
             raise UsageError("without a rate no stage tunes itself, so a pin of auto does nothing; give --rate")
@@ -92,7 +49,7 @@ class Run:
         unlimited = tuple(dataclasses.replace(stage, capacity=(math.inf,)) for stage in chain.stages)
         self._chain = chain if rate else dataclasses.replace(chain, stages=unlimited)
         self._items = read_items(self._chain, self._path, rate, encoding)
-        _check_into(settings, chain)
+        check_into(settings, chain)
         self._added = 0
         self.summary: dict[str, Any] = {}
         self.refusals: list[Refusal] = []
@@ -122,114 +79,3 @@ class Run:
             added = home.collection(self._chain.options.into).add(data)
         self._added += added.indexed
         self.refusals += added.refusals
-
-
-def simulate(
-    settings: Settings,
-    name: str,
-    rate: float,
-    intervals: int = 200,
-    seeds: int = 20,
-    learner: str | None = None,
-    noise: float = 0.0,
-) -> dict[str, Any]:
-    """Tune the chain in the queueing simulator. Utilities are for each interval: medians, or means if played."""
-    chain = read_chain(chain_path(settings, name))
-    learner = learner or chain.options.learner
-    if learner not in LEARNERS:
-        raise UsageError(f"there is no learner {learner!r}; choose one of {', '.join(LEARNERS)}")
-    if intervals < 1 or seeds < 1 or not 0 <= noise <= 1:
-        raise UsageError("give at least one interval and one seed, and a noise from 0 to 1")
-    _checked_rate(rate)
-    world, first = chain.world(rate), chain.stages[0].name
-    if rate >= (most := sum(world.capacities[0])):
-        raise UsageError(f"the first stage, {first}, sees every item and takes {most:,.0f} a second; give a lower rate")
-    starts, seed = [stage.start for stage in chain.stages], chain.options.seed
-    history = simulator.simulate([world] * intervals, learner, starts, range(seed, seed + seeds), noise)
-    plan = chain.trellis.plan(history.actions[np.argsort(history.baseline[:, -1])[seeds // 2]])
-    return {
-        "best": simulator.best_utility(world),
-        "utility": np.median(history.baseline, axis=0).tolist(),
-        "played": history.played.mean(axis=0).tolist(),
-        "baseline": {
-            stage.name: {"points": points.tolist(), "routes": routes.tolist(), "pin": None}
-            for stage, points, routes in zip(chain.stages, plan.points, plan.routes, strict=True)
-        },
-    }
-
-
-def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str, bool]:
-    """Start the job, from its savepoint if it has one. Returns its id, and whether it is new."""
-    jobs, chain = Jobs(settings, report), read_chain(chain_path(settings, name))
-    for stage in chain.stages:
-        if isinstance(stage.scorer, Own):  # now, and not in a job that fails over and over
-            load_scorer(stage.scorer, stage.features == PIXELS)
-    _check_into(settings, chain)
-    if chain.options.into:
-        check_feedable(settings, chain.options.into)
-    return jobs.submit("filter", name, prepare_topics(settings, name, chain), max(chain.trellis.replicas))
-
-
-def send(
-    settings: Settings, name: str, path: _Path, rate: float | None = None, encoding: str | None = None
-) -> dict[str, Any]:
-    """Put the photos of a folder, or the records of a file, on the job's input, at most `rate` a second."""
-    chain = read_chain(chain_path(settings, name))
-    prepare_topics(settings, name, chain)
-    sent, refused, started = 0, [], time.monotonic()
-    limit = SizeLimit(settings, topic_name(name, chain.input))
-    with Sender(settings) as sender:
-        for batches, refusals in read_items(chain, Path(path), _checked_rate(rate), encoding):
-            refused += refusals
-            for batch in batches:
-                time.sleep(max(started + batch.arrived - time.monotonic(), 0))
-                for count, message in batch.messages(chain, limit):
-                    if isinstance(message, Refusal):
-                        refused.append(message)
-                    else:
-                        sender.send(limit.topic, message, partition=0)
-                        sent += count
-        sender.flush()
-    return {"topic": limit.topic, "sent": sent, "refused": len(refused), "refusals": refused}
-
-
-def pin(settings: Settings, name: str, stage: str, point: float | str) -> None:
-    """Hold a stage at a false-alarm rate, or with "auto" let it learn again."""
-    chain = read_chain(chain_path(settings, name))
-    checked_pin(chain, stage, point)
-    prepare_topics(settings, name, chain)
-    send_control(settings, name, {"stage": stage, "point": point})
-
-
-def status(settings: Settings, name: str) -> dict[str, Any] | None:
-    """The job's last `status` message: counts, utility and operating points. None until there is one."""
-    FILES.require(chain_path(settings, name))
-    return latest(settings, name, "status").get("status")
-
-
-def remove(settings: Settings, name: str) -> bool:
-    """Delete the model of this name, and return whether there was one. Its job and topics are left alone."""
-    return FILES.remove(settings, name)
-
-
-def _check_into(settings: Settings, chain: Chain) -> None:
-    """Refuse a collection that would take nothing of what the filter accepts. It need not exist yet."""
-    if not (into := chain.options.into):
-        return
-    with Home(settings) as home:
-        if target := home.catalog.alias_target(into):
-            raise UsageError(f"into = {into!r} is an alias, which has no topics; train with into = {target!r}")
-        if not (stored := home.catalog.find(into)):
-            return
-    spec, advice = stored.spec, "change the stage file and train again"
-    if spec.dim != chain.dim if chain.dim else not spec.features:
-        passed = f"vectors of {chain.dim} dimensions" if chain.dim else "photos"
-        raise UsageError(f"the filter passes {passed}, and into = {into!r} holds vectors of {spec.dim}; {advice}")
-    if chain.dim and spec.versioned != chain.options.versioned:
-        raise UsageError(f"into = {into!r} needs versioned = {str(spec.versioned).lower()}; {advice}")
-
-
-def _checked_rate(rate: float | None) -> float | None:
-    if rate is not None and not 0 < rate < math.inf:
-        raise UsageError(f"the rate is {rate}; give items a second, above 0")
-    return rate

@@ -4,20 +4,21 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from mediastorm.errors import NoSuchCollectionError, UsageError
-from mediastorm.index.catalog import Catalog
-from mediastorm.index.memory import Memory
-from mediastorm.index.merger import Merger
-from mediastorm.index.mirror import Mirror
-from mediastorm.index.searcher import Searcher
-from mediastorm.index.stored import StoredCollection
+from mediastorm.index.storage.catalog import Catalog
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.memory import Memory
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.records.spec import Spec
+from mediastorm.search.searcher import Searcher
 from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
-    from mediastorm.adapters.images import Extractor
-    from mediastorm.index.judge import Judge
+    from mediastorm.duplicates.verifier import Judge
+    from mediastorm.features.extractors import Extractor
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ class Opened:
 
     @functools.cached_property
     def extractor(self) -> "Extractor":
-        from mediastorm.adapters.images import Description, rebuild_extractor
+        from mediastorm.features.extractors import Description, rebuild_extractor
 
         if not self.stored.spec.features:
             raise UsageError(f"{self.stored.name} holds vectors, not photos; search it with vectors")
@@ -38,7 +39,7 @@ class Opened:
 
     @functools.cached_property
     def judge(self) -> "Judge":
-        from mediastorm.index.judge import Judge
+        from mediastorm.duplicates.verifier import Judge
 
         return Judge(self.searcher)
 
@@ -80,3 +81,15 @@ class Handle:
             return opened.stored.consistently(attempt)
 
         return self.read(refreshed)
+
+
+class CollectionLike(Protocol):
+    """A `Collection`, for the modules that it imports itself."""
+
+    name: str
+    handle: Handle
+
+    @property
+    def spec(self) -> Spec: ...
+
+    def delete(self, ids: Any, *, wait: bool = True) -> object: ...

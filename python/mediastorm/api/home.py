@@ -11,29 +11,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mediastorm.adapters.files import open_source
-from mediastorm.adapters.model_files import MODEL_JOBS, check_parallelism, remove_model
-from mediastorm.adapters.stack.local import LocalStack
-from mediastorm.adapters.stores import embedded_store, open_store
-from mediastorm.adapters.stores.sqlite import SqliteStore
 from mediastorm.api.aliases import Aliases
 from mediastorm.api.collection import Collection
 from mediastorm.api.inputs import paths_in
-from mediastorm.api.progress import Progress, no_progress
 from mediastorm.api.services import service_status
 from mediastorm.errors import InputError, MediastormError, ServiceError, UsageError
 from mediastorm.index import namespace
-from mediastorm.index.catalog import Catalog, check_name
-from mediastorm.index.copy import copy_collection
-from mediastorm.index.manifest import Manifest
-from mediastorm.index.stored import StoredCollection
-from mediastorm.methods import training
-from mediastorm.methods.parsing import check_queries
-from mediastorm.methods.spec import Spec
+from mediastorm.index.ivf import training
+from mediastorm.index.storage.catalog import Catalog, check_name
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.copy import copy_collection
+from mediastorm.index.storage.manifest import Manifest
+from mediastorm.io.files import open_source
+from mediastorm.io.stores import embedded_store, open_store
+from mediastorm.io.stores.sqlite import SqliteStore
+from mediastorm.progress import Progress, no_progress
+from mediastorm.records.parsing import check_queries
+from mediastorm.records.spec import Spec
+from mediastorm.runtime.model_files import MODEL_JOBS, check_parallelism, remove_model
 from mediastorm.settings import Settings
+from mediastorm.stack.local import LocalStack
 
 if TYPE_CHECKING:
-    from mediastorm.api.jobs import Jobs
+    from mediastorm.runtime.jobs import Jobs
 
 JOBS = ("index", "search", "extract", "pivots", *MODEL_JOBS)
 
@@ -103,7 +103,7 @@ class Home(contextlib.AbstractContextManager):
         """
         check_name(name)
         if features is not None and (dim, dtype, metric) == (None, None, None):
-            from mediastorm.api.photos import photo_spec
+            from mediastorm.extract.photos import photo_spec
 
             spec = photo_spec(features, thumbnails, key=key, versioned=versioned, ttl=ttl)
         elif features is None and dim is not None:
@@ -176,7 +176,7 @@ class Home(contextlib.AbstractContextManager):
         if options and job != "pivots":
             raise UsageError(f"{', '.join(options)} applies to the pivots job, not to {job}; leave it out")
         if job in MODEL_JOBS:
-            submit = importlib.import_module(f"mediastorm.api.{job}").submit
+            submit = importlib.import_module(f"mediastorm.{job}.api").submit
             id, started = submit(self.settings, name, lambda message: progress(message, None))
             return {"job": job, "name": name, "id": id, "started": started}
         name = self._aliases.resolve(name)
@@ -283,7 +283,7 @@ class Home(contextlib.AbstractContextManager):
         return "moved into HBase"
 
     def _jobs(self, progress: Progress = no_progress, job: str = JOBS[0]) -> "Jobs":
-        from mediastorm.api.jobs import Jobs
+        from mediastorm.runtime.jobs import Jobs
 
         if job not in JOBS:
             raise UsageError(f"there is no job named {job!r}; choose one of {', '.join(JOBS)}")
@@ -292,14 +292,14 @@ class Home(contextlib.AbstractContextManager):
     def _topics(self) -> contextlib.AbstractContextManager:
         if self.settings.embedded:
             return contextlib.nullcontext()
-        from mediastorm.adapters.kafka import Topics
+        from mediastorm.io.kafka.client import Topics
 
         return Topics(self.settings)
 
     def _bind(self, stored: StoredCollection, topics: Any) -> int:
         if not topics:
             return 0
-        from mediastorm.index.feed import bind_topics
+        from mediastorm.index.offsets.topics import bind_topics
 
         return bind_topics(self.settings, stored, topics)
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mediastorm.adapters.files import Guess, Source, find_files, open_source
-from mediastorm.adapters.files.source import check_rows, survey
 from mediastorm.errors import InputError, UsageError
-from mediastorm.methods.arrays import from_rows, numbered_texts
-from mediastorm.methods.records import Records, Refusal
-from mediastorm.methods.spec import Spec
+from mediastorm.io.files import Guess, Source, find_files, open_source
+from mediastorm.io.files.source import check_rows, survey
+from mediastorm.records.arrays import from_rows, numbered_texts
+from mediastorm.records.block import Records, Refusal
+from mediastorm.records.spec import Spec
 
 _BLOCK_BYTES = 4 * 2**20
 

@@ -3,16 +3,16 @@
 import importlib
 from typing import Any
 
-from mediastorm.adapters.steered_topics import last_messages
-from mediastorm.methods.parsing.json_text import parse_json
-from mediastorm.methods.records import Refusal
+from mediastorm.records.block import Refusal
+from mediastorm.records.parsing.json_text import parse_json
+from mediastorm.runtime.control_topics import last_messages
 from mediastorm.settings import Settings
 
 _REFUSALS_SHOWN = 20
 
 
 def job_report(settings: Settings, job: str, name: str) -> dict[str, Any]:
-    status = importlib.import_module(f"mediastorm.api.{job}").status(settings, name)
+    status = importlib.import_module(f"mediastorm.{job}.api").status(settings, name)
     return {"status": status, "refusals": _latest_refusals(settings, name)}
 
 

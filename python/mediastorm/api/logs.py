@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from mediastorm.adapters.flink import Flink
-from mediastorm.adapters.kafka_security import without_secrets
-from mediastorm.adapters.stack.local import LocalStack
 from mediastorm.errors import UsageError
+from mediastorm.io.kafka.security import without_secrets
+from mediastorm.runtime.rest import Flink
 from mediastorm.settings import Settings
+from mediastorm.stack.local import LocalStack
 
 _BYTES_A_LINE = 2000  # how far back to look for each line that is wanted
 _SERVICES = ("kafka", "hbase", "thrift", "jobmanager", "taskmanager")

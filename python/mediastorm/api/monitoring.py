@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from kafka import TopicPartition
 
-from mediastorm.adapters.backlog import Backlog, Offsets
-from mediastorm.adapters.flink import Flink
-from mediastorm.adapters.kafka import Topics, topic_name
-from mediastorm.adapters.kafka_log import Log
-from mediastorm.adapters.model_files import MODEL_JOBS
 from mediastorm.api.services import service_problems
 from mediastorm.errors import MediastormError, NoSuchCollectionError
-from mediastorm.index.manifest import Manifest
-from mediastorm.index.refusals import input_partition
-from mediastorm.index.stored import StoredCollection
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.manifest import Manifest
+from mediastorm.index.storage.refusals import input_partition
+from mediastorm.io.kafka.backlog import Backlog, Offsets
+from mediastorm.io.kafka.client import Topics, topic_name
+from mediastorm.io.kafka.log import Log
+from mediastorm.runtime.model_files import MODEL_JOBS
+from mediastorm.runtime.rest import Flink
 
 if TYPE_CHECKING:
     from mediastorm.api.home import Home

@@ -11,20 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mediastorm.adapters.images import PhotoFile, read_image_file
-from mediastorm.adapters.images.origins import sight
 from mediastorm.errors import InputError
-from mediastorm.index import extraction
-from mediastorm.index.lookup import get_attachments, located
-from mediastorm.index.mirror import Mirror
-from mediastorm.methods.arrays import to_numpy
-from mediastorm.methods.copies.files import Sighting
-from mediastorm.methods.records import column, take
+from mediastorm.extract import extraction
+from mediastorm.index.storage.lookup import get_attachments, located
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.io.images import PhotoFile, read_image_file
+from mediastorm.io.images.origins import sight
+from mediastorm.records.arrays import to_numpy
+from mediastorm.records.block import column, take
+from mediastorm.records.origins import Sighting
 
 if TYPE_CHECKING:
-    from mediastorm.api.collection import Collection
-    from mediastorm.api.photos import Photos
+    from mediastorm.api.handle import CollectionLike
     from mediastorm.api.writers import AddReport
+    from mediastorm.extract.photos import Photos
 
 
 class _Indexed(NamedTuple):
@@ -35,7 +35,7 @@ class _Indexed(NamedTuple):
 class Moves:
     """Made before the write: it leaves in `photos` only those to write, with the tags that they keep."""
 
-    def __init__(self, collection: "Collection", photos: "Photos") -> None:
+    def __init__(self, collection: "CollectionLike", photos: "Photos") -> None:
         self._collection, self._files = collection, {photo.id: photo for photo in photos.files}
         self._folders = tuple(folder.rstrip(os.sep) + os.sep for folder in photos.folders)
         self._fingerprint = functools.cache(_fingerprint)

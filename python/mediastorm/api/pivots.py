@@ -3,19 +3,19 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from mediastorm.api.progress import Progress, no_progress
 from mediastorm.errors import UsageError
-from mediastorm.index import pivots
-from mediastorm.index.loads import read_loads
-from mediastorm.index.manifest import Manifest
-from mediastorm.index.pivot_table import columns_of, fill_table, remove_strays
-from mediastorm.index.stored import StoredCollection
-from mediastorm.methods.pivots.selection import Rule
+from mediastorm.index.pivots.selection import Rule
+from mediastorm.index.storage import pivot_sets
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.loads import read_loads
+from mediastorm.index.storage.manifest import Manifest
+from mediastorm.index.storage.pivot_table import columns_of, fill_table, remove_strays
+from mediastorm.progress import Progress, no_progress
 from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
     from mediastorm.api.collection import Collection
-    from mediastorm.api.jobs import Jobs
+    from mediastorm.runtime.jobs import Jobs
 
 
 def submit(
@@ -43,7 +43,7 @@ def build(collection: "Collection", progress: Progress = no_progress, **rule: An
     """Choose pivots among what is stored, and compute all that the table lacks. It needs no cluster."""
     stored = collection.handle.current().stored
     progress("Choosing pivots", None)
-    count = len(pivots.offer_stored(stored, _adopt(stored, rule)))
+    count = len(pivot_sets.offer_stored(stored, _adopt(stored, rule)))
     while fill_table(stored):
         progress("Computing distances", _filled(stored.manifest(), count))
     remove_strays(stored)
@@ -51,9 +51,9 @@ def build(collection: "Collection", progress: Progress = no_progress, **rule: An
 
 def describe(collection: "Collection") -> dict[str, Any]:
     stored = collection.handle.current().stored
-    pivots.check_has_metric(stored)
+    pivot_sets.check_has_metric(stored)
     manifest, loads = stored.manifest(), read_loads(stored)
-    found = pivots.read_pivots(stored, manifest.pivots) if manifest.pivots else None
+    found = pivot_sets.read_pivots(stored, manifest.pivots) if manifest.pivots else None
     count, largest = (len(found), found.largest) if found is not None else (0, 0)
     return {
         "name": stored.name,
@@ -70,7 +70,7 @@ def _adopt(stored: StoredCollection, rule: dict[str, Any]) -> str:
     known = [field.name for field in dataclasses.fields(Rule)]
     if unknown := [name for name in rule if name not in known]:
         raise UsageError(f"pivots have no option {unknown[0]}; they have {', '.join(known)}")
-    return pivots.adopt_rule(stored, {name: value for name, value in rule.items() if value is not None})
+    return pivot_sets.adopt_rule(stored, {name: value for name, value in rule.items() if value is not None})
 
 
 def _filled(manifest: Manifest, count: int) -> float:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mediastorm.adapters.files import open_source
 from mediastorm.api.collection import Collection
 from mediastorm.errors import InputError, UsageError
-from mediastorm.index.lookup import get_records
-from mediastorm.index.mirror import Mirror
-from mediastorm.index.results import Hit
-from mediastorm.methods.options import SearchOptions
+from mediastorm.index.storage.lookup import get_records
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.io.files import open_source
+from mediastorm.records.search_options import SearchOptions
+from mediastorm.search.results import Hit
 
 _MOST_QUERIES = 100_000
 

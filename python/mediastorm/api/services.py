@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from mediastorm.adapters.kafka_security import python_options
-from mediastorm.adapters.stack.local import LocalStack
-from mediastorm.adapters.stack.probes import PROBE_SECONDS, broker_answers, taskmanager_answers, thrift_answers
-from mediastorm.adapters.stores import open_store
 from mediastorm.errors import ServiceError, UsageError
-from mediastorm.index.catalog import Catalog
+from mediastorm.index.storage.catalog import Catalog
+from mediastorm.io.kafka.security import python_options
+from mediastorm.io.stores import open_store
 from mediastorm.settings import Settings
+from mediastorm.stack.local import LocalStack
+from mediastorm.stack.probes import PROBE_SECONDS, broker_answers, taskmanager_answers, thrift_answers
 
 _BEST_FIRST = ("up", "unresponsive", "down")
 _Key = TypeVar("_Key")
@@ -51,7 +51,7 @@ def service_problems(services: Mapping[str, Mapping[str, Any]]) -> dict[str, str
 
 
 def _jobs(settings: Settings, ask: bool) -> list[dict[str, Any]]:
-    from mediastorm.api.jobs import Jobs
+    from mediastorm.runtime.jobs import Jobs
 
     def absent(state: str, found: list[tuple[str, str]]) -> list[dict[str, Any]]:
         return [{"job": job, "name": name, "id": None, "state": state, "error": None} for job, name in found]
@@ -72,7 +72,7 @@ def _local_services(stack: LocalStack) -> dict[str, dict[str, Any]]:
 
 
 def _other_services(settings: Settings) -> dict[str, dict[str, Any]]:
-    from mediastorm.adapters.flink import Flink
+    from mediastorm.runtime.rest import Flink
 
     def kafka(address: str) -> bool:
         try:

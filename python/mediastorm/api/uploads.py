@@ -8,23 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from mediastorm.adapters.images import Features, Guard
 from mediastorm.api import duplicates
 from mediastorm.api.collection import Collection
-from mediastorm.api.progress import no_progress
 from mediastorm.api.writers import AddReport, Batch, Write
+from mediastorm.duplicates.algorithm.verdict import Verdict
+from mediastorm.duplicates.verifier import Photo, check_has_thumbnails
 from mediastorm.errors import InputError, UsageError
-from mediastorm.index import extraction
-from mediastorm.index.judge import Photo, check_has_thumbnails
-from mediastorm.index.photo_search import options_for_vectors, photo_results
-from mediastorm.index.results import Results
-from mediastorm.methods.copies.verdict import Verdict
-from mediastorm.methods.options import SearchOptions
-from mediastorm.methods.parsing import check_objects, parse_message
-from mediastorm.methods.parsing.fields import check_id, check_version
-from mediastorm.methods.parsing.images import ImageMessage, encode_image_message
-from mediastorm.methods.records import Refusal
-from mediastorm.methods.spec import Spec
+from mediastorm.extract import extraction
+from mediastorm.features.extractors import Features
+from mediastorm.features.sandbox import Guard, open_guard
+from mediastorm.progress import no_progress
+from mediastorm.records.block import Refusal
+from mediastorm.records.parsing import check_objects, parse_message
+from mediastorm.records.parsing.fields import check_id, check_version
+from mediastorm.records.parsing.images import ImageMessage, encode_image_message
+from mediastorm.records.search_options import SearchOptions
+from mediastorm.records.spec import Spec
+from mediastorm.search.photo_search import options_for_vectors, photo_results
+from mediastorm.search.results import Results
 
 _SOURCE = "HTTP request"
 _MOST_DECODERS = 4
@@ -40,7 +41,7 @@ class Decoders:
     def of(self, spec: Spec) -> Guard:
         key = repr((spec.features, spec.thumbnails))
         with self._lock:
-            guard = self._guards.setdefault(key, extraction.open_guard(spec))  # its child starts when it is first used
+            guard = self._guards.setdefault(key, open_guard(spec))  # its child starts when it is first used
             self._guards.move_to_end(key)
             oldest = self._guards.popitem(last=False)[1] if len(self._guards) > _MOST_DECODERS else None
         if oldest:

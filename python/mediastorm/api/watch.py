@@ -4,17 +4,17 @@ import time
 
 from kafka import TopicPartition
 
-from mediastorm.adapters.kafka import Sender, topic_name
-from mediastorm.adapters.kafka_log import Log
-from mediastorm.api.jobs import Jobs
-from mediastorm.api.progress import Progress
 from mediastorm.errors import MediastormError, ServiceError
-from mediastorm.index.audit import audit
-from mediastorm.index.feed import stamp_partition
-from mediastorm.index.refusals import losses_between, refusals_between
-from mediastorm.index.stored import StoredCollection
-from mediastorm.methods.ledger import Witnesses, thinned
-from mediastorm.methods.records import Refusal
+from mediastorm.index.offsets.audit import audit
+from mediastorm.index.offsets.topics import stamp_partition
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.refusals import losses_between, refusals_between
+from mediastorm.io.kafka.client import Sender, topic_name
+from mediastorm.io.kafka.log import Log
+from mediastorm.progress import Progress
+from mediastorm.records.block import Refusal
+from mediastorm.records.watermarks import Witnesses, thinned
+from mediastorm.runtime.jobs import Jobs
 from mediastorm.settings import Settings
 
 _STALL_SECONDS = 120

@@ -14,24 +14,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import psutil
 
-from mediastorm.api.progress import Progress
 from mediastorm.errors import InputError, ServiceError
 from mediastorm.index import phases
-from mediastorm.index.manifest import Manifest
-from mediastorm.index.merger import Merger
-from mediastorm.index.refusals import Refused, file_place, put_refusals, refusals_between
-from mediastorm.index.stored import StoredCollection
-from mediastorm.index.sweep import sweep
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.manifest import Manifest
+from mediastorm.index.storage.refusals import Refused, file_place, put_refusals, refusals_between
+from mediastorm.index.storage.sweep import sweep
 from mediastorm.limits import MAX_RECORD_BYTES
-from mediastorm.methods.hashing import hash_ids, shards_of
-from mediastorm.methods.parsing import encode_message
-from mediastorm.methods.records import Records, Refusal
-from mediastorm.methods.spec import Spec
-from mediastorm.methods.stamps import Stamp
+from mediastorm.progress import Progress
+from mediastorm.records.block import Records, Refusal
+from mediastorm.records.hashing import hash_ids, shards_of
+from mediastorm.records.parsing import encode_message
+from mediastorm.records.spec import Spec
+from mediastorm.records.stamps import Stamp
 from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
-    from mediastorm.adapters.size_limit import SizeLimit
+    from mediastorm.io.kafka.size_limit import SizeLimit
 
 Batch = tuple[Any, list[Refusal], float]  # what was accepted, what was refused, and the share of the input that is done
 
@@ -73,7 +73,7 @@ class Write:
 
     def through_local_flink(self, blocks: Iterable[Batch], kind: str = "records") -> None:
         """Blocks hold Records, or for `images` a list of JSON messages."""
-        from mediastorm.dataflows.launcher import run_dataflow
+        from mediastorm.runtime.flink.launcher import run_dataflow
 
         stored, (epoch, now) = self._stored, self._new_epoch()
         partition, messages = -1 if kind == "images" else 0, 0
@@ -90,7 +90,7 @@ class Write:
 
             if messages:
                 arguments = [str(self._settings.home), stored.name, kind, folder, str(epoch), str(now)]
-                run_dataflow(self._settings, "mediastorm.dataflows.index_files", arguments, {}, indexed)
+                run_dataflow(self._settings, "mediastorm.api.embedded_job", arguments, {}, indexed)
                 if indexed() != messages:
                     raise ServiceError(
                         f"Flink ended after {indexed()} of {messages} messages; run the same `add` again"
@@ -102,11 +102,11 @@ class Write:
 
     def through_kafka(self, blocks: Iterable[Batch], wait: bool, kind: str = "records") -> None:
         """Blocks hold Records, or for `images` a list of (id, bytes)."""
-        from mediastorm.adapters.kafka import Sender, Topics, topic_name
-        from mediastorm.adapters.poison import encode_refusal
-        from mediastorm.adapters.size_limit import SizeLimit
         from mediastorm.api.watch import JobWatch
-        from mediastorm.index.feed import bind_topics
+        from mediastorm.index.offsets.topics import bind_topics
+        from mediastorm.io.kafka.client import Sender, Topics, topic_name
+        from mediastorm.io.kafka.poison import encode_refusal
+        from mediastorm.io.kafka.size_limit import SizeLimit
 
         settings, stored, report = self._settings, self._stored, self.report
         topic, refused_topic = topic_name(stored.name, kind), topic_name(stored.name, "refused")

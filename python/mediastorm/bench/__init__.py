@@ -1,1 +1,1 @@
-"""Measurements, each beside its limit or its peers."""
+"""What the benchmarks share: data, peers and the harness. A feature's own are in its bench/ folder."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mediastorm.bench.datasets import Truth
-from mediastorm.index.results import Results
+from mediastorm.search.results import Results
 
 _ENOUGH_RECALL = 0.992
 _MOST_EFFORT = 512

@@ -7,13 +7,13 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from mediastorm.adapters.files import open_source
 from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import InputError
-from mediastorm.index.results import Results
-from mediastorm.index.runs import table_bytes
-from mediastorm.methods.arrays import from_rows, numbered_texts
-from mediastorm.methods.distances import euclidean_form, to_candidates
+from mediastorm.features.distances import euclidean_form, to_candidates
+from mediastorm.index.storage.segments import table_bytes
+from mediastorm.io.files import open_source
+from mediastorm.records.arrays import from_rows, numbered_texts
+from mediastorm.search.results import Results
 
 _MESSAGE_BYTES = 4096 * 128  # of vectors
 _HELD_OUT = 10_000

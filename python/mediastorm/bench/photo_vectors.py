@@ -10,8 +10,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from mediastorm.adapters.allocator import keep_freed_memory
 from mediastorm.errors import InputError
+from mediastorm.io.allocator import keep_freed_memory
 from mediastorm.settings import user_cache
 
 Report = Callable[[str], None]

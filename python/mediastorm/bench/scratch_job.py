@@ -4,9 +4,9 @@ import contextlib
 import secrets
 from collections.abc import Iterator
 
-from mediastorm.adapters.kafka import Topics
-from mediastorm.adapters.model_files import ModelFiles
-from mediastorm.api.jobs import Jobs
+from mediastorm.io.kafka.client import Topics
+from mediastorm.runtime.jobs import Jobs
+from mediastorm.runtime.model_files import ModelFiles
 from mediastorm.settings import Settings
 
 

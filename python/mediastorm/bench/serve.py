@@ -14,7 +14,7 @@ import orjson
 import psutil
 
 from mediastorm.api.home import Home
-from mediastorm.bench import datasets, rig
+from mediastorm.bench import datasets, harness
 from mediastorm.bench.datasets import Dataset, Truth
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.photo_vectors import Report
@@ -41,7 +41,7 @@ def measure(settings: Settings, path: Path, count: int, seconds: float, report: 
         yield from _one_client(home, "bench", data, truth, "embedded")
     if not seconds:
         return
-    with rig.cluster(settings, report) as home, rig.Pipe(home, data) as pipe:
+    with harness.cluster(settings, report) as home, harness.Pipe(home, data) as pipe:
         pipe.time(data.messages())
         yield from _one_client(home, pipe.name, data, truth, "HBase")
         report(f"{sum(_CLIENTS.values())} clients for {seconds:g} s")
@@ -82,7 +82,7 @@ def _rate(client: Client, requests: Iterator[_Request]) -> float:
     return done / seconds
 
 
-def _many_clients(pipe: rig.Pipe, data: Dataset, seconds: float) -> Iterator[Figure]:
+def _many_clients(pipe: harness.Pipe, data: Dataset, seconds: float) -> Iterator[Figure]:
     """The ingest writes the same ids over and over, so that the memory which the index itself needs is level."""
     messages, requests = data.messages(), _requests(pipe.name, data)
     pipe.time(messages)
@@ -90,7 +90,7 @@ def _many_clients(pipe: rig.Pipe, data: Dataset, seconds: float) -> Iterator[Fig
     kinds, memory = [kind for kind, clients in _CLIENTS.items() for _ in range(clients)], list[float]()
     with running_server(pipe.home.settings.home) as server, ThreadPoolExecutor(len(kinds)) as pool:
         process, start = psutil.Process(server.pid), time.monotonic()
-        with rig.Watcher(lambda: memory.append(process.memory_info().rss / 1e6), 0.1):
+        with harness.Watcher(lambda: memory.append(process.memory_info().rss / 1e6), 0.1):
             clients = [
                 pool.submit(_keep_asking, server.url, requests[kind][number :: len(kinds)], start + seconds)
                 for number, kind in enumerate(kinds)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from mediastorm.bench.photo_vectors import Report, silent, vectors_of_folder
-from mediastorm.methods.sift import DIMENSIONS, sift_features
+from mediastorm.features.sift import DIMENSIONS, sift_features
 
 
 def sift_of_folder(

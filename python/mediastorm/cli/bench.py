@@ -14,6 +14,7 @@ app = typer.Typer(help="Measure, beside the limit and the peers.", no_args_is_he
 
 Data = Annotated[Path, typer.Option(metavar="PATH", help="A folder of photos, or a file of vectors.")]
 Plots = Annotated[Path | None, typer.Option(metavar="DIR", help="Write plots here.")]
+Photos = Annotated[Path, typer.Option(metavar="DIR", help="Holds photos/, or is a folder of photos.")]
 
 
 def show(figures: Iterable[Figure]) -> None:

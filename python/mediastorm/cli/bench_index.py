@@ -43,7 +43,7 @@ def _load(data: Path, count: int, floats: bool = False) -> "Dataset":
 
 
 def _cluster() -> contextlib.AbstractContextManager["Home"]:
-    from mediastorm.bench.rig import cluster
+    from mediastorm.bench.harness import cluster
 
     return cluster(session.settings, note)
 
@@ -62,7 +62,7 @@ def ingest(
     part: Annotated[list[IngestPart] | None, typer.Option(help="Only these.", show_default=False)] = None,
 ) -> None:
     """From Kafka to searchable in HBase, beside the pass-through and LanceDB."""
-    from mediastorm.bench import ingest
+    from mediastorm.index.bench import ingest
 
     parts, vectors = part or [*IngestPart][: 2 if data.is_file() else None], _load(data, count)
     with _cluster() as home:
@@ -82,8 +82,8 @@ def faults(
     """Kill, pause and rescale a stack of its own under mixed writes, and compare the result with a dictionary."""
     if not importlib.util.find_spec("confluent_kafka"):
         raise UsageError("this benchmark also writes with confluent-kafka; run `pip install confluent-kafka`")
-    from mediastorm.bench import faults
-    from mediastorm.bench.rig import cluster
+    from mediastorm.bench.harness import cluster
+    from mediastorm.index.bench import faults
 
     with _scratch_home() as scratch, cluster(scratch.settings, note) as home:
         show(figures := list(faults.measure(home, count, seed, note)))
@@ -100,17 +100,17 @@ def search(
     plots: Plots = Path(),
 ) -> None:
     """Queries a second against recall, beside Faiss and LanceDB, through the job, and in little memory."""
-    from mediastorm.bench import search
+    from mediastorm.search.bench import speed
 
     vectors = _load(data, count, floats)
     with _cluster() as home:
-        show(search.measure(home, vectors, graphs, plots, note))
+        show(speed.measure(home, vectors, graphs, plots, note))
 
 
 @command(app)
 def fresh(data: Data, count: Count = 3_000_000, seconds: Seconds = 20, warm: Warm = 20) -> None:
     """From a send until a search finds it, at half the top rate, with a third of the vectors preloaded."""
-    from mediastorm.bench import fresh
+    from mediastorm.search.bench import fresh
 
     vectors = _load(data, count)
     with _cluster() as home:
@@ -120,7 +120,7 @@ def fresh(data: Data, count: Count = 3_000_000, seconds: Seconds = 20, warm: War
 @command(app)
 def churn(data: Data, count: Count = 1_000_000, floats: Floats = False, plots: Plots = Path()) -> None:
     """Recall while the data is inserted and deleted cluster by cluster, on the embedded store."""
-    from mediastorm.bench import churn
+    from mediastorm.search.bench import churn
 
     with _scratch_home() as home:
         show(churn.measure(home, _load(data, count, floats), plots, note))
@@ -129,7 +129,7 @@ def churn(data: Data, count: Count = 1_000_000, floats: Floats = False, plots: P
 @command(app)
 def growth(data: Data, count: Count = 3_000_000, warm: Warm = 20) -> None:
     """Time, memory and stored bytes for a tenth of the vectors and for all."""
-    from mediastorm.bench import ingest
+    from mediastorm.index.bench import ingest
 
     vectors = _load(data, count)
     with _cluster() as home:
@@ -146,7 +146,7 @@ def storm(
     plots: Plots = Path(),
 ) -> None:
     """Storms of five shapes and a burst, for both keys, beside a one-at-a-time indexer."""
-    from mediastorm.bench import storm
+    from mediastorm.index.bench import storm
 
     parts, vectors = part or [*StormPart], _load(data, count)
     with _cluster() as home:
@@ -159,7 +159,7 @@ def storm(
 @command(app)
 def spread(data: Data, count: Count = 1_000_000, warm: Warm = 20) -> None:
     """One TaskManager against two, and the processor time of each service."""
-    from mediastorm.bench import spread
+    from mediastorm.index.bench import spread
 
     vectors = _load(data, count)
     with _cluster() as home:
@@ -173,13 +173,13 @@ def extract(
     warm: Warm = 20,
 ) -> None:
     """Photos a second: beside OpenCV's decoder on one core, and the job beside a plain loop."""
-    from mediastorm.bench import extract
     from mediastorm.bench.datasets import photo_folder
+    from mediastorm.extract.bench import speed
 
-    photos = extract.read_photos(photo_folder(data), count)
-    show(extract.on_one_core(photos[:1000]))
+    photos = speed.read_photos(photo_folder(data), count)
+    show(speed.on_one_core(photos[:1000]))
     with _cluster() as home:
-        show(extract.through_the_job(home, photos, warm, note))
+        show(speed.through_the_job(home, photos, warm, note))
 
 
 @command(app)
@@ -188,8 +188,8 @@ def retrieval(
     features: Annotated[list[str] | None, typer.Option(help="Else mpeg7 and sift.", show_default=False)] = None,
 ) -> None:
     """What each kind of feature finds: the same class, a smaller copy, a crop."""
-    from mediastorm.bench import retrieval
     from mediastorm.bench.datasets import photo_folder
+    from mediastorm.extract.bench import retrieval
 
     with _scratch_home() as home:
         show(retrieval.measure(home, photo_folder(data), features or ["mpeg7", "sift"], note))

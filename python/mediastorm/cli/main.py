@@ -13,17 +13,18 @@ from mediastorm.cli import (
     cluster,
     collections,
     demo,
-    duplicates,
-    filter,
     jobs,
     operations,
-    recognize,
     records,
     serve,
-    shed,
 )
 from mediastorm.cli.output import HomeOption, JsonOption, note, session
+from mediastorm.duplicates import commands as duplicates
 from mediastorm.errors import MediastormError, UsageError
+from mediastorm.filter import commands as filter
+from mediastorm.pivots import commands as pivots
+from mediastorm.recognize import commands as recognize
+from mediastorm.shed import commands as shed
 
 app = typer.Typer(
     help="Make a flood of images or descriptors searchable within seconds.",
@@ -33,7 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (demo, records, duplicates, collections, recognize, cluster, jobs, serve, operations):
+for commands in (demo, records, duplicates, pivots, collections, recognize, cluster, jobs, serve, operations):
     app.add_typer(commands.app)
 app.add_typer(filter.app, name="filter")
 app.add_typer(shed.app, name="shed")

@@ -16,7 +16,7 @@ import orjson
 import typer
 
 import mediastorm
-from mediastorm.api.progress import Progress
+from mediastorm.progress import Progress
 from mediastorm.settings import Settings
 
 if TYPE_CHECKING:

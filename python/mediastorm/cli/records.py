@@ -25,8 +25,8 @@ from mediastorm.errors import InputError
 if TYPE_CHECKING:
     from mediastorm.api.collection import Answer, Collection
     from mediastorm.api.writers import AddReport
-    from mediastorm.index.lookup import Record
-    from mediastorm.methods.records import Refusal
+    from mediastorm.index.storage.lookup import Record
+    from mediastorm.records.block import Refusal
 
 app = typer.Typer()
 _PANEL = "Records"
@@ -96,7 +96,7 @@ def search(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page of photos and hits.")] = None,
 ) -> None:
     """Find the nearest records for each vector or photo in a file or a folder."""
-    from mediastorm.methods.options import SearchOptions
+    from mediastorm.records.search_options import SearchOptions
 
     options, number, failed, shown = SearchOptions(k, exact, radius, where, probes, window), 0, 0, []
     with session.home() as home:
@@ -122,7 +122,7 @@ def search(
 
 
 def _write_sheet(path: Path, collection: "Collection", answers: list["Answer"]) -> None:
-    from mediastorm.adapters.images import Shown, write_contact_sheet
+    from mediastorm.io.images import Shown, write_contact_sheet
 
     queries = [(answer, one[0], bool(one.more)) for answer in answers for one in answer.results.each()]
     ids = list({hit.id for _, hits, _ in queries for hit in hits})
@@ -148,7 +148,7 @@ def _hits_text(query: int | str, hits: list[dict[str, Any]], method: dict[str, A
 @command(app, panel=_PANEL)
 def describe(paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Photos or folders.")]) -> None:
     """Print the MPEG-7 descriptors of photos, decoded in full."""
-    from mediastorm.api.photos import describe_photos
+    from mediastorm.extract.photos import describe_photos
 
     outcomes = set()
     for id, found in describe_photos(paths):

@@ -1,1 +1,1 @@
-"""The index as it lies in a store: its writers, its merger and its readers."""
+"""The `index` job and the stored index. phases.py has the paper's four phases, and job.py their Flink graph."""

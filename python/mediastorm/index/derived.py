@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 import orjson
 import pyarrow as pa
 
-from mediastorm.index.refusals import Refused
-from mediastorm.index.runs import table_bytes
-from mediastorm.methods.arrays import from_numpy, to_numpy
-from mediastorm.methods.ledger import Spans, Witnesses
-from mediastorm.methods.parsing.encoding import public_table
-from mediastorm.methods.parsing.ipc import STREAM_MAGIC, read_stream
-from mediastorm.methods.parsing.tables import check_columns
-from mediastorm.methods.records import Records, Refusal, column
-from mediastorm.methods.spec import Spec
-from mediastorm.methods.stamps import STAMPED, Stamp, stamped, with_columns
+from mediastorm.index.storage.refusals import Refused
+from mediastorm.index.storage.segments import table_bytes
+from mediastorm.records.arrays import from_numpy, to_numpy
+from mediastorm.records.block import Records, Refusal, column
+from mediastorm.records.parsing.encoding import public_table
+from mediastorm.records.parsing.ipc import STREAM_MAGIC, read_stream
+from mediastorm.records.parsing.tables import check_columns
+from mediastorm.records.spec import Spec
+from mediastorm.records.stamps import STAMPED, Stamp, stamped, with_columns
+from mediastorm.records.watermarks import Spans, Witnesses
 
 _METADATA = b"mediastorm.derived.1"
 _CARRIED = (*Stamp._fields, "fingerprint")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import orjson
 
-from mediastorm.adapters.model_files import MODEL_JOBS, ModelFiles, model_file
-from mediastorm.adapters.stores import open_store
 from mediastorm.errors import UsageError
-from mediastorm.index.catalog import Catalog, NameTakenError
+from mediastorm.index.storage.catalog import Catalog, NameTakenError
+from mediastorm.io.stores import open_store
+from mediastorm.runtime.model_files import MODEL_JOBS, ModelFiles, model_file
 from mediastorm.settings import Settings
 
 # What `drop` can remove, and the last word of each of its topics.
@@ -76,7 +76,7 @@ def _taken(name: str, kind: str) -> str:
 def _models_named(settings: Settings, name: str) -> list[str]:
     found = {job for job in MODEL_JOBS if model_file(settings, job, name).exists()}
     if not settings.embedded:
-        from mediastorm.adapters.kafka import Topics, topic_name
+        from mediastorm.io.kafka.client import Topics, topic_name
 
         with Topics(settings) as topics:
             existing = {partition.topic for partition in topics.partitions()}

@@ -10,24 +10,24 @@ from dataclasses import dataclass, field
 import numpy as np
 import orjson
 
-from mediastorm.adapters.poison import blaming_the_message, check_size
 from mediastorm.errors import DamagedError, InputError, ServiceError
+from mediastorm.index import dvc
 from mediastorm.index.derived import Derived, parse_derived
-from mediastorm.index.manifest import Manifest, RunInfo
-from mediastorm.index.refusals import Refused, message_place, put_refusals
-from mediastorm.index.runs import RunReader, write_run
+from mediastorm.index.ivf.codebook import Codebook
 from mediastorm.index.slices import Message, Slice
-from mediastorm.index.stored import StoredCollection
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.manifest import Manifest, RunInfo
+from mediastorm.index.storage.refusals import Refused, message_place, put_refusals
+from mediastorm.index.storage.segments import RunReader, write_run
 from mediastorm.index.write_back import with_pictures_kept
-from mediastorm.methods import cdvc
-from mediastorm.methods.arrays import from_numpy
-from mediastorm.methods.codebook import Codebook
-from mediastorm.methods.hashing import shard_of_id
-from mediastorm.methods.ledger import WHOLE, Progress, Spans, Witnesses, joined, lane_name, thinned
-from mediastorm.methods.parsing import lone_record_id, parse_lone_records, parse_message
-from mediastorm.methods.records import Records, Refusal, column, concat, vector_rows
-from mediastorm.methods.spec import Spec
-from mediastorm.methods.stamps import Stamp, stamped, with_columns
+from mediastorm.io.kafka.poison import blaming_the_message, check_size
+from mediastorm.records.arrays import from_numpy
+from mediastorm.records.block import Records, Refusal, column, concat, vector_rows
+from mediastorm.records.hashing import shard_of_id
+from mediastorm.records.parsing import lone_record_id, parse_lone_records, parse_message
+from mediastorm.records.spec import Spec
+from mediastorm.records.stamps import Stamp, stamped, with_columns
+from mediastorm.records.watermarks import WHOLE, Progress, Spans, Witnesses, joined, lane_name, thinned
 
 _LONE_BYTES = 128 * 1024
 _ABSORBED_BYTES = 256 * 1024
@@ -112,7 +112,7 @@ def combine(codebook: Codebook, topic: str, lane: str, items: Iterable[Slice | M
         refused += item.refused
         if item.records is not None:
             parts.append(item.records)
-            keys.append(item.keys if item.codebook == codebook.id else cdvc.sort_keys(codebook, item.records.vectors))
+            keys.append(item.keys if item.codebook == codebook.id else dvc.sort_keys(codebook, item.records.vectors))
     coverage = {stream: {name: joined(held) for name, held in lanes.items()} for stream, lanes in spans.items()}
     all_keys = np.concatenate(keys) if keys else np.empty(0, np.uint64)
     witnesses = {stream: thinned(held) for stream, held in seen.items()}
@@ -128,8 +128,8 @@ def map2(stored: StoredCollection, gathered: Gathered) -> Sublist:
     manifest, codebook = stored.manifest(), stored.codebook(gathered.codebook)
     absorbed = _read_small_runs(stored, manifest, gathered.lane, gathered.records)
     records = concat([*absorbed.values(), with_pictures_kept(stored, gathered.records)])
-    keys = np.concatenate([*(cdvc.sort_keys(codebook, old.vectors) for old in absorbed.values()), gathered.keys])
-    run = write_run(stored, cdvc.multi_sort(codebook, records, keys), gathered.lane, codebook.id, manifest.sequence)
+    keys = np.concatenate([*(dvc.sort_keys(codebook, old.vectors) for old in absorbed.values()), gathered.keys])
+    run = write_run(stored, dvc.multi_sort(codebook, records, keys), gathered.lane, codebook.id, manifest.sequence)
     return Sublist(run, list(absorbed), len(gathered.keys), gathered.coverage, refusals, gathered.witnesses)
 
 
@@ -162,7 +162,7 @@ def write_block(stored: StoredCollection, records: Records, stamp: Stamp) -> Man
     """All four phases for one block of checked records, in this process."""
     codebook = stored.codebook(stored.manifest().codebook)
     records = stamped(records, stamp)
-    gathered = Gathered(WHOLE, codebook.id, records, cdvc.sort_keys(codebook, records.vectors))
+    gathered = Gathered(WHOLE, codebook.id, records, dvc.sort_keys(codebook, records.vectors))
     return reduce(stored, map2(stored, gathered))
 
 
@@ -201,8 +201,8 @@ def _parse(spec: Spec, topic: str, message: Message) -> Derived:
 
 def _cut(codebook: Codebook, records: Records, shards: int) -> dict[int, tuple[Records, np.ndarray]]:
     """For each shard that gets any: its records and their keys."""
-    keys = cdvc.sort_keys(codebook, records.vectors)
-    homes, parts = cdvc.shards(codebook, records, keys, shards), {}
+    keys = dvc.sort_keys(codebook, records.vectors)
+    homes, parts = dvc.shards(codebook, records, keys, shards), {}
     for shard in range(shards):
         chosen = np.flatnonzero(homes == shard)
         if 0 < len(chosen) < len(records):
@@ -217,7 +217,7 @@ def _lone_slices(codebook: Codebook, topic: str, messages: Sequence[Message]) ->
     try:
         with blaming_the_message:
             records, refused = _parse_lone(codebook.spec, topic, messages)
-            keys = cdvc.sort_keys(codebook, records.vectors)
+            keys = dvc.sort_keys(codebook, records.vectors)
         return [Slice(WHOLE, {}, refused, records if len(records) else None, keys, codebook.id)]
     except InputError as error:
         if half := len(messages) // 2:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mediastorm.index import rows
-from mediastorm.index.refusals import Refused
-from mediastorm.index.runs import table_bytes, table_from
-from mediastorm.methods.hashing import text_buffers
-from mediastorm.methods.ledger import Spans, Witnesses
-from mediastorm.methods.records import Records
-from mediastorm.methods.spec import Spec
+from mediastorm.index.storage import rows
+from mediastorm.index.storage.refusals import Refused
+from mediastorm.index.storage.segments import table_bytes, table_from
+from mediastorm.records.block import Records
+from mediastorm.records.hashing import text_buffers
+from mediastorm.records.spec import Spec
+from mediastorm.records.watermarks import Spans, Witnesses
 
 _LONE = struct.Struct("<cBIqiqq")
 _QUICK = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)

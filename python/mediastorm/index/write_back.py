@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from mediastorm.errors import DamagedError
-from mediastorm.index.lookup import get_attachments, get_records, located
-from mediastorm.index.memory import Memory
-from mediastorm.index.mirror import Mirror
-from mediastorm.index.stored import StoredCollection
-from mediastorm.methods.arrays import from_numpy, from_utf8
-from mediastorm.methods.records import Records, column, concat, concat_tables, points_or_blank, take
-from mediastorm.methods.stamps import among, winners, with_columns
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.lookup import get_attachments, get_records, located
+from mediastorm.index.storage.memory import Memory
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.records.arrays import from_numpy, from_utf8
+from mediastorm.records.block import Records, column, concat, concat_tables, points_or_blank, take
+from mediastorm.records.stamps import among, winners, with_columns
 
 _MIRROR_BYTES = 128 * 2**20
 

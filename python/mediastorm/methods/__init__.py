@@ -1,1 +1,1 @@
-"""Algorithms: arrays in, arrays out, no I/O."""
+"""The public import path of `mpeg7`."""

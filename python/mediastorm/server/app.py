@@ -11,10 +11,10 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry, ProcessCollector
 
-from mediastorm.server import copies, reading, watching, writing
+from mediastorm.server import duplicates, reading, watching, writing
 from mediastorm.server.access import Tokens
 from mediastorm.server.backend import Backend
-from mediastorm.server.gate import Gate
+from mediastorm.server.middleware import Gate
 from mediastorm.server.replies import EXPECTED_ERRORS, error_reply
 from mediastorm.settings import Settings
 
@@ -52,7 +52,7 @@ def build_app(settings: Settings, tokens: Tokens) -> FastAPI:
     ProcessCollector(registry=registry)
     watching.register_metrics(registry, backend)
     app.add_middleware(Gate, tokens=tokens, registry=registry)
-    for routes in (watching, reading, writing, copies):
+    for routes in (watching, reading, writing, duplicates):
         app.router.routes += routes.router.routes  # an included router is slower to search
     app.add_route("/", _page, include_in_schema=False)
     app.add_route("/docs", _page, include_in_schema=False)

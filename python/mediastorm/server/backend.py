@@ -16,7 +16,7 @@ from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
 from mediastorm.api.uploads import Decoders
 from mediastorm.errors import NoSuchCollectionError, ServiceError, UsageError
-from mediastorm.server.lanes import Lane
+from mediastorm.server.pools import Lane
 from mediastorm.settings import Settings
 
 T = TypeVar("T")

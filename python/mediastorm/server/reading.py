@@ -9,9 +9,9 @@ from fastapi import Query, Request, Response
 from mediastorm.api import browse, uploads
 from mediastorm.api.collection import Collection
 from mediastorm.errors import NoSuchCollectionError, UsageError
-from mediastorm.index.lookup import Record
-from mediastorm.index.results import Results
-from mediastorm.methods.options import SearchOptions
+from mediastorm.index.storage.lookup import Record
+from mediastorm.records.search_options import SearchOptions
+from mediastorm.search.results import Results
 from mediastorm.server import schemas
 from mediastorm.server.backend import backend_of
 from mediastorm.server.replies import RequestError, reply

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from mediastorm.errors import InputError, MediastormError, NoSuchCollectionError, ServiceError, UsageError
-from mediastorm.index.catalog import CollectionExistsError, NameTakenError
+from mediastorm.index.storage.catalog import CollectionExistsError, NameTakenError
 
 _STATUSES = {
     UsageError: 400,

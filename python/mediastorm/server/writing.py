@@ -7,8 +7,8 @@ from fastapi import Query, Request, Response
 from mediastorm.api import uploads
 from mediastorm.api.writers import AddReport
 from mediastorm.errors import InputError, UsageError
-from mediastorm.methods.parsing.fields import check_tags
-from mediastorm.methods.parsing.images import ImageMessage
+from mediastorm.records.parsing.fields import check_tags
+from mediastorm.records.parsing.images import ImageMessage
 from mediastorm.server import schemas
 from mediastorm.server.backend import backend_of
 from mediastorm.server.reading import described

@@ -1,1 +1,0 @@
-"""The outside world: files, Kafka, Flink's REST API, the stores and the local stack."""

@@ -1,1 +1,0 @@
-"""The files and messages of `shed`: task files, tables, models, readings and decisions."""

@@ -1,1 +1,0 @@
-"""Video files and cameras, the messages of the `frames` topic, and gesture files."""

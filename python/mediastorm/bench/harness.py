@@ -1,0 +1,221 @@
+"""What the benchmarks on the real stack share: the stack, a collection with its running job, and the clock."""
+
+import contextlib
+import secrets
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import orjson
+import psutil
+from kafka import TopicPartition
+
+from mediastorm.api.home import Home
+from mediastorm.bench.datasets import Dataset
+from mediastorm.bench.photo_vectors import Report
+from mediastorm.errors import MediastormError
+from mediastorm.index.storage import rows
+from mediastorm.index.storage.catalog import Catalog
+from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.manifest import Manifest
+from mediastorm.index.storage.sweep import sweep
+from mediastorm.io.kafka.client import Sender, consumer, topic_name
+from mediastorm.io.stores import open_store
+from mediastorm.io.stores.base import prefixed
+from mediastorm.runtime.jobs import Jobs
+from mediastorm.settings import Settings
+from mediastorm.stack.local import LocalStack
+
+PATIENCE_SECONDS = 180
+
+
+@contextlib.contextmanager
+def cluster(settings: Settings, report: Report) -> Iterator[Home]:
+    """The home's own cluster if it has one, else a stack that lasts as long as the benchmark."""
+    with contextlib.ExitStack() as stack:
+        if settings.embedded:
+            local = LocalStack(Settings.load(stack.enter_context(tempfile.TemporaryDirectory(prefix="mediastorm-"))))
+            stack.callback(local.down)
+            settings = local.up(report)
+        yield stack.enter_context(Home(settings))
+
+
+def scratch_name() -> str:
+    return f"bench-{secrets.token_hex(4)}"
+
+
+class Pipe(contextlib.AbstractContextManager):
+    """A collection fed through Kafka by the index job, or by the pass-through. It is dropped afterwards."""
+
+    def __init__(self, home: Home, data: Dataset, key: str = "cells", pass_through: bool = False) -> None:
+        self.home, self.name, self._pass_through = home, scratch_name(), pass_through
+        self._exit = contextlib.ExitStack()
+        with self._exit as stack:
+            self.collection = home.create(
+                self.name, data.base.shape[1], dtype=data.base.dtype.name, metric=data.metric, key=key
+            )
+            stack.callback(home.drop, self.name)
+            self.stored = Catalog(stack.enter_context(contextlib.closing(open_store(home.settings, 60)))).open(
+                self.name
+            )
+            self.submit()
+            self._sender = stack.enter_context(Sender(home.settings, batch_size=2**18, linger_ms=5))
+            self.receipts = stack.enter_context(Receipts(home.settings, self.name))
+            self._exit = stack.pop_all()
+        self._topic = topic_name(self.name, "records")
+        self.sent = dict.fromkeys(range(home.settings.partitions), -1)
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def submit(self) -> None:
+        if self._pass_through:
+            Jobs(self.home.settings).submit(
+                "pass-through", self.name, self.stored.uid, module="mediastorm.index.bench.pass_through_job"
+            )
+        else:
+            self.home.submit("index", self.name)
+
+    def send(self, message: bytes) -> tuple[int, int]:
+        """To each partition in turn. Returns the partition and the offset, as nobody else writes here."""
+        partition = sum(self.sent.values()) % len(self.sent)
+        self._sender.send(self._topic, message, partition)
+        self.sent[partition] += 1
+        return partition, self.sent[partition]
+
+    def send_at(self, messages: Sequence[bytes], seconds: Sequence[float]) -> list[tuple[float, int, int]]:
+        """Send each message that many seconds from now. Returns when it was due, its partition and its offset."""
+        start, log = time.monotonic(), []
+        for message, due in zip(messages, seconds, strict=True):
+            time.sleep(max(0, start + due - time.monotonic()))
+            log.append((start + due, *self.send(message)))
+        return log
+
+    def flush(self) -> None:
+        self._sender.flush()
+
+    def settle(self) -> None:
+        """Wait until all that was sent is searchable, and no training or merge is due."""
+        self.flush()
+        for place in self.sent.items():
+            self.receipts.when(*place)
+        merger = Merger(self.stored)
+        while not self._pass_through and merger.due():
+            time.sleep(0.03)
+
+    def time(self, messages: Sequence[bytes]) -> float:
+        """Seconds from the first send into the empty collection until it has settled."""
+        self.empty()
+        start = time.monotonic()
+        for message in messages:
+            self.send(message)
+        self.settle()
+        return time.monotonic() - start
+
+    def warm(self, messages: Sequence[bytes], seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            self.time(messages)
+
+    def stored_bytes(self) -> int:
+        """Of every key and value that the collection has in the store, once retired runs are swept."""
+        sweep(self.stored, grace=0)
+        found = (self.stored.store.scan(*prefixed(prefix)) for prefix in rows.prefixes(self.stored.uid))
+        return sum(len(key) + len(value) for some in found for key, value in some)
+
+    def empty(self) -> None:
+        """Forget every run and all training, and leave the job warm."""
+
+        def forget(manifest: Manifest) -> None:
+            for run in list(manifest.runs):
+                manifest.retire(run, 0)
+            manifest.codebook, manifest.trained_rows, manifest.rows_since_training = "", 0, 0
+
+        self.stored.commit(forget)
+        sweep(self.stored, grace=0)
+        if self._pass_through:
+            store, prefixes = self.stored.store, (rows.runs_prefix(self.stored.uid, salt) for salt in rows.SALTS)
+            store.delete([key for prefix in prefixes for key in store.keys(*prefixed(prefix))])
+
+
+class Watcher(contextlib.AbstractContextManager):
+    """Calls `look` over and over on a thread of its own, and raises its error at the end."""
+
+    def __init__(self, look: Callable[[], Any], pause: float = 0) -> None:
+        self._look, self._pause, self._done = look, pause, threading.Event()
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+        if self._error:
+            raise self._error
+
+    def _run(self) -> None:
+        try:
+            while not self._done.wait(self._pause):
+                self._look()
+        except Exception as error:
+            self._error = error
+
+
+class Receipts(Watcher):
+    """Notes when each receipt arrives."""
+
+    def __init__(self, settings: Settings, name: str, kind: str = "records") -> None:
+        self._reader, self._topic = consumer(settings, fetch_max_wait_ms=100), topic_name(name, kind)
+        self._reader.assign([TopicPartition(topic_name(name, "receipts"), 0)])
+        self._arrivals: dict[int, list[tuple[int, float]]] = {}
+        self._changed = threading.Condition()
+        super().__init__(self._poll)
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        self._reader.close()
+
+    def when(self, partition: int, offset: int) -> float:
+        """The moment that this offset was first covered. Waits for it."""
+
+        def covered() -> bool:
+            return max(self._arrivals.get(partition, [(-1, 0.0)]))[0] >= offset
+
+        with self._changed:
+            if not self._changed.wait_for(covered, PATIENCE_SECONDS):
+                raise MediastormError(f"no receipt came for {PATIENCE_SECONDS} s; `mediastorm status` shows the job")
+            return next((moment for through, moment in self._arrivals.get(partition, []) if through >= offset), 0)
+
+    def delays(self, sent: Sequence[tuple[float, int, int]]) -> list[float]:
+        """For what `Pipe.send_at` returned."""
+        return [self.when(partition, offset) - due for due, partition, offset in sent]
+
+    def _poll(self) -> None:
+        for message in (one for batch in self._reader.poll(200).values() for one in batch):
+            if (receipt := orjson.loads(message.value))["topic"] != self._topic:
+                continue
+            with self._changed:
+                self._arrivals.setdefault(receipt["partition"], []).append(
+                    (receipt["through_offset"], time.monotonic())
+                )
+                self._changed.notify_all()
+
+
+class PeakMemory(Watcher):
+    """The most that the local TaskManager's Python workers held together, and its JVM, in MB."""
+
+    def __init__(self, settings: Settings) -> None:
+        if not (pid := LocalStack(settings).services()["taskmanager"].pid):
+            raise MediastormError("memory can be measured only on the stack of `mediastorm up`; use another --home")
+        self._jvm = psutil.Process(pid)
+        self._workers = self._jvm.children(recursive=True)
+        self.workers_mb = self.jvm_mb = 0.0
+        super().__init__(self._measure, 0.05)
+
+    def _measure(self) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self.workers_mb = max(self.workers_mb, sum(one.memory_info().rss for one in self._workers) / 1e6)
+        self._workers = [one for one in self._workers if one.is_running()]
+        self.jvm_mb = max(self.jvm_mb, self._jvm.memory_info().rss / 1e6)

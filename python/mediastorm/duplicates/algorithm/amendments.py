@@ -1,0 +1,40 @@
+"""Two copies that arrive together: the first may be judged before the second is indexed, and must still hear of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mediastorm.duplicates.algorithm.verdict import MOST_COPIES, Copy, Verdict
+
+TOGETHER_MS = 5000  # by the broker's clock
+
+
+@dataclass(frozen=True)
+class News:
+    """About one write of an id: its verdict, or copies that named it in theirs."""
+
+    rank: list[int]  # the write's version and stamp
+    verdict: Verdict | None = None
+    copies: tuple[Copy, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {"rank": self.rank, "verdict": self.verdict and self.verdict.to_json(), "copies": self.copies}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "News":
+        verdict = values["verdict"] and Verdict.from_json(values["verdict"])
+        return cls(values["rank"], verdict, tuple(Copy(**copy) for copy in values["copies"]))
+
+
+def heard(known: News | None, news: News) -> tuple[News, Verdict | None]:
+    """What is known of the id now, and the verdict to send, if any. The order of arrival does not matter."""
+    if not news.rank:  # a refused image is no write, so nothing outranks it
+        return news, news.verdict
+    if known and news.rank < known.rank:
+        return known, None
+    if not known or news.rank > known.rank:
+        return news, news.verdict
+    copies = tuple({copy.id: copy for copy in (*known.copies, *news.copies)}.values())[: MOST_COPIES + 1]
+    verdict = news.verdict or known.verdict
+    for copy in copies:
+        verdict = verdict and verdict.with_copy(copy)
+    return News(news.rank, verdict, copies), verdict if news.verdict or verdict != known.verdict else None

@@ -1,0 +1,144 @@
+"""The `pivots` job's branch for photos: AWAIT, VERDICT and AMEND.
+
+A fault of the store fails the job, which starts again from its checkpoint: no verdict is sent for it.
+"""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import orjson
+from pyflink.common import Types
+from pyflink.datastream import DataStream, KeyedProcessFunction, ProcessFunction, RuntimeContext
+from pyflink.datastream.state import ValueStateDescriptor
+
+from mediastorm.duplicates.algorithm.amendments import News, heard
+from mediastorm.duplicates.algorithm.verdict import Verdict
+from mediastorm.duplicates.uploads import Upload, UploadJudge, uploads_in
+from mediastorm.errors import InputError, ServiceError
+from mediastorm.index.derived import parse_derived
+from mediastorm.index.storage import rows
+from mediastorm.index.storage.memory import Memory
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.index.workers import Metered, Target
+from mediastorm.io.kafka.client import topic_name
+from mediastorm.io.kafka.poison import blaming_the_message, encode_refusal
+from mediastorm.io.kafka.size_limit import SizeLimit
+from mediastorm.runtime.flink.kafka_source import bytes_type
+from mediastorm.runtime.flink.workers import Counters
+from mediastorm.search.searcher import Searcher
+
+_UPLOADS_A_BATCH = 8
+_PATIENCE_SECONDS = 60
+_POLL_SECONDS = 0.15
+_AMENDABLE_MS = 600_000  # how far one subtask may lag behind another
+
+
+class Await(Metered, ProcessFunction):
+    """Holds the stream until a message is indexed. Its images then find each other, and all that came before."""
+
+    def __init__(self, target: Target, epoch: int) -> None:
+        super().__init__(target)
+        self._epoch = epoch
+        self._through: dict[int, int] = {}
+        self._sequence, self._looked = 0, -_POLL_SECONDS
+
+    def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[bytes]:
+        payload, partition, offset, _ = value
+        try:
+            with blaming_the_message:
+                derived = parse_derived(payload, self._target.spec, "")
+                uploads = uploads_in(derived) if derived else []
+        except InputError:
+            return  # it names no image
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while uploads and self._through.get(partition, -1) < offset:
+            if time.monotonic() > deadline:
+                name = self._target.name
+                raise ServiceError(
+                    f"verdicts wait for their images to be indexed; run `mediastorm submit index {name}`"
+                )
+            time.sleep(max(0, self._looked + _POLL_SECONDS - time.monotonic()))
+            manifest, self._looked = self._stored.manifest(), time.monotonic()
+            self._through, self._sequence = manifest.through(self._epoch), manifest.sequence
+        for start in range(0, len(uploads), _UPLOADS_A_BATCH):
+            yield orjson.dumps([self._sequence, *map(list, uploads[start : start + _UPLOADS_A_BATCH])])
+
+
+class Judging(Metered, ProcessFunction):
+    stage = "VERDICT"
+
+    def open(self, context: RuntimeContext) -> None:
+        super().open(context)
+        cv2.setNumThreads(1)
+        searcher = Searcher(Mirror(self._stored, Memory(self._target.settings.search_memory_mb * 2**20)))
+        self._judge, self._count = UploadJudge(searcher), Counters(context, "read")
+
+    def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
+        sequence, *listed = orjson.loads(value)
+        uploads, start = [Upload(*upload) for upload in listed], time.monotonic()
+        found = [item for upload in uploads for item in self._news(upload, sequence)]
+        self._meter.add(len(uploads), start)
+        self._count(read=len(uploads))
+        yield from ((id, rows.frame(news.to_json(), [])) for id, news in found)
+
+    def _news(self, upload: Upload, sequence: int) -> list[tuple[str, News]]:
+        try:
+            with blaming_the_message:
+                return self._judge.news([upload], sequence)
+        except InputError as error:
+            return [(upload.id, News(upload.rank, Verdict.failed(upload.id, error)))]
+
+
+class Amend(KeyedProcessFunction):
+    """Keyed by id. Sends its verdict, and sends it again if a copy that arrived with it was missing."""
+
+    def __init__(self, target: Target) -> None:
+        self._limit = SizeLimit(target.settings, topic_name(target.name, "duplicates"))
+
+    def open(self, context: RuntimeContext) -> None:
+        self._known = context.get_state(ValueStateDescriptor("news", bytes_type()))
+
+    def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[bytes]:
+        saved = rows.unframe(state)[0] if (state := self._known.value()) else None
+        known, verdict = heard(
+            News.from_json(saved["news"]) if saved else None, News.from_json(rows.unframe(value[1])[0])
+        )
+        until = ctx.timer_service().current_processing_time() + _AMENDABLE_MS
+        if not saved:
+            ctx.timer_service().register_processing_time_timer(until)
+        self._known.update(rows.frame({"news": known.to_json(), "until": until}, []))
+        if verdict:
+            yield self._message(verdict)
+
+    def _message(self, verdict: Verdict) -> bytes:
+        while verdict.duplicates:
+            if self._limit.admits(len(message := orjson.dumps(verdict.to_json()))):
+                return message
+            verdict = replace(verdict, duplicates=verdict.duplicates[:-1], more=True)
+        return encode_refusal(verdict.to_json())
+
+    def on_timer(self, timestamp: int, ctx: KeyedProcessFunction.OnTimerContext) -> Iterator[bytes]:
+        if (state := self._known.value()) and (until := rows.unframe(state)[0]["until"]) > timestamp:
+            ctx.timer_service().register_processing_time_timer(until)
+        else:
+            self._known.clear()
+        yield from ()
+
+
+def wire_verdicts(records: DataStream, target: Target, epoch: int) -> DataStream:
+    return (
+        records.process(Await(target, epoch), bytes_type())
+        .name("AWAIT")
+        .uid("await")
+        .rebalance()
+        .process(Judging(target), Types.TUPLE([Types.STRING(), bytes_type()]))
+        .name("VERDICT")
+        .uid("verdict")
+        .key_by(lambda news: news[0], Types.STRING())
+        .process(Amend(target), bytes_type())
+        .name("AMEND")
+        .uid("amend")
+    )

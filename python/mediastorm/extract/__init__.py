@@ -1,0 +1,1 @@
+"""From photos to records, here or in the `extract` job."""

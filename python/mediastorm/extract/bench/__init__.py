@@ -1,0 +1,1 @@
+"""The benchmarks of extraction, and of each kind of features."""

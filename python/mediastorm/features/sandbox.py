@@ -1,0 +1,148 @@
+"""Decoding and extraction in a child process, so that a decoder that crashes or hangs costs one image."""
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from mediastorm.errors import InputError, MediastormError
+from mediastorm.features.extractors import Description, Features
+from mediastorm.records.spec import Spec
+
+_SECONDS_TO_START = 900  # It may have to download a model.
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
+)
+_CHILD_DIED = (EOFError, ConnectionError, pickle.UnpicklingError)
+
+
+class Guard:
+    """One child that uses one core. It starts when first needed, is replaced when lost, and dies with this process.
+
+    Calls from several threads take turns: make a guard for each core that should work.
+    """
+
+    def __init__(self, description: Description, thumbnails: bool = False, seconds_per_image: float = 60) -> None:
+        self._setup = (description, thumbnails, seconds_per_image)
+        self._seconds = seconds_per_image
+        self._child: _Child | None = None
+        self._turn = threading.Lock()
+
+    def start(self) -> None:
+        """Start the child now, and raise the error if the extractor cannot be rebuilt."""
+        with self._turn:
+            self._started()
+
+    def extract(self, images: Sequence[bytes | Path]) -> list[Features | InputError]:
+        """For each image's bytes or file, in order, its features or the reason why it is refused.
+
+        An error is raised only for a fault that is no image's, such as a missing model.
+        """
+        outcomes: list[Features | InputError] = []
+        crashed_at = None
+        with self._turn:
+            while len(outcomes) < len(images):
+                child = self._started()
+                try:
+                    for outcome in child.answers(images[len(outcomes) :]):
+                        outcomes.append(outcome)
+                except TimeoutError:
+                    self._stop()
+                    outcomes.append(_lost(f"the decoder did not finish it in {self._seconds:g} seconds"))
+                except _CHILD_DIED:
+                    ending = self._stop()
+                    # The child may have been killed from outside, so an image is blamed only for a second death.
+                    if crashed_at == len(outcomes):
+                        outcomes.append(_lost(f"the decoder crashed on it ({ending})"))
+                    else:
+                        crashed_at = len(outcomes)
+                except BaseException:
+                    self._stop()  # Its unread answers would be taken for those of the next call.
+                    raise
+        return outcomes
+
+    def close(self) -> None:
+        with self._turn:
+            self._stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _started(self) -> "_Child":
+        if self._child is None:
+            self._child = _Child()
+            try:
+                self._child.prepare(self._setup, self._seconds)
+            except (TimeoutError, *_CHILD_DIED):
+                raise MediastormError(
+                    f"the process that decodes images did not start ({self._stop()}); see its standard error"
+                ) from None
+            except BaseException:
+                self._stop()
+                raise
+        return self._child
+
+    def _stop(self) -> str:
+        child, self._child = self._child, None
+        return child.stop() if child else ""
+
+
+class _Child:
+    """A plain subprocess: multiprocessing would import the caller's main module, and a fork would copy its threads."""
+
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        # Nothing is sent on the lifeline. The kernel closes it when this process ends, however it ends.
+        self._lifeline, their_lifeline = socket.socketpair()
+        with theirs, their_lifeline:
+            ends = (theirs.fileno(), their_lifeline.fileno())
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "mediastorm.features.sandbox_child", *map(str, ends)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=ends,
+                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                start_new_session=True,  # Ctrl-C is for the parent, which would take the child's death for a crash.
+            )
+        self._replies = self._socket.makefile("rb")
+
+    def prepare(self, setup: tuple[Any, ...], seconds_per_image: float) -> None:
+        self._socket.settimeout(_SECONDS_TO_START)
+        self._socket.sendall(pickle.dumps(setup))
+        if failure := pickle.load(self._replies):
+            raise failure
+        self._socket.settimeout(seconds_per_image)
+
+    def answers(self, images: Sequence[bytes | Path]) -> Iterator[Features | InputError]:
+        # The child reads the whole batch before it answers, so neither side can wait on a full buffer for ever.
+        self._socket.sendall(pickle.dumps(list(images)))
+        for _ in images:
+            yield pickle.load(self._replies)
+
+    def stop(self) -> str:
+        """End the child, and say how it ended."""
+        self._process.kill()
+        code = None
+        with contextlib.suppress(subprocess.TimeoutExpired):  # A read from a lost disk cannot be interrupted.
+            code = self._process.wait(5)
+        for end in (self._replies, self._socket, self._lifeline):
+            end.close()
+        return (code and code < 0 and signal.strsignal(-code)) or f"exit status {code}"
+
+
+def _lost(what: str) -> InputError:
+    return InputError(f"{what}; the file may be damaged, so export the image again")
+
+
+def open_guard(spec: Spec) -> Guard:
+    return Guard(Description.from_json(spec.features or {}), spec.thumbnails)

@@ -1,0 +1,226 @@
+"""The `filter` job: an operator for each replica of each stage, and a tuner whose points come back through Kafka.
+
+No operator holds an item beyond its call, so an item is either decided, or in Kafka behind a checkpointed offset.
+"""
+
+import functools
+import pickle
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import orjson
+from pyflink.common import Types
+from pyflink.datastream import DataStream, KeyedCoProcessFunction, OutputTag, RuntimeContext
+from pyflink.datastream.functions import BroadcastProcessFunction
+from pyflink.datastream.state import MapStateDescriptor, ValueStateDescriptor
+from threadpoolctl import threadpool_limits
+
+from mediastorm.errors import InputError
+from mediastorm.extract.extraction import allowed_path
+from mediastorm.filter.items import Batch, read_message
+from mediastorm.filter.model import Chain
+from mediastorm.filter.model_file import chain_path, read_chain
+from mediastorm.filter.nodes import Judge, Outcome, Source
+from mediastorm.filter.topics import output_topics, prepare_topics
+from mediastorm.filter.tuner import COUNTS, Sent, Tuner
+from mediastorm.io.kafka.client import topic_name
+from mediastorm.io.kafka.poison import blaming_the_message, check_size, encode_refusal
+from mediastorm.io.kafka.size_limit import SizeLimit
+from mediastorm.records.block import Refusal
+from mediastorm.runtime.flink.environment import Submission, run_job
+from mediastorm.runtime.flink.kafka_sink import write_topic
+from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
+from mediastorm.runtime.flink.workers import Counters
+from mediastorm.settings import Settings
+
+_STATUS_MS = 1000
+_BUNDLE_MS = 100  # A bundle costs milliseconds in each operator, however little it holds.
+
+Tagged = Iterator[tuple[OutputTag, bytes]]
+
+
+def _tag(kind: str) -> OutputTag:
+    return OutputTag(kind, bytes_type())
+
+
+def _points_state() -> MapStateDescriptor:
+    return MapStateDescriptor("points", Types.STRING(), bytes_type())
+
+
+def _place(topic: str, row: Any) -> str:
+    return f"{topic} partition {row[1]} offset {row[2]}"
+
+
+def _limits(settings: Settings, name: str, chain: Chain) -> dict[str, SizeLimit]:
+    return {kind: SizeLimit(settings, topic) for kind, topic in output_topics(name, chain).items()}
+
+
+class RunNode(BroadcastProcessFunction):
+    """The source (stage -1), or one replica of a stage. Its points, pin and recent scores are its broadcast state."""
+
+    def __init__(self, settings: Settings, name: str, chain: Chain, stage: int, replica: int) -> None:
+        self._allowed = functools.partial(allowed_path, folders=settings.image_folders)
+        self._limits = _limits(settings, name, chain)
+        self._topic, self._chain, self._stage, self._replica = topic_name(name, chain.input), chain, stage, replica
+
+    def open(self, context: RuntimeContext) -> None:
+        threadpool_limits(1)
+        self._node = Source(self._chain) if self._stage < 0 else Judge(self._chain, self._stage, self._replica)
+        hops = [f"hop-{hop}" for hop in range(max(self._chain.trellis.replicas))]
+        self._tags = {kind: _tag(kind) for kind in ("accepted", "decisions", "refused", "notes", *hops)}
+        self._count, self._restored = Counters(context, *COUNTS), False
+
+    def close(self) -> None:
+        if hasattr(self, "_node"):
+            self._node.close()
+
+    def process_broadcast_element(self, value: Any, ctx: BroadcastProcessFunction.Context) -> Tagged:
+        self._restore(ctx)
+        outcome = self._node.control(value[0])
+        ctx.get_broadcast_state(_points_state()).put("node", self._node.saved())
+        yield from self._emit(outcome, [])
+
+    def process_element(self, value: Any, ctx: BroadcastProcessFunction.ReadOnlyContext) -> Tagged:
+        self._restore(ctx)
+        batch: Batch | None = None
+        try:
+            with blaming_the_message:
+                if isinstance(self._node, Judge):
+                    # Only the operator before this one wrote it, and aligned checkpoints never store it.
+                    outcome = self._node.judge(batch := pickle.loads(value))
+                else:
+                    check_size(value[0])
+                    source, arrived = _place(self._topic, value), value[3].to_epoch_milli() / 1000
+                    read = read_message(self._chain, value[0], value[4], source, arrived, self._allowed)
+                    outcome = self._node.admit(*read)
+                sent = list(self._messages(outcome))
+        except InputError as error:
+            items = zip(batch.sources, batch.ids, strict=True) if batch else [(_place(self._topic, value), None)]
+            refusals = [Refusal(source, str(error), id) for source, id in items]
+            counts = {"read": 0 if batch else 1, "refused": len(refusals)}
+            outcome, sent = Outcome(refusals=refusals, note={"counts": counts}), []
+        yield from self._emit(outcome, sent)
+
+    def _restore(self, ctx: Any) -> None:
+        if not self._restored:  # Broadcast state cannot be read in `open`.
+            self._restored = True
+            if saved := ctx.get_broadcast_state(_points_state()).get("node"):
+                self._node.restore(bytes(saved))
+
+    def _messages(self, outcome: Outcome) -> Iterator[tuple[str, bytes]]:
+        for hop, batch in outcome.onward:
+            yield f"hop-{hop}", pickle.dumps(batch)
+        for batch in outcome.accepted:
+            for _, message in batch.messages(self._chain, self._limits["accepted"]):
+                if isinstance(message, Refusal):
+                    outcome.take_back(message)
+                else:
+                    yield "accepted", message
+        if lines := [orjson.dumps(decision) for decision in outcome.decisions]:
+            cut = self._limits["decisions"].cut(np.arange(len(lines)), lambda rows: b"\n".join(lines[r] for r in rows))
+            decisions = list(outcome.decisions)
+            for rows, joined in cut:
+                if isinstance(joined, InputError):
+                    outcome.take_back(Refusal(decisions[rows[0]]["source"], str(joined), decisions[rows[0]]["id"]))
+                else:
+                    yield "decisions", joined
+
+    def _emit(self, outcome: Outcome, sent: Sent) -> Tagged:
+        if outcome.note:
+            self._count(**outcome.note.get("counts", {}))
+            yield self._tags["notes"], orjson.dumps(outcome.note)
+        for kind, message in sent:
+            yield self._tags[kind], message
+        for refusal in outcome.refusals:
+            yield self._tags["refused"], encode_refusal(refusal)
+
+
+class Tune(KeyedCoProcessFunction):
+    def __init__(self, settings: Settings, name: str, chain: Chain) -> None:
+        self._topic, self._chain, self._limits = topic_name(name, "control"), chain, _limits(settings, name, chain)
+
+    def open(self, context: RuntimeContext) -> None:
+        self._state = context.get_state(ValueStateDescriptor("tuner", bytes_type()))
+        self._tags = {kind: _tag(kind) for kind in ("control", "status", "refused")}
+        self._loaded: Tuner | None = None
+        self._timer_is_set = False
+
+    @property
+    def _tuner(self) -> Tuner:
+        self._loaded = self._loaded or Tuner(self._chain, self._state.value())
+        return self._loaded
+
+    def process_element1(self, value: bytes, ctx: KeyedCoProcessFunction.Context) -> Tagged:
+        yield from self._emit(self._tuner.note(orjson.loads(value), time.time()))
+        if not self._timer_is_set:  # so that the counts are published even if no interval ends
+            self._timer_is_set = True
+            ctx.timer_service().register_processing_time_timer(int(time.time() + 1) * 1000 + _STATUS_MS)
+
+    def process_element2(self, value: Any, ctx: KeyedCoProcessFunction.Context) -> Tagged:
+        try:
+            sent = self._tuner.control(value[0], time.time())
+        except InputError as error:
+            sent = [("refused", encode_refusal(Refusal(_place(self._topic, value), str(error))))]
+        yield from self._emit(sent)
+
+    def on_timer(self, timestamp: int, ctx: KeyedCoProcessFunction.OnTimerContext) -> Tagged:
+        self._timer_is_set = False
+        yield self._fitted("status", orjson.dumps(self._tuner.status()))
+
+    def _emit(self, sent: Sent) -> Tagged:
+        self._state.update(self._tuner.saved())
+        for kind, payload in sent:
+            yield self._fitted(kind, payload)
+
+    def _fitted(self, kind: str, payload: bytes) -> tuple[OutputTag, bytes]:
+        kind, payload = self._limits[kind].or_refusal(kind, payload)
+        return self._tags[kind], payload
+
+
+def _side(operators: list[DataStream], kind: str) -> DataStream:
+    first, *others = (operator.get_side_output(_tag(kind)) for operator in operators)
+    return first.union(*others) if others else first
+
+
+def wire_filter(
+    settings: Settings, name: str, chain: Chain, items: DataStream, control: DataStream
+) -> dict[str, DataStream]:
+    def node(given: DataStream, stage: int, replica: int, label: str) -> DataStream:
+        connected = given.connect(control.broadcast(_points_state()))
+        operator = connected.process(RunNode(settings, name, chain, stage, replica), bytes_type())
+        # A slot has one Python process, so replicas in one slot would take turns.
+        return operator.name(label).uid(label).slot_sharing_group(f"replica-{replica}" if replica else "default")
+
+    layers = [[node(items, -1, 0, "READ")]]
+    for at, stage in enumerate(chain.stages):
+        inputs = [_side(layers[-1], f"hop-{replica}") for replica in range(len(stage.capacity))]
+        layers.append([node(given, at, hop, f"STAGE {stage.name} {hop}") for hop, given in enumerate(inputs)])
+    nodes = [operator for layer in layers for operator in layer]
+    keyed = _side(nodes, "notes").connect(control).key_by(lambda _: 0, lambda _: 0, Types.INT())
+    tuner = keyed.process(Tune(settings, name, chain), bytes_type()).name("TUNE").uid("tune")
+    return {
+        "accepted": _side(layers[-1], "accepted"),
+        "decisions": _side(nodes[1:], "decisions"),
+        "refused": _side([*nodes, tuner], "refused"),
+        "status": _side([tuner], "status"),
+        "control": _side([tuner], "control"),
+    }
+
+
+def build(submission: Submission) -> None:
+    settings, name = submission.settings, submission.name
+    chain = read_chain(chain_path(settings, name))
+    identity, topics = prepare_topics(settings, name, chain), output_topics(name, chain)
+    env, group = submission.environment(_BUNDLE_MS), f"mediastorm.{name}.filter"
+    env.set_parallelism(1)
+    items = read_topic(env, settings, topic_name(name, chain.input), group, with_key=True)
+    control = read_topic(env, settings, topics["control"], group)
+    for kind, stream in wire_filter(settings, name, chain, items, control).items():
+        write_topic(stream, settings, topics[kind])
+    submission.start(env, identity)
+
+
+def main() -> None:
+    run_job("filter", build)

@@ -1,0 +1,153 @@
+"""A table of labelled photos or vectors."""
+
+import contextlib
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from mediastorm.errors import InputError
+from mediastorm.filter.items import mean_vectors
+from mediastorm.filter.stage_file import VECTOR, Options, StageSpec
+from mediastorm.io.files import open_source
+from mediastorm.io.files.cells import is_missing
+from mediastorm.io.files.named_columns import Sheet, name_key
+from mediastorm.records.block import Refusal
+from mediastorm.records.spec import Spec
+from mediastorm.toml_schema import advise
+
+_FILE_COLUMNS = ("file", "path", "image", "photo", "filename", "file name", "image path")
+_MOST_STRAYS = 0.05  # With more, a column is one of other labels, and not one of true and false with slips.
+_TRUTHS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
+_HELD_OUT = {"train": False, "training": False} | dict.fromkeys(
+    ("test", "val", "valid", "validation", "held-out", "held out", "holdout"), True
+)
+
+
+@dataclass(frozen=True)
+class Labelled:
+    sources: list[str]  # what to call each row in a message
+    items: list[Path] | np.ndarray  # photos, or (rows, dim) vectors
+    positive: np.ndarray  # (rows, stages) bool
+    held_out: np.ndarray | None  # (rows,) bool, if the table says
+    refusals: list[Refusal]
+
+
+@dataclass(frozen=True)
+class _Table:
+    sources: list[str]
+    items: list[Path] | np.ndarray
+    columns: dict[str, list[str]]
+    refusals: list[Refusal]
+
+
+def read_labels(path: Path, options: Options, stages: list[StageSpec], encoding: str | None = None) -> Labelled:
+    """A row that cannot be used is left out, with its reason."""
+    names = [stage.column for stage in stages] + ([options.split] if options.split else [])
+    table = (
+        _vectors(path, names, encoding)
+        if stages[0].features == VECTOR
+        else _photos(path, names, options.file, encoding)
+    )
+    if not table.sources:
+        first = f" ({table.refusals[0].source}: {table.refusals[0].reason})" if table.refusals else ""
+        raise InputError(f"{path} has no rows to learn from{first}")
+    faults: dict[int, str] = {}
+    positive = np.column_stack([_positives(path, stage, table.columns[stage.column], faults) for stage in stages])
+    parts = [_HELD_OUT.get(name_key(cell)) for cell in table.columns.get(options.split, [])]
+    for row in (row for row, part in enumerate(parts) if part is None):
+        faults.setdefault(row, f"its {options.split} is {table.columns[options.split][row]!r:.80}; give train or test")
+    kept = [row for row in range(len(table.sources)) if row not in faults]
+    return Labelled(
+        [table.sources[row] for row in kept],
+        table.items[kept] if isinstance(table.items, np.ndarray) else [table.items[row] for row in kept],
+        positive[kept],
+        np.array([parts[row] for row in kept], bool) if options.split else None,
+        table.refusals + [Refusal(table.sources[row], faults[row]) for row in sorted(faults)],
+    )
+
+
+def _label_key(label: str) -> str:
+    """Fruit and "fruit." are fruit, and 1, 1.0, TRUE and yes are one label."""
+    key = name_key(label).removesuffix(".")
+    with contextlib.suppress(ValueError, OverflowError):
+        if not key.isdigit() and (number := float(key.replace(",", "."))) == int(number):
+            return str(int(number))
+    return _TRUTHS.get(key, key)
+
+
+def _positives(path: Path, stage: StageSpec, cells: list[str], faults: dict[int, str]) -> np.ndarray:
+    keys = {cell: _label_key(cell) for cell in set(cells)}
+    labels = [str(label) for label in stage.keep or stage.drop]
+    listed = {_label_key(label) for label in labels} or {"1"}
+    missing = {cell for cell, key in keys.items() if is_missing(cell) and key not in (*listed, "none")}
+    found = {key for cell, key in keys.items() if cell not in missing}
+    where = f"the column {stage.column!r} of {path}"
+    if not found:
+        raise InputError(f"stage {stage.name}: {where} is empty; fill in its labels")
+    if not labels and (others := found - {"0", "1"}):
+        strays = [row for row, cell in enumerate(cells) if keys[cell] in others]
+        if len(strays) > _MOST_STRAYS * len(cells):
+            example = f'keep = ["{min(others):.80}"]'
+            raise InputError(f"stage {stage.name}: {where} is not true or false; say what passes, such as {example}")
+        for row in strays:
+            faults.setdefault(row, f"its {stage.column} is {cells[row]!r:.80}; give true or false")
+        found -= others
+    for label in labels:
+        if _label_key(label) not in found:
+            raise InputError(f"stage {stage.name}: {where} never has {label!r}; {advise(label, sorted(found))}")
+    if not found - listed or not found & listed:
+        only = ", ".join(sorted(found))
+        raise InputError(f"stage {stage.name}: {where} has one class only ({only:.200}); add rows of the other")
+    for row in (row for row, cell in enumerate(cells) if cell in missing):
+        faults.setdefault(row, f"it has no label in {stage.column!r}")
+    return np.array([(keys[cell] in listed) != bool(stage.drop) for cell in cells])
+
+
+def _photos(path: Path, names: list[str], file_column: str, encoding: str | None) -> _Table:
+    candidates = [file_column] if file_column else _FILE_COLUMNS
+    advice = ', and in the stage file name the column of photos with file = "COLUMN", or set features = "vector"'
+    sheet = Sheet(path, [*candidates, *names], encoding, advice)
+    if not (column := next(filter(sheet.has, candidates), None)):
+        raise InputError(
+            f"{path} has no column of photos named {' or '.join(candidates[:3])}; check its header{advice}"
+        )
+    columns, files = {name: sheet.column(name) for name in names}, sheet.column(column)
+    return _Table(
+        [f"{path} line {line} ({file:.300})" for line, file in zip(sheet.lines, files, strict=True)],
+        [_photo_path(path.parent, file) for file in files],
+        columns,
+        [Refusal(f"{path} line {line}", reason) for line, reason in sheet.faults.items()],
+    )
+
+
+def _photo_path(folder: Path, cell: str) -> Path:
+    """Also finds a path that was written on Windows or macOS."""
+    slashed = cell.replace("\\", "/").replace("\0", "")
+    spellings = [cell.replace("\0", ""), *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]
+    with contextlib.suppress(OSError):
+        return next((folder / each for each in spellings if (folder / each).exists()), folder / slashed)
+    return folder / slashed
+
+
+def _vectors(path: Path, names: list[str], encoding: str | None) -> _Table:
+    sources: list[str] = []
+    refusals: list[Refusal] = []
+    tags: list[dict[str, object]] = []
+    with open_source(path, encoding=encoding) as source:
+        dim, _, versioned = source.guess()
+        blocks = [np.empty((0, dim), np.float32)]
+        for records, refused, _ in source.records(Spec(dim, versioned=versioned)):
+            records = records.take(np.flatnonzero(records.table.column("count").to_numpy()))
+            sources += [f"{path}, id {id}" for id in records.table.column("id").to_pylist()]
+            tags += [orjson.loads(text or "{}") for text in records.table.column("tags").to_pylist()]
+            blocks.append(mean_vectors(records))
+            refusals += refused
+    present = {name_key(name): name for name in {name for row in tags for name in row}}
+    for name in names:
+        if tags and name_key(name) not in present:
+            raise InputError(f"{path} has no column {name!r}; {advise(name, sorted(present.values()))}")
+    columns = {name: [str(row.get(present[name_key(name)], "")) for row in tags] for name in names}
+    return _Table(sources, np.concatenate(blocks), columns, refusals)

@@ -1,0 +1,72 @@
+"""The benchmarks' limit: Kafka > key_by > keyed buffer > HBase, with no work on the bytes."""
+
+import secrets
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+from pyflink.common import Types
+from pyflink.datastream import RuntimeContext
+
+from mediastorm.index.storage import rows
+from mediastorm.index.storage.catalog import Catalog
+from mediastorm.index.workers import Target
+from mediastorm.io.kafka.client import topic_name
+from mediastorm.io.stores import open_store
+from mediastorm.runtime.flink.batching import Gathering
+from mediastorm.runtime.flink.environment import Submission, even_keys, run_job
+from mediastorm.runtime.flink.kafka_sink import write_topic
+from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
+
+_BUFFER_BYTES = 2 * 2**20
+_BUFFER_MS = 300
+_CELL_BYTES = 512 * 1024
+_PLACE = "<iq"  # partition and offset
+
+
+class Write(Gathering):
+    def __init__(self, target: Target) -> None:
+        super().__init__(_BUFFER_BYTES, _BUFFER_MS, bounded=False)
+        self._target = target
+
+    def open(self, context: RuntimeContext) -> None:
+        super().open(context)
+        self._store = open_store(self._target.settings, 60)
+
+    def batch(self, key: str, items: list[bytes]) -> list[bytes]:
+        content, run = b"".join(items), secrets.token_hex(8)
+        cells = enumerate(content[start : start + _CELL_BYTES] for start in range(0, len(content), _CELL_BYTES))
+        self._store.put([(rows.chunk_key(self._target.uid, run, number), cell) for number, cell in cells])
+        topic, through = (
+            topic_name(self._target.name, "records"),
+            dict(struct.unpack_from(_PLACE, item) for item in items),
+        )
+        return [orjson.dumps({"topic": topic, "partition": p, "through_offset": o}) for p, o in through.items()]
+
+
+def build(submission: Submission) -> None:
+    settings, name = submission.settings, submission.name
+    stored = Catalog(open_store(settings)).open(name)
+    env = submission.environment()
+    keys = even_keys(["buffer"] * submission.parallelism)
+
+    def keyed(row: Any) -> tuple[str, bytes]:
+        return keys[row[1] % len(keys)], struct.pack(_PLACE, row[1], row[2]) + row[0]
+
+    def each(receipts: list[bytes]) -> Iterator[bytes]:
+        yield from receipts
+
+    receipts = (
+        read_topic(env, settings, topic_name(name, "records"), f"mediastorm.{stored.uid}.pass")
+        .map(keyed, Types.TUPLE([Types.STRING(), bytes_type()]))
+        .key_by(lambda value: value[0], Types.STRING())
+        .process(Write(Target.of(settings, stored)), Types.PICKLED_BYTE_ARRAY())
+        .flat_map(each, bytes_type())
+    )
+    write_topic(receipts, settings, topic_name(name, "receipts"))
+    submission.start(env, stored.uid)
+
+
+def main() -> None:
+    run_job("pass-through", build)

@@ -1,0 +1,59 @@
+"""`bench spread`: the same ingest on one TaskManager and on two, and what each service spends on it."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+import psutil
+
+from mediastorm.api.home import Home
+from mediastorm.bench.datasets import Dataset
+from mediastorm.bench.figures import Figure
+from mediastorm.bench.harness import Pipe
+from mediastorm.bench.photo_vectors import Report
+from mediastorm.errors import UsageError
+from mediastorm.stack.local import LocalStack
+
+
+def measure(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[Figure]:
+    stack, messages, millions, found = LocalStack(home.settings), data.messages(), len(data.base) / 1e6, []
+    if not stack.exists or home.status()["jobs"]:
+        raise UsageError("this changes the number of TaskManagers; give it a local stack with no jobs, or a new --home")
+    try:
+        for count in (1, 2):
+            stack.up(report, count)
+            with Pipe(home, data) as pipe:
+                pipe.warm(messages, warm)
+                pipe.empty()
+                before, seconds = _processor_seconds(stack), pipe.time(messages)
+                spent = {name: used - before[name] for name, used in _processor_seconds(stack).items()}
+                yield Figure(f"TaskManagers {count}: indexed", len(data.base) / seconds, "a second")
+                for name, used in spent.items():
+                    yield Figure(f"TaskManagers {count}: {name}, for a million", used / millions, "processor seconds")
+                found.append(pipe.collection.search(data.queries[:200], exact=True).distances)
+                lanes = [run.lane for run in pipe.stored.manifest().runs]
+                sizes = np.bincount(
+                    np.unique(lanes, return_inverse=True)[1], [run.rows for run in pipe.stored.manifest().runs]
+                )
+    finally:
+        stack.up(report, 1)
+    workers = [used for name, used in spent.items() if name.endswith("workers")]
+    yield Figure("exact answers that differ", int((found[0] != found[1]).any(axis=1).sum()), at_most=0)
+    yield Figure("the larger shard's share of the vectors", sizes.max() / sizes.sum(), at_most=0.55)
+    yield Figure("the busier TaskManager's share of Python's time", max(workers) / sum(workers))
+
+
+def _processor_seconds(stack: LocalStack) -> dict[str, float]:
+    seconds = {}
+    for name, service in stack.services().items():
+        process = psutil.Process(service.pid)
+        seconds[name] = _used(process)
+        if name.startswith("taskmanager"):
+            seconds[f"{name}'s workers"] = sum(map(_used, process.children(recursive=True)))
+    return seconds
+
+
+def _used(process: psutil.Process) -> float:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return sum(process.cpu_times()[:2])
+    return 0

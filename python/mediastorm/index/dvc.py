@@ -1,0 +1,70 @@
+"""The order of the index, after Rafailidis and Antaris, "Indexing Media Storms on Flink".
+
+Vectors are sorted by their codes, read in the order of the priority vector. With `dvc` that is the whole key, and the
+primary key is its first value. With `cells` the nearest centroid stands in front as the primary key, and the first
+six values order a cell.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mediastorm.index.ivf.codebook import Codebook
+from mediastorm.records.block import Records, column, vector_rows
+from mediastorm.records.hashing import shards_of
+from mediastorm.records.stamps import winners
+
+_LEADING_VALUES = 6
+
+
+@dataclass(frozen=True)
+class Run:
+    """A sorted sublist: one record an id, in the order of their hashes, and their vectors in the order of the index."""
+
+    records: Records  # as they were given: record i's vectors follow record i - 1's
+    chosen: np.ndarray  # the records that belong to the run, by hash
+    order: np.ndarray  # the run's vectors, sorted, as rows of records.vectors
+    positions: np.ndarray  # where each chosen record's vectors stand in that order
+    directory: np.ndarray  # primary key p fills positions directory[p] to directory[p + 1]
+
+
+def sort_keys(codebook: Codebook, vectors: np.ndarray) -> np.ndarray:
+    """A uint64 a vector: the primary key in the top 16 bits, then the leading values in priority order."""
+    codes = codebook.encode(vectors)
+    leading = codes[:, codebook.priority[:_LEADING_VALUES]]
+    digits = np.zeros((len(codes), 8), np.uint8)
+    digits[:, 2 : 2 + leading.shape[1]] = leading
+    primary = leading[:, 0] if codebook.spec.key == "dvc" else codebook.cells(codes)
+    return digits.view(">u8")[:, 0].astype(np.uint64) | (primary.astype(np.uint64) << np.uint64(48))
+
+
+def primary_keys(keys: np.ndarray) -> np.ndarray:
+    return (keys >> np.uint64(48)).astype(np.int64)
+
+
+def full_keys(codebook: Codebook, vectors: np.ndarray) -> np.ndarray:
+    """The paper's reordered descriptors, as byte strings that compare in the order of the list."""
+    reordered = codebook.encode(vectors).take(codebook.priority, axis=1)
+    return reordered.view(f"S{codebook.spec.dim}")[:, 0]
+
+
+def shards(codebook: Codebook, records: Records, keys: np.ndarray, count: int) -> np.ndarray:
+    """Each record's shard: by its id's hash, or for `dvc` by the primary key of its first vector."""
+    result = shards_of(column(records.table, "hash"), count)
+    if codebook.spec.key == "dvc":
+        counts = column(records.table, "count").astype(np.int64)
+        result[counts > 0] = primary_keys(keys[(np.cumsum(counts) - counts)[counts > 0]]) % count
+    return result
+
+
+def multi_sort(codebook: Codebook, records: Records, keys: np.ndarray) -> Run:
+    """Keep each id's winner, and sort the winners' vectors."""
+    chosen = np.flatnonzero(winners(records.table))
+    chosen = chosen[np.argsort(column(records.table, "hash")[chosen])]
+    rows = vector_rows(column(records.table, "count"), chosen)
+    keys = keys[rows]
+    ranked = np.argsort(full_keys(codebook, records.vectors)[rows] if codebook.spec.key == "dvc" else keys)
+    positions = np.empty(len(rows), np.uint32)
+    positions[ranked] = np.arange(len(rows), dtype=np.uint32)
+    directory = np.concatenate([[0], np.cumsum(np.bincount(primary_keys(keys)))]).astype(np.uint32)
+    return Run(records, chosen, rows[ranked], positions, directory)

@@ -1,0 +1,230 @@
+"""Compiled loops over 8-bit codes."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.cpython.unsafe import numbers
+
+from mediastorm.index.ivf.simd import TILE_ROWS, score_tile, takes_bytes
+from mediastorm.jit import kernel, reads, writes
+
+# With 4,096 dimensions a real score stays within +-2**29, so these never meet one.
+NO_SCORE = 2**29
+HIDDEN_BIAS = 2**30
+FAVOURED_BIAS = -(2**30)
+
+_BLOCK_BYTES = 128 * 1024  # tiles that stay in the cache while every query visits them
+
+trailing_zeros: Any = numbers.trailing_zeros
+
+
+_u8, _i8, _u32, _i32, _i64 = types.uint8, types.int8, types.uint32, types.int32, types.int64
+
+
+@kernel(reads(types.float32, 2), types.boolean, reads(types.float64), types.float64, writes(_u8, 2))
+def quantise(vectors: Any, normalise: bool, centre: Any, step: float, codes: Any) -> None:
+    for row in range(len(vectors)):
+        vector, scale = vectors[row], 1.0
+        if normalise:
+            squares = 0.0
+            for dimension in range(len(vector)):
+                squares += float(np.float64(vector[dimension]) ** 2)
+            scale = 1.0 / math.sqrt(squares)
+        inverse = 1.0 / step
+        for dimension in range(len(vector)):
+            value = (vector[dimension] * scale - centre[dimension]) * inverse + 128.5
+            codes[row, dimension] = np.int32(min(max(value, 0.0), 255.0))
+
+
+@kernel(reads(_u8, 2), reads(_i64), reads(_i32), writes(_u32, 3), writes(_i32))
+def fill_tiles(codes: Any, rows: Any, places: Any, tiles: Any, norms: Any) -> None:
+    """Put codes[rows[i]] at places[i], with its squared distance from the middle code. Codes are padded already."""
+    for index in range(len(rows)):
+        code, place = codes[rows[index]], places[index]
+        words, tile = code.view(np.uint32), tiles[place // TILE_ROWS]
+        for word in range(len(words)):
+            tile[word, place % TILE_ROWS] = words[word]
+        norm = np.int32(0)
+        for dimension in range(len(code)):
+            value = np.int32(np.int32(code[dimension]) - np.int32(128))
+            norm = np.int32(norm + np.int32(value * value))
+        norms[place] = norm
+
+
+@njit(inline="always")
+def _addresses(rows: Any, a: int, b: int, c: int, d: int) -> Any:
+    first, size = np.int64(rows.ctypes.data), rows.shape[1]
+    return first + a * size, first + b * size, first + c * size, first + d * size
+
+
+@njit(inline="always")
+def _for_tiles(queries: Any) -> Any:
+    """The bytes of each query, as `score_tile` takes them."""
+    if takes_bytes():
+        return queries.copy()
+    narrow, wide = queries.reshape(-1), np.empty(queries.size, np.int16)
+    for start in range(0, len(wide), 4):
+        wide[start], wide[start + 1] = narrow[start], narrow[start + 2]
+        wide[start + 2], wide[start + 3] = narrow[start + 1], narrow[start + 3]
+    return wide.view(np.int8).reshape(len(queries), 2 * queries.shape[1])
+
+
+@njit(inline="always")
+def _keep(scores: Any, found: Any, owned: Any, query: int, score: int, name: int, owner: int) -> None:
+    """Insert into the query's sorted best. A record with many vectors keeps only its nearest."""
+    last = scores.shape[1] - 1
+    if owner >= 0:
+        for held in range(last + 1):
+            if owned[query, held] == owner:
+                last = held
+                break
+    if score < scores[query, last]:
+        while last > 0 and scores[query, last - 1] > score:
+            scores[query, last], found[query, last] = scores[query, last - 1], found[query, last - 1]
+            if owner >= 0:
+                owned[query, last] = owned[query, last - 1]
+            last -= 1
+        scores[query, last], found[query, last] = score, name
+        if owner >= 0:
+            owned[query, last] = owner
+
+
+@kernel(
+    *(reads(_u32, 3), reads(_i32), reads(_i64), reads(_i64), reads(_i64)),
+    *(reads(_i8, 2), reads(_i64, 2)),
+    *(writes(_i32, 2), writes(_i64, 2), writes(_i64, 2)),
+)
+def scan(
+    tiles: Any,
+    bias: Any,
+    names: Any,
+    owners: Any,
+    starts: Any,
+    queries: Any,
+    probes: Any,
+    scores: Any,
+    found: Any,
+    owned: Any,
+) -> None:
+    """Improve each query's best `scores` and their `found` names with the cells that it probes.
+
+    Cell c is tiles[starts[c]:starts[c + 1]]. The work goes cell by cell, so a batch reads each cell from memory once.
+    A probe of -1 is none. `owners` is empty unless records have many vectors.
+    """
+    ends = np.zeros(len(starts), np.int64)
+    for query in range(len(probes)):
+        for cell in probes[query]:
+            ends[cell + 1] += cell >= 0
+    for cell in range(1, len(ends)):
+        ends[cell] += ends[cell - 1]
+    visitors = np.empty(probes.size, np.int64)
+    for query in range(len(probes)):
+        for cell in probes[query]:
+            if cell >= 0:
+                visitors[ends[cell]] = query
+                ends[cell] += 1
+
+    width, worst = queries.shape[1], scores.shape[1] - 1
+    tile_bytes = width * TILE_ROWS
+    block = max(1, _BLOCK_BYTES // tile_bytes)
+    latest = np.empty(4 * TILE_ROWS, np.int32)
+    tiles_at, bias_at = np.int64(tiles.ctypes.data), np.int64(bias.ctypes.data)
+    asked, latest_at = _for_tiles(queries), np.int64(latest.ctypes.data)
+    for cell in range(len(starts) - 1):
+        begin, end = ends[cell - 1] if cell else 0, ends[cell]
+        if begin == end:
+            continue
+        for first_tile in range(starts[cell], starts[cell + 1], block):
+            visitor = begin
+            while visitor < end:
+                four = visitor + 4 <= end
+                a = visitors[visitor]
+                b, c, d = (visitors[visitor + 1], visitors[visitor + 2], visitors[visitor + 3]) if four else (a, a, a)
+                at = _addresses(asked, a, b, c, d)
+                for tile in range(first_tile, min(first_tile + block, starts[cell + 1])):
+                    tile_at, tile_bias_at = tiles_at + tile * tile_bytes, bias_at + tile * TILE_ROWS * 4
+                    if four:
+                        limits = (scores[a, worst], scores[b, worst], scores[c, worst], scores[d, worst])
+                        better = score_tile(tile_at, width, tile_bias_at, at, limits, latest_at)
+                    else:
+                        better = score_tile(tile_at, width, tile_bias_at, (at[0],), (scores[a, worst],), latest_at)
+                    while better:
+                        bit = trailing_zeros(better)
+                        better &= ~(1 << bit)
+                        place = tile * TILE_ROWS + bit % TILE_ROWS
+                        query, owner = visitors[visitor + bit // TILE_ROWS], owners[place] if len(owners) else -1
+                        _keep(scores, found, owned, query, latest[bit], names[place], owner)
+                visitor += 4 if four else 1
+
+
+@njit(inline="always")
+def _lowest(scores: Any, chosen: Any) -> None:
+    """Fill `chosen` with the places of the lowest scores. Halving a threshold has no branch for each score."""
+    low, high, wanted = np.int64(scores.min()), np.int64(NO_SCORE), len(chosen)
+    below = np.int64(0)  # how many are under `low`
+    while high - low > 1:
+        middle, count = np.int32((low + high) // 2), np.int32(0)
+        for place in range(len(scores)):
+            count = np.int32(count + np.int32(scores[place] < middle))
+        if count <= wanted:
+            low, below = np.int64(middle), np.int64(count)
+            if count == wanted:
+                break
+        else:
+            high = np.int64(middle)
+    taken, ties = 0, wanted - below
+    for place in range(len(scores)):
+        if scores[place] < low or (ties and scores[place] == low):
+            ties -= scores[place] == low
+            chosen[taken] = place
+            taken += 1
+
+
+@kernel(reads(_u32, 3), reads(_i32), reads(_i8, 2), writes(_i64, 2))
+def nearest_unordered(tiles: Any, bias: Any, queries: Any, found: Any) -> None:
+    """Each query's best places, in any order. For few rows and many places, where a sorted best costs too much."""
+    width, last, asked = queries.shape[1], len(queries) - 1, _for_tiles(queries)
+    latest, scores = np.empty((4, TILE_ROWS), np.int32), np.empty((4, len(bias)), np.int32)
+    tiles_at, bias_at, latest_at = np.int64(tiles.ctypes.data), np.int64(bias.ctypes.data), np.int64(latest.ctypes.data)
+    unused = np.int32(0)
+    for first in range(0, len(queries), 4):
+        count = min(4, len(queries) - first)
+        at = _addresses(asked, first, min(first + 1, last), min(first + 2, last), min(first + 3, last))
+        for place in range(0, len(bias), TILE_ROWS):
+            tile_at, tile_bias_at = tiles_at + place * width, bias_at + place * 4
+            if count > 1:
+                score_tile(tile_at, width, tile_bias_at, at, (unused, unused, unused, unused), latest_at)
+            else:
+                score_tile(tile_at, width, tile_bias_at, (at[0],), (unused,), latest_at)
+            for query in range(count):
+                for row in range(TILE_ROWS):
+                    scores[query, np.uint64(place + row)] = latest[query, row]
+        for query in range(count):
+            _lowest(scores[query], found[first + query])
+
+
+@kernel(reads(types.float64, 2), reads(_i64), reads(_i64), writes(types.float64, 2), writes(_i64, 2), writes(_i64, 2))
+def keep_best(latest: Any, names: Any, owners: Any, scores: Any, found: Any, owned: Any) -> None:
+    """Improve each query's best with a (queries, rows) matrix of scores."""
+    for query in range(len(latest)):
+        for row in range(len(names)):
+            if latest[query, row] < scores[query, -1]:
+                _keep(scores, found, owned, query, latest[query, row], names[row], owners[row] if len(owned) else -1)
+
+
+@kernel(reads(_u8, 2), reads(_i64), writes(_i64, 2))
+def add_to_cells(codes: Any, cells: Any, sums: Any) -> None:
+    for row in range(len(codes)):
+        total, code = sums[cells[row]], codes[row]
+        for dimension in range(len(code)):
+            total[dimension] += code[dimension]
+
+
+@kernel(reads(_i64), writes(_i64), writes(_i32))
+def take_places(cells: Any, free: Any, places: Any) -> None:
+    """Give each row the next free place of its cell."""
+    for row in range(len(cells)):
+        places[row] = free[cells[row]]
+        free[cells[row]] += 1

@@ -1,0 +1,82 @@
+"""Learn a codebook from a sample of a collection."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from mediastorm.features.distances import euclidean_form
+from mediastorm.index.ivf.centroids import k_means
+from mediastorm.index.ivf.codebook import Codebook, is_lossless, ranking_bias
+from mediastorm.index.ivf.lists import Tiling
+from mediastorm.records.spec import Spec
+
+MAX_CELLS = 4096
+DVC_SAMPLE = 10_000
+
+_SAMPLE_PER_CELL = 40
+_MAX_SAMPLE_BYTES = 64 * 2**20
+_RANGE_SAMPLE = 4096
+_TRIAL_QUERIES = 300
+_TRIAL_RECALL = 0.95
+_MIN_PROBES = 8
+
+
+def cell_count(rows: int) -> int:
+    """Generous, because the collection grows fourfold before it is trained again."""
+    return max(1, min(MAX_CELLS, round(2 * math.sqrt(rows))))
+
+
+def sample_size(spec: Spec, rows: int) -> int:
+    return min(
+        rows, _SAMPLE_PER_CELL * cell_count(rows), _MAX_SAMPLE_BYTES // np.dtype(spec.dtype).itemsize // spec.dim
+    )
+
+
+def value_cardinalities(codes: np.ndarray) -> np.ndarray:
+    """How many distinct values each dimension takes."""
+    seen = np.zeros((codes.shape[1], 256), bool)
+    seen[np.arange(codes.shape[1]), codes] = True
+    return seen.sum(axis=1)
+
+
+def train(id: str, spec: Spec, sample: np.ndarray, rows: int) -> Codebook:
+    """A codebook for a collection of `rows` vectors that look like `sample`."""
+    random = np.random.default_rng(0)
+    codebook = dataclasses.replace(Codebook.identity(spec), id=id)
+    if not is_lossless(spec):
+        few = sample[:: -(-len(sample) // _RANGE_SAMPLE)]
+        codebook = dataclasses.replace(codebook, **_quantiser(euclidean_form(spec.metric, few)))
+    codes = codebook.encode(sample)
+    counted = codes if spec.key == "dvc" else codes[:: -(-len(codes) // DVC_SAMPLE)]
+    codebook = dataclasses.replace(codebook, priority=np.argsort(-value_cardinalities(counted), kind="stable"))
+    if spec.key == "dvc":
+        return codebook
+
+    # Copies of one vector would draw many centroids to one place.
+    distinct = np.unique(np.ascontiguousarray(codes).view(f"S{spec.dim}")[:, 0], return_index=True)[1]
+    random.shuffle(distinct)
+    trial, learning = np.split(distinct, [min(_TRIAL_QUERIES, len(distinct) // 10)])
+    cells = max(1, min(cell_count(rows), len(learning) // 10))
+    codebook = dataclasses.replace(codebook, centroids=k_means(codes[learning], cells, random))
+    return dataclasses.replace(codebook, probes=_probes_needed(codebook, sample[trial], codes[learning]))
+
+
+def _quantiser(vectors: np.ndarray) -> dict:
+    # A few wild vectors must not cost the rest their resolution. Searches allow for what is clipped.
+    ordered, wild = np.sort(vectors, axis=0).astype(np.float64), len(vectors) // 1000
+    low, high = ordered[wild], ordered[-1 - wild]
+    return {"centre": (low + high) / 2, "step": float((high - low).max()) * 1.4 / 255 or 1.0}
+
+
+def _probes_needed(codebook: Codebook, queries: np.ndarray, codes: np.ndarray) -> int:
+    """How many cells hold nearly all the 10 nearest neighbours of queries that were left out of the training."""
+    cells = len(codebook.centroids)
+    if cells <= _MIN_PROBES or not len(queries):
+        return cells
+    scan_queries = codebook.scan_queries(queries)
+    tiling = Tiling.of(codes)
+    neighbours = tiling.nearest(scan_queries, 10, ranking_bias(codebook.spec, tiling.bias))
+    homes = codebook.cells(codes[neighbours.ravel()]).reshape(neighbours.shape)
+    ranks = np.argsort(np.argsort(codebook.cell_scores(scan_queries), axis=1), axis=1)
+    return max(_MIN_PROBES, int(np.quantile(np.take_along_axis(ranks, homes, axis=1), _TRIAL_RECALL)) + 1)

@@ -1,0 +1,208 @@
+"""The `index` job: MAP 1, COMBINE, MAP 2 and REDUCE as Flink operators. index/phases.py does their work.
+
+Nothing is lost because a record is always in Kafka behind a checkpointed offset, in COMBINE's keyed state, or
+published. MAP 2 and REDUCE write inside their call, and so finish before the next checkpoint does.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import orjson
+from pyflink.common import Types
+from pyflink.datastream import DataStream, OutputTag, ProcessFunction, RuntimeContext
+
+from mediastorm.errors import ServiceError
+from mediastorm.index import phases, slices
+from mediastorm.index.offsets.audit import audit
+from mediastorm.index.offsets.repair import Keyed
+from mediastorm.index.offsets.repair_thread import Outputs, RepairThread
+from mediastorm.index.offsets.stamping import Stamper
+from mediastorm.index.offsets.topics import bind_topics, resume_offsets
+from mediastorm.index.slices import Message
+from mediastorm.index.storage.catalog import Catalog
+from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.manifest import Manifest
+from mediastorm.index.storage.refusals import input_partition
+from mediastorm.index.workers import Target
+from mediastorm.io.kafka.client import Topics, topic_name
+from mediastorm.io.kafka.log import Log
+from mediastorm.io.kafka.poison import encode_refusal
+from mediastorm.io.stores import open_store
+from mediastorm.records.watermarks import lane_name
+from mediastorm.runtime.flink.batching import Gathering
+from mediastorm.runtime.flink.environment import Submission, even_keys, run_job
+from mediastorm.runtime.flink.kafka_sink import write_topic
+from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
+from mediastorm.runtime.flink.workers import Background, Counters
+
+GATHER_MS = 300
+GATHER_BYTES = 8 * 2**20
+GRACE_SECONDS = 10
+
+_CODEBOOK_SECONDS = 0.25
+
+# A source's element -> payload, partition, offset, time, and for Kafka whether the broker gave that time
+Unpack = Callable[[Any], tuple[Any, ...]]
+
+
+class _Phase:
+    def __init__(self, target: Target, epoch: int) -> None:
+        self._target, self._epoch = target, epoch
+        self._topic = topic_name(target.name, "records")
+
+    def open(self, context: RuntimeContext) -> None:
+        self._stored, self._log = self._target.open(), Log(self._target.settings)
+
+    def close(self) -> None:
+        if hasattr(self, "_stored"):
+            self._log.__exit__()
+            self._stored.store.close()
+
+
+class Map1(_Phase, ProcessFunction):
+    def __init__(self, target: Target, epoch: int, unpack: Unpack, keys: list[str]) -> None:
+        super().__init__(target, epoch)
+        self._unpack, self._keys = unpack, keys
+        self._checked = -_CODEBOOK_SECONDS
+
+    def open(self, context: RuntimeContext) -> None:
+        super().open(context)
+        self._stamper = Stamper(self._stored, self._epoch, self._log)
+
+    def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
+        payload, partition, offset, appended, *clock = self._unpack(value)
+        if time.monotonic() - self._checked >= _CODEBOOK_SECONDS:
+            self._codebook, self._checked = self._stored.codebook(self._stored.manifest().codebook), time.monotonic()
+        appended, first = self._stamper.stamp(partition, offset, appended, *clock) if clock else (appended, offset)
+        message = Message(self._epoch, appended, partition, offset, first, payload)
+        for shard, item in phases.map1(self._codebook, self._topic, message, len(self._keys)):
+            yield self._keys[shard], slices.encode(item)
+
+
+class Combine(_Phase, Gathering):
+    def __init__(self, target: Target, epoch: int) -> None:
+        _Phase.__init__(self, target, epoch)
+        Gathering.__init__(self, GATHER_BYTES, GATHER_MS, target.settings.embedded)
+
+    def open(self, context: RuntimeContext) -> None:
+        _Phase.open(self, context)
+        Gathering.open(self, context)
+
+    def batch(self, key: str, items: list[bytes]) -> phases.Gathered:
+        codebook = self._stored.codebook(self._stored.manifest().codebook)
+        decoded = [slices.decode(item, self._target.spec) for item in items]
+        return phases.combine(codebook, self._topic, key.split("#")[0], decoded)
+
+
+class Map2(_Phase, ProcessFunction):
+    def open(self, context: RuntimeContext) -> None:
+        super().open(context)
+        self._count = Counters(context, "read", "indexed", "refused")
+
+    def process_element(self, value: phases.Gathered, ctx: ProcessFunction.Context) -> Iterator[bytes]:
+        sublist, indexed = phases.map2(self._stored, value), 0 if value.records is None else len(value.records)
+        self._count(read=indexed + len(sublist.refusals), indexed=indexed, refused=len(sublist.refusals))
+        yield sublist.to_bytes()
+
+
+class Reduce(_Phase, ProcessFunction):
+    """There is one of these, so the merger and the repairer live here."""
+
+    def open(self, context: RuntimeContext) -> None:
+        super().open(context)
+        self._receipted: dict[int, int] = {}
+        self._refused = _refused_tag()
+        merger = Merger(self._stored)
+        self._merger = Background(f"the merger of {self._target.name}", lambda: merger.upkeep(GRACE_SECONDS), 2)
+        self._repairs = None if self._target.settings.embedded else self._start_repairs()
+
+    def close(self) -> None:
+        if hasattr(self, "_merger"):
+            self._merger.stop()
+        if repairs := getattr(self, "_repairs", None):
+            repairs.stop()
+        super().close()
+
+    def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[Any]:
+        sublist = phases.Sublist.from_bytes(value)
+        manifest = phases.reduce(self._stored, sublist)
+        self._merger.wake()
+        for refusal in sublist.refusals:
+            yield self._refused, encode_refusal(refusal)
+        if any(len(progress.witnesses) > 1 for progress in manifest.progress.values()) and self._repairs:
+            try:
+                manifest = audit(self._stored, self._log, doubted_only=True)
+            except ServiceError:
+                return  # the repairer sends these receipts once Kafka answers
+        yield from self._receipts(manifest)
+
+    def _receipts(self, manifest: Manifest) -> Iterator[bytes]:
+        for partition, through in manifest.through(self._epoch).items():
+            if through != self._receipted.get(partition, -1):
+                topic, number = input_partition(self._target.name, partition)
+                yield orjson.dumps({"topic": topic, "partition": number, "through_offset": through})
+                self._receipted[partition] = through
+
+    def _start_repairs(self) -> RepairThread:
+        def write(messages: list[Keyed]) -> Outputs:
+            written = phases.write_messages(self._stored, self._topic, [message for message, _ in messages])
+            return [("refused", encode_refusal(refusal)) for refusal in written.refusals]
+
+        def receipts(manifest: Manifest) -> Outputs:
+            return (("receipts", receipt) for receipt in self._receipts(manifest))
+
+        return RepairThread(self._target.settings, self._stored, self._epoch, "records", write, receipts)
+
+
+def _refused_tag() -> OutputTag:
+    return OutputTag("refused", bytes_type())
+
+
+def wire_indexing(
+    source: DataStream, unpack: Unpack, target: Target, epoch: int, shards: int
+) -> tuple[DataStream, DataStream]:
+    """Add the four phases to `source`, and return the streams of receipts and of refusals."""
+    keys = even_keys([lane_name(shard, shards) for shard in range(shards)])
+    receipts = (
+        source.process(Map1(target, epoch, unpack, keys), Types.TUPLE([Types.STRING(), bytes_type()]))
+        .name("MAP 1")
+        .uid("map-1")
+        .key_by(lambda keyed: keyed[0], Types.STRING())
+        .process(Combine(target, epoch), Types.PICKLED_BYTE_ARRAY())  # chained to MAP 2, so never serialised
+        .name("COMBINE")
+        .uid("combine")
+        .process(Map2(target, epoch), bytes_type())
+        .name("MAP 2")
+        .uid("map-2")
+        .rebalance()
+        .process(Reduce(target, epoch), bytes_type())
+        .name("REDUCE")
+        .uid("reduce")
+        .set_parallelism(1)
+    )
+    return receipts, receipts.get_side_output(_refused_tag())
+
+
+def _from_kafka(row: Any) -> tuple[bytes | None, int, int, int, bool]:
+    payload, partition, offset, appended, clock = row
+    return payload, partition, offset, appended.to_epoch_milli(), clock == "LogAppendTime"
+
+
+def build(submission: Submission) -> None:
+    settings, name = submission.settings, submission.name
+    stored = Catalog(open_store(settings)).open(name)
+    with Topics(settings) as topics:
+        epoch = bind_topics(settings, stored, topics)
+        start = resume_offsets(stored, topics, epoch, "records")
+    env = submission.environment()
+    group = f"mediastorm.{stored.uid}.index"
+    source = read_topic(env, settings, topic_name(name, "records"), group, start, with_clock=True)
+    receipts, refused = wire_indexing(source, _from_kafka, Target.of(settings, stored), epoch, submission.parallelism)
+    write_topic(receipts, settings, topic_name(name, "receipts"))
+    write_topic(refused, settings, topic_name(name, "refused"))
+    submission.start(env, f"{stored.uid}.{epoch}")
+
+
+def main() -> None:
+    run_job("index", build)

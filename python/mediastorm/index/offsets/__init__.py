@@ -1,0 +1,1 @@
+"""Account for every offset of a collection's input topics, whatever Kafka skips, expires or loses."""

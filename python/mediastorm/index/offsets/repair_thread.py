@@ -1,0 +1,52 @@
+"""A thread beside a job that accounts for the offsets which its source passes over. repair.py does the work."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+
+from mediastorm.index.offsets.repair import Keyed, Repairer
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.manifest import Manifest
+from mediastorm.io.kafka.client import Sender, topic_name
+from mediastorm.io.kafka.log import Log
+from mediastorm.runtime.flink.workers import Background
+from mediastorm.settings import Settings
+
+Outputs = Iterable[tuple[str, bytes]]  # messages, each with the kind of its topic
+
+_LOOK_SECONDS = 2
+
+
+class RepairThread:
+    """`write` does for messages what the job would have. `on_idle` is given the manifest when nothing is changing."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        stored: StoredCollection,
+        epoch: int,
+        kind: str,
+        write: Callable[[list[Keyed]], Outputs],
+        on_idle: Callable[[Manifest], Outputs] = lambda _: (),
+    ) -> None:
+        self._settings, self._stored, self._log = settings, stored, Log(settings)
+        repairer = Repairer(stored, epoch, kind, self._log, lambda messages: self._send(write(messages)))
+
+        def work() -> bool:
+            busy = repairer.step()
+            if not busy and repairer.audited.through(epoch) == stored.manifest().through(epoch):
+                self._send(on_idle(repairer.audited))
+            return busy
+
+        self._thread = Background(f"the repairer of {topic_name(stored.name, kind)}", work, _LOOK_SECONDS)
+
+    def stop(self) -> None:
+        self._thread.stop()
+        self._log.__exit__()
+
+    def _send(self, outputs: Outputs) -> None:
+        with contextlib.ExitStack() as opened:
+            sender = None
+            for kind, value in outputs:
+                sender = sender or opened.enter_context(Sender(self._settings))
+                sender.send(topic_name(self._stored.name, kind), value)
+                sender.flush()

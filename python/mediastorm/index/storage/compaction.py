@@ -1,0 +1,265 @@
+"""Upkeep beside the stream: train codebooks, merge runs and drop what is dead. It holds no unstored data."""
+
+import logging
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mediastorm.errors import MediastormError, NoSuchCollectionError
+from mediastorm.index.ivf import training
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.garbage import younger
+from mediastorm.index.storage.liveness import Liveness
+from mediastorm.index.storage.manifest import Manifest, RunInfo
+from mediastorm.index.storage.purge import PURGE_SECONDS, WAITING, Steps, purge_steps
+from mediastorm.index.storage.segments import RunReader, replace_runs
+from mediastorm.index.storage.sweep import sweep
+from mediastorm.records.block import Records, column, concat, concat_tables, take
+from mediastorm.records.stamps import among, expire, matching, winners
+
+RETRY_SECONDS = 60  # how long what failed is set aside
+MAX_MERGE_BYTES = 48 * 2**20  # bounds the merger's memory
+
+# (runs below this many bytes, how many of them in one shard make a merge). Searchers repack what they mirror, so a
+# big run costs little more than its line in the manifest, and rewriting it is put off.
+_TIERS = ((256 * 2**10, 12), (2 * 2**20, 16), (16 * 2**20, 32))
+_FIRST_TRAINING_ROWS = 2048
+_RETRAINING_GROWTH = 3
+_DEAD_SHARE = 0.25
+_EXACT_CENSUS_RECORDS = 32_768
+
+
+class _Task(NamedTuple):
+    subjects: list[str]  # what to set aside if it fails: the ids of its runs, or its name
+    work: Callable[[Manifest], bool | None]  # False if there was nothing to do after all
+
+
+class Merger:
+    """One is enough for a collection, and several do no harm.
+
+    What fails is recorded in the manifest and set aside for a while, so that it stops nothing else.
+    """
+
+    def __init__(self, stored: StoredCollection) -> None:
+        self._stored = stored
+        self._census, self._census_is_exact = Liveness(), True
+        self._purge: Steps | None = None
+
+    def due(self) -> bool:
+        """Whether a training or a merge is."""
+        return self._stored.consistently(
+            lambda now: bool(self._training_is_due(now) or _crowded_tier(_healthy(now)) or self._wasteful_runs(now)[0])
+        )
+
+    def step(self) -> bool:
+        """Do the most pressing task. False if none is due."""
+        manifest = self._stored.manifest()
+        return any(self._attempt(task, manifest) for task in self._tasks(manifest))
+
+    def settle(self) -> None:
+        while self.step():
+            pass
+
+    def upkeep(self, grace: float) -> bool:
+        """A sweep and a step."""
+        if "sweep" not in (manifest := self._stored.manifest()).failures:
+            self._attempt(_Task(["sweep"], lambda _: sweep(self._stored, grace)), manifest)
+        return self.step()
+
+    def _tasks(self, manifest: Manifest) -> list[_Task]:
+        now, failures = self._stored.clock(), manifest.failures
+        tasks = []
+        if self._training_is_due(manifest) and "training" not in failures:
+            tasks.append(_Task(["training"], self._train))
+        if runs := _crowded_tier(_healthy(manifest)):
+            tasks.append(_Task([run.id for run in runs], partial(self._merge, runs=runs)))
+        if "rewrite" not in failures:
+            tasks.append(_Task(["rewrite"], self._rewrite_waste))
+        if abs(now - manifest.purged_at) < PURGE_SECONDS:
+            self._purge = None
+        elif "purge" not in failures:
+            tasks.append(_Task(["purge"], self._purge_step))
+        again = [subject for subject, (when, _) in failures.items() if abs(now - when) >= RETRY_SECONDS]
+        return tasks + [_Task([subject], partial(self._retry, subject)) for subject in again]
+
+    def _attempt(self, task: _Task, manifest: Manifest) -> bool:
+        try:
+            return task.work(manifest) is not False
+        except NoSuchCollectionError:
+            raise
+        except Exception as error:
+            self._set_aside(task.subjects, manifest, error)
+            return True
+
+    def _set_aside(self, subjects: list[str], manifest: Manifest, error: Exception) -> None:
+        known = isinstance(error, MediastormError)
+        message, stored = str(error) if known else repr(error), self._stored
+        runs = {run.id for run in manifest.runs}
+        # The error of a damaged row has its key, and so its run, which alone is to blame.
+        subjects = [run for run in runs if run in message] or subjects
+
+        def record(fresh: Manifest) -> None:
+            gone = runs - {run.id for run in fresh.runs}  # swept while it was being read, which is no failure
+            fresh.failures |= {subject: (stored.clock(), message[:500]) for subject in subjects if subject not in gone}
+
+        if stored.commit(record).failures.keys() & set(subjects):
+            text = "compaction of %s failed in part, and will try again: %s"
+            logging.getLogger(__name__).warning(text, stored.name, message, exc_info=None if known else error)
+
+    def _retry(self, subject: str, manifest: Manifest) -> None:
+        """A run is rewritten alone, which shows whether it is sound. A task may simply come up again."""
+        if runs := [run for run in manifest.runs if run.id == subject]:
+            self._merge(manifest, runs)
+        else:
+            self._stored.commit(lambda fresh: fresh.failures.pop(subject, None))
+
+    def _purge_step(self, manifest: Manifest) -> bool:
+        steps, self._purge = self._purge or purge_steps(self._stored, set(manifest.failures)), None
+        if step := next(steps, None):
+            self._purge = steps
+        return not step or step[0] != WAITING
+
+    def _training_is_due(self, manifest: Manifest) -> bool:
+        rows = sum(run.rows for run in _healthy(manifest))
+        if self._stored.spec.key == "dvc":
+            return not manifest.codebook and rows >= training.DVC_SAMPLE
+        # Counting writes, not size, also follows a collection whose content turns over.
+        grown = manifest.rows_since_training >= _RETRAINING_GROWTH * manifest.trained_rows
+        return grown and rows >= _FIRST_TRAINING_ROWS
+
+    def _train(self, manifest: Manifest) -> None:
+        stored = self._stored
+        sample = (_earliest if stored.spec.key == "dvc" else _even_sample)(stored, _healthy(manifest))
+        codebook = training.train(secrets.token_hex(6), stored.spec, sample, manifest.rows)
+        stored.put_codebook(codebook)
+
+        def adopt(fresh: Manifest) -> None:
+            if fresh.codebook == manifest.codebook:
+                fresh.codebook, fresh.trained_rows = codebook.id, manifest.rows
+                fresh.rows_since_training -= manifest.rows_since_training
+
+        stored.commit(adopt)
+
+    def _rewrite_waste(self, manifest: Manifest) -> bool:
+        runs, others = self._wasteful_runs(manifest)
+        merge = _Task([run.id for run in runs], partial(self._merge, runs=runs, others=others))
+        return bool(runs) and self._attempt(merge, manifest)
+
+    def _wasteful_runs(self, manifest: Manifest) -> tuple[list[RunInfo], list[RunInfo] | None]:
+        """Runs with many dead records, and the `others` to merge them with. A big collection is judged by sketches."""
+        runs, cutoff = _healthy(manifest), self._stored.expiry_cutoff()
+        census, horizon = self._take_census(runs), self._horizon(manifest)
+        young = None
+        if horizon is not None and any((column(table, "time") < horizon).any() for table in census.tables.values()):
+            young = np.sort(np.concatenate([younger(table, horizon) for table in census.tables.values()]))
+        expired, wasteful = [], []
+        for run in (run for run in runs if run.id in census.tables):
+            table, kept = census.tables[run.id], census.wins[run.id]
+            weights = column(table, "count") + 0.25  # a record's own columns take some room too
+            if young is not None:
+                kept = kept & among(column(table, "hash"), young)
+            lapsed = kept & ~column(table, "deleted") & ~census.live(run.id, cutoff)
+            if weights[lapsed].sum() > _DEAD_SHARE * weights.sum():
+                expired.append(run)
+            elif weights[lapsed | ~kept].sum() > _DEAD_SHARE * weights.sum():
+                wasteful.append(run)
+        chosen = expired or wasteful
+        chosen = _fitting([run for run in chosen if run.lane == chosen[0].lane])
+        # Expiry needs no look at the other runs, which would cost as much as the collection is big.
+        return chosen, None if expired else [run for run in runs if run not in chosen]
+
+    def _take_census(self, runs: list[RunInfo]) -> Liveness:
+        exact = sum(run.records for run in runs) <= _EXACT_CENSUS_RECORDS
+        if exact != self._census_is_exact:
+            self._census, self._census_is_exact = Liveness(), exact
+        tables = {}
+        for run in runs:
+            if run.id in self._census.tables:
+                tables[run.id] = self._census.tables[run.id]
+            elif exact or run.ends[0]:
+                reader = RunReader(self._stored, run)
+                tables[run.id] = reader.table() if exact else reader.sketch()
+        self._census.update(tables)
+        return self._census
+
+    def _horizon(self, manifest: Manifest) -> int | None:
+        """No tombstone ends while a run is set aside, since it may be hiding a record in there."""
+        return self._stored.tombstone_horizon() if len(_healthy(manifest)) == len(manifest.runs) else None
+
+    def _merge(self, manifest: Manifest, runs: list[RunInfo], others: list[RunInfo] | None = None) -> None:
+        """Replace `runs` by one run. Given all the `others`, leave out what they replaced, and old tombstones."""
+        stored, witnesses = self._stored, list[RunInfo]()
+        records = concat([RunReader(stored, run).records() for run in runs])
+        if others is not None:
+            records, witnesses = _without_dead(stored, records, runs, others, self._horizon(manifest))
+        if (cutoff := stored.expiry_cutoff()) is not None:
+            records = expire(records, cutoff)
+        replace_runs(stored, manifest, runs, records, witnesses)
+
+
+def _healthy(manifest: Manifest) -> list[RunInfo]:
+    return [run for run in manifest.runs if run.id not in manifest.failures]
+
+
+def _fitting(runs: Sequence[RunInfo]) -> list[RunInfo]:
+    sizes = np.cumsum([run.size for run in runs])
+    return list(runs[: max(1, int((sizes <= MAX_MERGE_BYTES).sum()))])
+
+
+def _crowded_tier(runs: Sequence[RunInfo]) -> list[RunInfo]:
+    tiers = defaultdict(list)
+    for run in runs:
+        if tier := next((tier for tier in _TIERS if run.size < tier[0]), None):
+            tiers[tier, run.lane].append(run)
+    return next((_fitting(held) for ((_, most), _), held in sorted(tiers.items()) if len(held) >= most), [])
+
+
+def _without_dead(
+    stored: StoredCollection, records: Records, runs: list[RunInfo], others: list[RunInfo], horizon: int | None
+) -> tuple[Records, list[RunInfo]]:
+    """Also returns the runs that hold an equal copy of a dropped record.
+
+    Those must still be listed at the commit, or two merges could each drop their copy for the other's sake.
+    """
+    slots = range(min(run.slots[0] for run in runs), max(run.slots[1] for run in runs) + 1)
+    others = [run for run in others if run.overlaps(slots)]
+    kept, witnesses = winners(records.table), []
+    hashes = column(records.table, "hash")
+    needed = np.ones(len(hashes), bool) if horizon is None else column(records.table, "time") >= horizon
+    for other in others:
+        theirs = RunReader(stored, other).table()
+        rivals = np.flatnonzero(kept & among(hashes, column(theirs, "hash")))
+        if len(rivals):
+            mine = take(records.table, rivals)
+            theirs = take(theirs, matching(column(theirs, "hash"), np.unique(hashes[rivals])))
+            wins = winners(concat_tables([mine, theirs]))[: len(mine)]
+            if (wins != winners(concat_tables([theirs, mine]))[len(theirs) :]).any():
+                witnesses.append(other)
+            kept[rivals] = wins
+            if horizon is not None:
+                needed[rivals] |= among(hashes[rivals], younger(theirs, horizon))
+    return records.take(np.flatnonzero(kept & needed)), witnesses
+
+
+def _even_sample(stored: StoredCollection, runs: list[RunInfo]) -> np.ndarray:
+    rows = sum(run.rows for run in runs)
+    share = training.sample_size(stored.spec, rows) / rows
+    return np.concatenate([RunReader(stored, run).vectors(0, int(np.ceil(run.rows * share))) for run in runs])
+
+
+def _earliest(stored: StoredCollection, runs: list[RunInfo]) -> np.ndarray:
+    """The first vectors that the collection was given."""
+    parts: list[Records] = []
+    for run in runs:
+        if sum(len(part.vectors) for part in parts) >= training.DVC_SAMPLE and run.lane in {
+            earlier.lane for earlier in runs[: len(parts)]
+        }:
+            break
+        parts.append(RunReader(stored, run).records())
+    records = concat(parts)
+    order = np.lexsort([column(records.table, name) for name in ("row", "offset", "partition", "time", "epoch")])
+    return records.take(order).vectors[: training.DVC_SAMPLE]

@@ -1,0 +1,118 @@
+"""Remove from the store all that was deleted, replaced or expired when the purge began, while writers go on."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from mediastorm.errors import DamagedError
+from mediastorm.index.storage import pivot_sets as pivots
+from mediastorm.index.storage import rows
+from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.garbage import Garbage
+from mediastorm.index.storage.manifest import Manifest, RunInfo
+from mediastorm.index.storage.pivot_table import fill_table, remove_strays
+from mediastorm.index.storage.refusals import erase_reasons, expire_refusals
+from mediastorm.index.storage.segments import RunReader, replace_runs
+from mediastorm.index.storage.sweep import abandon, held, sweep, unpublished
+from mediastorm.io.stores.base import prefixed
+
+PURGE_SECONDS = 24 * 3600  # the merger purges this often
+WAITING = "Waiting for a backup, an export or a write to end"
+
+_SORTING_SECONDS = 0.25  # from a writer's read of small runs to the first row of its own
+_PUBLISHING_SECONDS = 10  # a writer that is slower than this has to repeat its write
+_POLL_SECONDS = 0.1
+
+Steps = Iterator[tuple[str, float | None]]  # what is going on, and the share of it that is done
+
+
+@dataclass(frozen=True)
+class PurgeReport:
+    stored_bytes: int
+    freed_bytes: int  # less what was written meanwhile
+
+
+def purge(stored: StoredCollection, report: Callable[[str, float | None], None]) -> PurgeReport:
+    """On request. It also takes what otherwise waits longer: the rows of dead writers, and the reasons of refusals."""
+    before = sum(run.size for run in stored.manifest().runs)
+    erase_reasons(stored)
+    for stage, done in purge_steps(stored, (), lambda: _outwait_writers(stored, report)):
+        report(stage, done)
+        if stage == WAITING:
+            time.sleep(_POLL_SECONDS)
+    after = sum(run.size for run in stored.manifest().runs)
+    return PurgeReport(after, max(before - after, 0))
+
+
+def purge_steps(
+    stored: StoredCollection, skipped: Collection[str], outwait_writers: Callable[[], None] = lambda: None
+) -> Steps:
+    """Yields between pieces of work, so that merges can go on in between. The `skipped` runs are not read."""
+    begun, had_tables = stored.clock(), bool(stored.manifest().tables)
+    pivot_sets = set(stored.store.keys(*prefixed(rows.pivots_key(stored.uid, ""))))
+
+    def readable(manifest: Manifest) -> list[RunInfo]:
+        return [run for run in manifest.runs if run.id not in skipped]
+
+    yield "Looking for deleted, replaced and expired records", None
+    with held(stored) as renew:
+        garbage = stored.consistently(
+            lambda manifest: Garbage(stored, readable(manifest), renew, readable(manifest) == manifest.runs)
+        )
+    yield from _rewrite(stored, garbage, set(skipped), outwait_writers)
+    stored.consistently(lambda manifest: pivots.drop_dead(stored, manifest.pivots, readable(manifest)))
+    expire_refusals(stored)
+
+    sequence = stored.manifest().sequence
+    while (manifest := stored.manifest()).held_since(stored.clock()) < sequence:
+        yield WAITING, None
+    sweep(stored, grace=0)  # a reader that is in the middle of a retired run starts over
+    if pivot_sets:
+        stored.store.delete(list(pivot_sets - {rows.pivots_key(stored.uid, manifest.pivots)}))
+        remove_strays(stored)
+    yield "Erasing freed space", None
+    stored.store.erase()
+    for _ in manifest.runs if had_tables and not skipped else ():
+        if not fill_table(stored):
+            break
+        yield "Computing distances to the pivots", None
+
+    def finish(fresh: Manifest) -> None:
+        fresh.purged_at = begun
+
+    stored.commit(finish)
+
+
+def _rewrite(stored: StoredCollection, garbage: Garbage, clean: set[str], outwait_writers: Callable[[], None]) -> Steps:
+    """Garbage that a merge or a writer carries into a new run is followed there."""
+    found = True
+    while found:  # runs made from clean ones are clean, so a steady stream of them does not keep this going
+        outwait_writers()
+        found, waiting = False, [run for run in stored.manifest().runs if run.id not in clean]
+        # The smallest first: they are the ones that writers soon replace.
+        for number, run in enumerate(sorted(waiting, key=lambda run: run.size), 1):
+            reader, manifest = RunReader(stored, run), stored.manifest()
+            try:
+                if garbage.is_in(reader.table()):
+                    found = True
+                    clean |= replace_runs(stored, manifest, [run], garbage.removed_from(reader.records()))
+                else:
+                    clean.add(run.id)
+            except DamagedError:
+                if run in stored.manifest().runs:
+                    raise
+                found = True
+            yield "Rewriting", number / len(waiting)
+
+
+def _outwait_writers(stored: StoredCollection, report: Callable[[str, float | None], None]) -> None:
+    """A run on its way to the manifest can hold garbage from the small runs that it absorbed."""
+    stored.commit(lambda _: None)  # puts later writes beyond the floor that `abandon` may raise
+    time.sleep(_SORTING_SECONDS)
+    runs, deadline = unpublished(stored), time.monotonic() + _PUBLISHING_SECONDS
+    while runs and time.monotonic() < deadline:
+        report(WAITING, None)
+        time.sleep(_POLL_SECONDS)
+        runs &= unpublished(stored)
+    if runs:
+        abandon(stored, runs)

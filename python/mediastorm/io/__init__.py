@@ -1,0 +1,1 @@
+"""The outside world: files, images, video, Kafka and the two stores."""

@@ -1,0 +1,97 @@
+"""Decide which of a table's columns hold the id and the vector."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from mediastorm.errors import InputError
+from mediastorm.records.parsing.fields import find_fields, shown
+
+EXPORT_HEADER = ["id", "vector", "vectors", "points", "tags"]
+
+_NUMBERED = re.compile(r"(\D*?)(\d{1,5})(\D?)")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The columns that the user named."""
+
+    vector_column: str | None = None
+    id_column: str | None = None
+
+
+def lay_out(
+    file: str, names: Sequence[str], lists: Collection[str], numbers: Collection[str], choice: Choice
+) -> tuple[dict[str, str], list[str]]:
+    """What a record calls each column that is kept, and the columns of a vector that has one for each dimension.
+
+    `lists` are the columns that hold a list of numbers in each cell, and `numbers` those that hold one number.
+    """
+    found = dict(find_fields(tuple(names)))
+    kept = {name: name for name in names}
+    if choice.id_column is not None:
+        chosen = find_column(file, names, choice.id_column, "--id-column")
+        found = {field: name for field, name in found.items() if name != chosen}
+        if "id" in found:
+            kept[found["id"]] = "original_id"
+        found["id"] = chosen
+    free = [name for name in names if name not in found.values()]
+    vector: list[str] = []
+    if choice.vector_column is not None:
+        vector = _named_vector(file, names, choice.vector_column)
+        others = {*lists, *(found.pop(field, None) for field in ("vector", "vectors"))}
+        kept = {name: kept[name] for name in names if name not in others or name == found.get("points")}
+        found = {field: name for field, name in found.items() if name not in vector}
+    elif "vector" not in found and "vectors" not in found:
+        vector = _unnamed_vector(free, lists, numbers)
+        if not vector and ("delete" not in found or set(free) & {*lists, *numbers}):
+            raise InputError(
+                f"{file} has no column named vector or embedding, and it is not clear which of {listed(names)} "
+                "hold the vector; name it with --vector-column NAME, or NAME,NAME,... for a column a dimension"
+            )
+    if len(vector) == 1 and vector[0] not in numbers:
+        name = vector.pop()
+        found["vectors" if name.strip().lower() == "vectors" else "vector"] = name
+        kept[name] = name
+    for name in vector:
+        kept.pop(name, None)
+    return kept | {name: field for field, name in found.items()}, vector
+
+
+def find_column(file: str, names: Sequence[str], wanted: str, option: str) -> str:
+    matches = [wanted] if wanted in names else [n for n in names if n.strip().lower() == wanted.strip().lower()]
+    if not matches:
+        raise InputError(f"{file} has no column {shown(wanted)}; give {option} one of {listed(names)}")
+    return matches[0]
+
+
+def numbered_runs(names: Sequence[str]) -> list[list[str]]:
+    """Groups of names that differ only in a number, such as v0, v1, v2: each in the numbers' order, longest first."""
+    runs = defaultdict(list)
+    for name in names:
+        if parts := _NUMBERED.fullmatch(name.strip().lower()):
+            runs[parts[1], parts[3]].append((int(parts[2]), name))
+    return sorted(([name for _, name in sorted(run)] for run in runs.values() if len(run) > 1), key=len, reverse=True)
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(shown, names[:12])) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+
+
+def _named_vector(file: str, names: Sequence[str], wanted: str) -> list[str]:
+    parts = [wanted] if wanted in names else wanted.split(",")
+    if len(parts) == 1 and wanted.strip().lower() not in (name.strip().lower() for name in names):
+        for run in numbered_runs(names):
+            if run[0].strip().lower().rstrip("0123456789[]_-. ") == wanted.lower().rstrip("_-. "):
+                return run
+    return [find_column(file, names, part, "--vector-column") for part in parts]
+
+
+def _unnamed_vector(free: list[str], lists: Collection[str], numbers: Collection[str]) -> list[str]:
+    if candidates := [name for name in free if name in lists]:
+        return candidates if len(candidates) == 1 else []
+    runs = [run for run in numbered_runs(free) if 2 * sum(name in numbers for name in run) > len(run)]
+    if runs:
+        return runs[0] if len(runs) == 1 or len(runs[0]) > len(runs[1]) else []
+    return free if all(name in numbers for name in free) else []

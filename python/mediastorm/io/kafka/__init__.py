@@ -1,0 +1,1 @@
+"""Kafka for clients. The jobs' source and sink are in runtime/flink/."""

@@ -1,0 +1,1 @@
+"""Recognise objects and gestures in video. api.py is the way in."""

@@ -1,0 +1,1 @@
+"""Video pipelines: stages that are plain functions, wired by a template."""

@@ -1,0 +1,109 @@
+"""A block of records while it is being checked."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mediastorm.limits import MAX_RECORD_BYTES, MAX_VECTORS_PER_RECORD
+from mediastorm.records.arrays import from_numpy
+from mediastorm.records.block import COLUMNS, Records, Refusal
+from mediastorm.records.parsing.vectors import Faults, convert
+from mediastorm.records.spec import Spec
+
+Checked = tuple[Records, list[Refusal]]
+Gather = Callable[[Any, int], tuple[np.ndarray, np.ndarray, Faults]]
+
+
+class Draft:
+    """Readers fill in the fields of every input row, and `finish` drops the rows that were refused on the way."""
+
+    def __init__(self, size: int, spec: Spec) -> None:
+        self.size = size
+        self.spec = spec
+        self.ids: pa.Array = pa.nulls(size, pa.string())
+        self.tags: pa.Array = self.ids
+        self.versions = np.zeros(size, np.int64)
+        self.deleted = np.zeros(size, bool)
+        self._reasons: dict[int, str] = {}
+        # Matrices, each with the input row that owns each of its rows.
+        self._vectors: list[tuple[np.ndarray, np.ndarray]] = []
+        self._points: tuple[np.ndarray, np.ndarray] | None = None
+
+    def refuse(self, row: int, reason: str) -> None:
+        """A record's first reason stands."""
+        self._reasons.setdefault(row, reason)
+
+    def refuse_where(self, flags: np.ndarray, reason: str) -> None:
+        for row in np.flatnonzero(flags).tolist():
+            self.refuse(row, reason)
+
+    def add_vectors(self, gather: Gather, vectors: Any, owners: np.ndarray, many: bool = False) -> None:
+        """`owners` has the input row of each vector, in rising order."""
+        label = "vectors[{}]" if many else "vector"
+        gathered = gather(vectors, self.spec.dim)
+        self._vectors.append(self._convert(*gathered, owners, label, self.spec.dtype, self.spec.metric == "cosine"))
+
+    def add_points(self, gather: Gather, points: Any, owners: np.ndarray) -> None:
+        self._points = self._convert(*gather(points, 4), owners, "points[{}] (x, y, size, angle)", "float32", False)
+
+    def admits(self, row: int, vectors: int, points: int | None) -> bool:
+        """Whether a record may have so many vectors and points. If not, it is refused."""
+        size = vectors * self.spec.dim * np.dtype(self.spec.dtype).itemsize + 16 * (points or 0)
+        if vectors > MAX_VECTORS_PER_RECORD:
+            self.refuse(row, f"it has {vectors} vectors; the limit is {MAX_VECTORS_PER_RECORD}")
+        elif points is not None and points != vectors:
+            self.refuse(row, f"it has {vectors} vectors but {points} points; give a point for each vector, or none")
+        elif size > MAX_RECORD_BYTES:
+            self.refuse(row, f"its vectors and points take {size} bytes; the limit is {MAX_RECORD_BYTES}")
+        return row not in self._reasons
+
+    def _convert(
+        self,
+        rows: np.ndarray,
+        matrix: np.ndarray,
+        faults: Faults,
+        owners: np.ndarray,
+        label: str,
+        dtype: str,
+        cosine: bool,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        converted, misfits = convert(matrix, dtype, cosine)
+        faults |= {int(rows[at]): fault for at, fault in misfits.items()}
+        for row in sorted(faults):
+            owner = int(owners[row])
+            if owner not in self._reasons:
+                self.refuse(owner, f"its {label.format(row - owners.searchsorted(owner))} {faults[row]}")
+        return converted, owners[rows]
+
+    def finish(self, source: Callable[[int], str]) -> Checked:
+        refused = sorted(self._reasons)
+        kept = np.ones(self.size, bool)
+        kept[refused] = False
+        vectors, owners = self._merged_vectors()
+        if refused:
+            vectors, owners = vectors[kept[owners]], owners[kept[owners]]
+        points = None
+        if self._points is not None and (chosen := kept[self._points[1]]).any():
+            points = np.full((len(vectors), 4), np.nan, np.float32)
+            points[np.isin(owners, self._points[1])] = self._points[0][chosen]
+        rows = np.arange(self.size, dtype=np.uint32)
+        counts = np.bincount(owners, minlength=self.size).astype(np.uint32)
+        numbers: list[np.ndarray] = [self.versions, rows, self.deleted, counts]
+        columns = [self.ids, *map(from_numpy, numbers), self.tags]
+        if refused:
+            mask = from_numpy(kept)
+            columns = [column.filter(mask) for column in columns]
+        refusals = [Refusal(source(row), self._reasons[row], self.ids[row].as_py()) for row in refused]
+        return Records(pa.RecordBatch.from_arrays(columns, schema=COLUMNS), vectors, points), refusals
+
+    def _merged_vectors(self) -> tuple[np.ndarray, np.ndarray]:
+        parts = [part for part in self._vectors if len(part[1])]
+        if not parts:
+            return np.empty((0, self.spec.dim), self.spec.dtype), np.empty(0, np.intp)
+        if len(parts) == 1:
+            return parts[0]
+        vectors, owners = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        order = np.argsort(owners, kind="stable")
+        return vectors[order], owners[order]

@@ -1,0 +1,173 @@
+"""The rules for one value of each field. Faster checks of whole columns leave every doubtful value to these."""
+
+import datetime
+import functools
+import math
+import re
+import reprlib
+import uuid
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
+import numpy as np
+import orjson
+
+from mediastorm.errors import InputError
+from mediastorm.limits import MAX_ID_BYTES, MAX_TAG_NAME_BYTES, MAX_TAGS, MAX_TAGS_BYTES
+from mediastorm.records.spec import Spec
+
+FIELDS = ("id", "vector", "vectors", "points", "tags", "version", "delete")
+NO_ID = "it has no id; give each record an id"
+NO_VECTOR = "it has no vector; give vector (or embedding), vectors, or delete: true"
+BOTH_VECTORS = "it has both vector and vectors; give one of them"
+LONE_POINTS = "it has points but no vectors; give its vectors as a list under vectors"
+
+_EXACT_FLOATS = 2**53
+_WHOLE_NUMBER = re.compile(r"\s*([+-]?[0-9]{1,30})(\.0*)?\s*")
+_TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": False}
+
+
+def shown(value: object) -> str:
+    """A user's value, short and safe to put in a message."""
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # an integer of thousands of digits
+        return "a very long number"
+
+
+@functools.lru_cache(maxsize=64)
+def find_fields(names: tuple) -> dict[str, str]:
+    """Which of these column names holds each field. An exact name wins over one in another case."""
+    loose = {name.strip().lower(): name for name in reversed(names) if isinstance(name, str)}
+    loose |= {name: name for name in names}
+    found = {field: loose[field] for field in FIELDS if field in loose}
+    if "vector" not in found and "embedding" in loose:
+        found["vector"] = loose["embedding"]
+    if "vectors" not in found:
+        found.pop("points", None)  # without vectors it is some other column, such as a score
+    return found
+
+
+def check_id(value: object) -> bytes:
+    """The id as UTF-8."""
+    if type(value) is not str:
+        value = _id_text(_plain(value))
+    try:
+        encoded = value.encode()
+    except UnicodeEncodeError:
+        raise InputError("its id is not valid UTF-8; save the input as UTF-8") from None
+    if not encoded:
+        raise InputError("its id is empty; give each record an id")
+    if len(encoded) > MAX_ID_BYTES:
+        raise InputError(f"its id has {len(encoded)} bytes; the limit is {MAX_ID_BYTES}")
+    return encoded
+
+
+def _id_text(value: object) -> str:
+    if value is None:
+        raise InputError(NO_ID)
+    if isinstance(value, str):
+        return value
+    if type(value) is int and value.bit_length() < 8 * MAX_ID_BYTES:
+        return str(value)
+    if isinstance(value, float):
+        if abs(value) >= _EXACT_FLOATS:
+            raise InputError(f"its id {value!r} is a float too large to have kept its digits; give ids as text")
+        return str(int(value)) if value.is_integer() else repr(value)
+    raise InputError(f"its id is {shown(value)}; an id is text or a number, of at most {MAX_ID_BYTES} bytes")
+
+
+def check_version(value: object, spec: Spec) -> int:
+    value = _plain(value)
+    if value is None or (isinstance(value, str) and not value):
+        if spec.versioned:
+            raise InputError("it has no version, which this collection needs; give each record a whole number")
+        return 0
+    if not spec.versioned:
+        raise InputError("it has a version, but the collection has none; leave it out, or create one with --versioned")
+    if isinstance(value, str) and (digits := _WHOLE_NUMBER.fullmatch(value)):
+        value = int(digits[1])
+    elif isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS:
+        value = int(value)
+    if type(value) is not int or not -(2**63) <= value < 2**63:
+        raise InputError(f"its version is {shown(value)}; a version is a whole number that fits 64 bits with a sign")
+    return value
+
+
+def check_delete(value: object) -> bool:
+    value = _plain(value)
+    if value is None or (isinstance(value, int | float) and value in (0, 1)):
+        return bool(value)
+    if isinstance(value, str) and value.strip().lower() in _TRUTHS:
+        return _TRUTHS[value.strip().lower()]
+    raise InputError(f"its delete is {shown(value)}; give true or false")
+
+
+def check_tags(given: object, others: Iterable[tuple[object, object]] = ()) -> bytes | None:
+    """The `tags` field and a record's other fields as one JSON object. A null or NaN is a missing tag."""
+    tags: dict[str, object] = {}
+    for name, value in (*_tag_pairs(given), *others):
+        if type(value) is not str and (value := _tag_value(name, value)) is None:
+            continue
+        if type(name) is not str:
+            name = _plain(name)
+        if not isinstance(name, str) or not 0 < len(name.encode(errors="replace")) <= MAX_TAG_NAME_BYTES:
+            raise InputError(f"a tag is named {shown(name)}; a name is text of 1 to {MAX_TAG_NAME_BYTES} bytes")
+        if tags.setdefault(name, value) != value:
+            raise InputError(f"its tag {shown(name)} is given twice, with different values; keep one")
+    if len(tags) > MAX_TAGS:
+        raise InputError(f"it has {len(tags)} tags; the limit is {MAX_TAGS}")
+    try:
+        encoded = orjson.dumps(tags)
+    except TypeError:
+        raise InputError("its tags are not valid UTF-8; save the input as UTF-8") from None
+    if len(encoded) > MAX_TAGS_BYTES:
+        raise InputError(f"its tags take {len(encoded)} bytes as JSON; the limit is {MAX_TAGS_BYTES}")
+    return encoded if tags else None
+
+
+def _tag_pairs(given: object) -> Iterable[tuple[object, object]]:
+    if type(given) is dict:
+        return given.items()
+    tags = _plain(given)
+    if isinstance(tags, str):
+        try:
+            tags = orjson.loads(tags.strip() or "null")
+        except orjson.JSONDecodeError:
+            tags = given
+    if tags is None:
+        return ()
+    if isinstance(tags, Mapping):
+        return tags.items()
+    if isinstance(tags, list) and all(type(pair) is tuple and len(pair) == 2 for pair in tags):
+        return tags  # an Arrow map
+    raise InputError(f'its tags are {shown(given)}; give a flat object such as {{"site": "a"}}')
+
+
+def _tag_value(name: object, value: object) -> object:
+    value = _plain(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return str(value)
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise InputError(f"its tag {shown(name)} is a whole number of more than 64 bits; give it as text")
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    raise InputError(f"its tag {shown(name)} is {shown(value)}; a tag is text, a finite number or a boolean")
+
+
+def _plain(value: object) -> object:
+    """The nearest value that JSON has. NaN is how pandas marks a missing one."""
+    if value is None or type(value) is int or type(value) is bool:
+        return value
+    if isinstance(value, np.floating | np.datetime64):
+        # Through its digits, a float32 of 0.1 stays 0.1.
+        value = float(str(value)) if isinstance(value, np.floating) else str(value)
+    elif isinstance(value, np.generic):
+        value = value.item()
+    elif isinstance(value, Decimal) and value.is_finite():
+        value = int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    if isinstance(value, uuid.UUID):
+        return str(value)
+    return None if isinstance(value, float) and math.isnan(value) else value

@@ -1,0 +1,162 @@
+"""What all jobs share: their arguments, their Flink settings, and how they are started."""
+
+import argparse
+import atexit
+import contextlib
+import itertools
+import os
+import shutil
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyflink.common import Configuration
+from pyflink.datastream import StreamExecutionEnvironment
+from pyflink.java_gateway import get_gateway
+from pyflink.util.java_utils import to_jarray
+
+from mediastorm.errors import MediastormError, UsageError
+from mediastorm.io.kafka.security import without_secrets
+from mediastorm.limits import MAX_PARALLELISM
+from mediastorm.runtime.archive import write_archive
+from mediastorm.runtime.flink.timers import checkpoint_timers
+from mediastorm.runtime.job_files import cargo_of, is_shipped
+from mediastorm.runtime.model_files import check_parallelism
+from mediastorm.runtime.naming import JOB_ID_LINE, SUBMITTING, flink_job_name
+from mediastorm.runtime.recovery import JobRecord, Recovery
+from mediastorm.settings import Settings
+
+
+@dataclass(frozen=True)
+class Submission:
+    job: str
+    name: str
+    settings: Settings
+    parallelism: int
+    resume: tuple[str, str] | None = None  # an identity, and a checkpoint or savepoint of it
+
+    def environment(self, bundle_ms: int = 50, config: Mapping[str, str] | None = None) -> StreamExecutionEnvironment:
+        """For a job on the cluster, which checkpoints and starts again after any failure."""
+        durable = {
+            "execution.checkpointing.interval": "5 s",
+            # Of a checkpoint's files, Flink syncs only _metadata. State up to this size, the most allowed, goes in it.
+            "execution.checkpointing.data-inline-threshold": "1 mb",
+            "execution.checkpointing.tolerable-failed-checkpoints": "3",
+            "restart-strategy.type": "exponential-delay",
+            "restart-strategy.exponential-delay.initial-backoff": "500 ms",
+            "restart-strategy.exponential-delay.max-backoff": "5 s",
+        }
+        if is_shipped(self.settings):
+            durable |= shipping_config(cargo_of(self.settings, self.job, self.name).models)
+        env = environment(self.settings, self.parallelism, bundle_ms, durable | dict(config or {}))
+        _provide_connector(env)
+        return env
+
+    def start(self, env: StreamExecutionEnvironment, identity: str) -> None:
+        """`identity` tells this job from one that served an earlier collection or topic of the same name."""
+        recovery, submitting = Recovery(self.settings, self.job, self.name), os.environ.get(SUBMITTING)
+        # `submit` cancels a job that does not start, which must not cost it the checkpoint that it was given.
+        retention = "RETAIN_ON_CANCELLATION" if submitting else "DELETE_ON_CANCELLATION"
+        config = Configuration()
+        config.set_string("execution.checkpointing.dir", recovery.folder(identity))
+        config.set_string("execution.checkpointing.externalized-checkpoint-retention", retention)
+        if self.resume and self.resume[0] == identity:
+            config.set_string("execution.state-recovery.path", self.resume[1])
+            config.set_string("execution.state-recovery.claim-mode", "CLAIM")  # Flink deletes it once it is replaced
+        env.configure(config)
+        checkpoint_timers(env)
+        id = str(env.execute_async(flink_job_name(self.name, self.job, identity)).get_job_id())
+        print(f"{JOB_ID_LINE}{id}")
+        if not submitting:
+            with contextlib.suppress(OSError):  # `flink run` may be given a home that it can only read
+                recovery.write(JobRecord(running=True, id=id, parallelism=self.parallelism))
+
+
+def environment(
+    settings: Settings, parallelism: int, bundle_ms: int, config: Mapping[str, str]
+) -> StreamExecutionEnvironment:
+    values = {
+        "python.executable": settings.python or sys.executable,
+        "python.execution-mode": "process",
+        # Each Python stage adds about one bundle's time to a record's way.
+        "python.fn-execution.bundle.time": str(bundle_ms),
+        "python.fn-execution.bundle.size": "1000",
+        "execution.buffer-timeout.interval": f"{bundle_ms} ms",
+        "execution.runtime-mode": "STREAMING",
+        # What is between two operators must be done with before a checkpoint, not saved in it.
+        "execution.checkpointing.unaligned.enabled": "false",
+        "pipeline.max-parallelism": str(MAX_PARALLELISM),
+        "table.exec.uid.generation": "ALWAYS",
+        "table.exec.uid.format": "<transformation>",
+        **config,
+    }
+    configuration = Configuration()
+    for key, value in values.items():
+        configuration.set_string(key, value)
+    if os.environ.get(SUBMITTING):
+        # Outside `flink run`, the usual call would ignore the configured cluster and start one of its own.
+        flink = get_gateway().jvm.org.apache.flink
+        merged = flink.configuration.GlobalConfiguration.loadConfiguration()
+        merged.addAll(configuration._j_configuration)
+        env = StreamExecutionEnvironment(flink.streaming.api.environment.StreamExecutionEnvironment(merged))
+    else:
+        env = StreamExecutionEnvironment.get_execution_environment(configuration)
+    env.set_parallelism(parallelism)
+    return env
+
+
+def shipping_config(models: Iterable[str]) -> dict[str, str]:
+    """Flink's setting that sends this package and these files with a job."""
+    folder = tempfile.mkdtemp(prefix="mediastorm-cargo-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    write_archive(archive := Path(folder, "mediastorm.zip"), models)
+    return {"python.files": archive.as_uri()}
+
+
+def _provide_connector(env: StreamExecutionEnvironment) -> None:
+    """For `flink run` from a Flink that has no Kafka connector of its own."""
+    loader = get_gateway().jvm.Thread.currentThread().getContextClassLoader()
+    if loader.getResource("org/apache/flink/connector/kafka/sink/KafkaSink.class") is None:
+        from mediastorm.stack.jars import connector_jars
+
+        env.add_jars(*(jar.as_uri() for jar in connector_jars()))
+
+
+def even_keys(labels: list[str]) -> list[str]:
+    """A key "LABEL#N" for each label, such that Flink sends the i-th to subtask i of len(labels)."""
+    jvm = get_gateway().jvm
+    assignment = jvm.org.apache.flink.runtime.state.KeyGroupRangeAssignment
+
+    def subtask(key: str) -> int:
+        row = jvm.org.apache.flink.types.Row.of(to_jarray(jvm.Object, [key]))
+        return assignment.assignKeyToParallelOperator(row, MAX_PARALLELISM, len(labels))
+
+    return [
+        next(key for salt in itertools.count() if subtask(key := f"{label}#{salt}") == wanted)
+        for wanted, label in enumerate(labels)
+    ]
+
+
+def run_job(job: str, build: Callable[[Submission], None]) -> None:
+    """The main program of a job: `flink run -py jobs/JOB.py NAME [--home DIR] [--subtasks N]`."""
+    parser = argparse.ArgumentParser(f"flink run -py jobs/{job}.py")
+    parser.add_argument("name")
+    parser.add_argument("--home", help="the folder of mediastorm.toml (default: $MEDIASTORM_HOME, or .mediastorm)")
+    parser.add_argument("--subtasks", type=int, help="the job's parallelism (default: the setting)")
+    parser.add_argument("--resume", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    settings = None
+    try:
+        settings = Settings.load(arguments.home)
+        if settings.embedded:
+            raise UsageError(f"{settings.path} names no cluster; run `mediastorm up`, or pass the right --home")
+        check_parallelism(job, arguments.subtasks)
+        build(Submission(job, arguments.name, settings, arguments.subtasks or settings.parallelism, arguments.resume))
+    except MediastormError as error:
+        sys.exit(f"{type(error).__module__}.{type(error).__name__}: {error}")
+    except Exception:
+        # Flink's errors quote a table's options, and `flink run` logs all that this prints.
+        sys.exit(without_secrets(settings, traceback.format_exc()) if settings else traceback.format_exc())

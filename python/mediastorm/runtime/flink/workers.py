@@ -1,0 +1,51 @@
+"""What a Python worker needs to reach a collection, and work that it does beside the stream."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from pyflink.datastream import RuntimeContext
+
+from mediastorm.errors import MediastormError, NoSuchCollectionError
+
+
+class Counters:
+    """Flink counters, which `status` and Prometheus show. They count a replayed record again."""
+
+    def __init__(self, context: RuntimeContext, *names: str) -> None:
+        self._counters = {name: context.get_metrics_group().counter(name) for name in names}
+
+    def __call__(self, **counts: int) -> None:
+        for name, count in counts.items():
+            self._counters[name].inc(count)
+
+
+class Background:
+    """Calls `work` every few seconds, when woken, and at once if it returns True. For work that is safe to lose."""
+
+    def __init__(self, name: str, work: Callable[[], bool | None], seconds: float) -> None:
+        self._work, self._seconds = work, seconds
+        self._woken, self._stopped = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._woken.set()
+        self._thread.join(5)
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            self._woken.clear()
+            try:
+                if not self._work():
+                    self._woken.wait(self._seconds)
+            except NoSuchCollectionError:
+                return
+            except Exception as error:
+                known = isinstance(error, MediastormError)
+                logging.error("%s failed, and will try again: %s", self._thread.name, error, exc_info=not known)
+                self._stopped.wait(3)

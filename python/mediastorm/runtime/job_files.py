@@ -1,0 +1,33 @@
+"""What must travel with a job to TaskManagers that do not share this Python. Importing this loads no PyFlink."""
+
+import pkgutil
+from dataclasses import dataclass
+
+from mediastorm.settings import Settings
+from mediastorm.stack.local import LocalStack
+
+
+@dataclass(frozen=True)
+class Cargo:
+    models: tuple[str, ...] = ()  # files, by their paths on this machine
+    extras: tuple[str, ...] = ()  # of pyproject.toml, whose libraries the TaskManagers must have
+
+
+def is_shipped(settings: Settings) -> bool:
+    """Only the stack of `up`, left to run this very Python, is sure to have the package and the models."""
+    return bool(settings.python) or not LocalStack(settings).exists
+
+
+def cargo_of(settings: Settings, job: str, name: str) -> Cargo:
+    models = list(pkgutil.resolve_name(_FINDERS[job])(settings, name)) if job in _FINDERS else []
+    files = tuple(model for kind, model in models if kind != "timm")
+    return Cargo(files, tuple(sorted({kind for kind, _ in models} & {"onnx", "timm"})))
+
+
+# Each gives (kind, model). They are imported when called, since the runtime lies below the jobs.
+_FINDERS = {
+    "extract": "mediastorm.index.workers:collection_models",
+    "search": "mediastorm.index.workers:collection_models",
+    "filter": "mediastorm.filter.model_file:filter_models",
+    "recognize": "mediastorm.recognize.setups:pipeline_files",
+}

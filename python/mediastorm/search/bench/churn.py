@@ -1,0 +1,73 @@
+"""`bench churn`: recall while clusters come and go, after the streaming track of Simhadri and others,
+"Results of the Big ANN: NeurIPS'23 competition".
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from mediastorm.api.home import Home
+from mediastorm.bench.datasets import Dataset, Truth
+from mediastorm.bench.figures import Figure
+from mediastorm.bench.photo_vectors import Report
+from mediastorm.features.distances import euclidean_form
+
+_CLUSTERS = 32
+_ROUNDS = 5
+_LOOK_EVERY = 8  # clusters
+_QUERIES = 500
+
+
+def measure(home: Home, data: Dataset, plots: Path | None, report: Report) -> Iterator[Figure]:
+    """Each round inserts a share of every cluster, one cluster after another, then deletes 50-90% of each in turn."""
+    from sklearn.cluster import MiniBatchKMeans
+
+    random, vectors = np.random.default_rng(0), np.asarray(data.base)
+    form = euclidean_form(data.metric, vectors).astype(np.float32)
+    clusters = MiniBatchKMeans(_CLUSTERS, random_state=0, n_init=1).fit(form[::10]).predict(form)
+    rounds = np.zeros(len(vectors), int)
+    for cluster in range(_CLUSTERS):
+        rows = np.flatnonzero(clusters == cluster)
+        rounds[rows] = random.choice(_ROUNDS, len(rows), p=random.dirichlet([8] * _ROUNDS))
+    collection = home.create("churn", vectors.shape[1], dtype=vectors.dtype.name, metric=data.metric)
+    live, recalls, counts = np.zeros(len(vectors), bool), [], []
+    for round in range(_ROUNDS):
+        report(f"Round {round + 1} of {_ROUNDS}")
+        for inserting in (True, False):
+            for cluster in range(_CLUSTERS):
+                rows = np.flatnonzero((clusters == cluster) & ((rounds == round) if inserting else live))
+                if not inserting:
+                    rows = random.choice(rows, int(len(rows) * random.uniform(0.5, 0.9)), replace=False)
+                if len(rows):
+                    _ = collection.add(vectors[rows], rows) if inserting else collection.delete(rows.tolist())
+                    live[rows] = inserting
+                if cluster % _LOOK_EVERY == _LOOK_EVERY - 1:
+                    truth = Truth(data, _QUERIES, np.flatnonzero(live))
+                    found = collection.search(truth.queries)
+                    rows = found.ids.astype(int)
+                    recalls.append(truth.recall(np.where(live[rows], rows, -1)))
+                    counts.append(int(live.sum()))
+    by_round = np.reshape(recalls, (_ROUNDS, -1)).mean(axis=1)
+    yield Figure(f"mean recall@10 at defaults, over {len(recalls)} looks", float(np.mean(recalls)), at_least=0.95)
+    yield Figure("the lowest of them", min(recalls))
+    yield Figure("the last round's mean, less the first's", by_round[-1] - by_round[0], at_least=0)
+    yield Figure(
+        "live ids at the end, less those expected", collection.info()["count"] - counts[-1], at_least=0, at_most=0
+    )
+    if plots:
+        _plot(recalls, counts, plots / "churn.png")
+
+
+def _plot(recalls: list[float], counts: list[int], path: Path) -> None:
+    from matplotlib.figure import Figure as Plot
+
+    figure = Plot(figsize=(8, 4), layout="constrained")
+    upper, lower = figure.subplots(2, sharex=True)
+    steps = np.arange(1, len(recalls) + 1) * _LOOK_EVERY
+    upper.plot(steps, recalls, ".-")
+    upper.set(ylabel="Recall@10", ylim=(min(0.9, *recalls), 1))
+    lower.plot(steps, counts, ".-", color="grey")
+    lower.set(ylabel="Live vectors", xlabel="Inserts and deletes of one cluster", ylim=(0, None))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=90)

@@ -1,0 +1,80 @@
+"""Work on a mirror's rows by their names: scan them, measure true distances, and look up their records."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from mediastorm.features.distances import ranking, to_candidates
+from mediastorm.index.ivf.lists import Best
+from mediastorm.index.storage.memory import Memory
+from mediastorm.index.storage.mirror import ROW_BITS, MirroredRun
+from mediastorm.records.spec import Spec
+from mediastorm.records.where import Filter
+
+_STEP_VALUES = 2**18  # float64 values in one temporary array
+_FEW_HITS = 500  # cheaper to look up one by one than run by run
+_FAULT_BYTES = 2**18  # touching a row can map this much: its neighbours come with it
+_ROW_MASK = 2**ROW_BITS - 1
+
+Found = tuple[np.ndarray, np.ndarray]  # (queries, k) row names, -1 for none, and their true distances
+
+
+def nearest_of(parts: Sequence[Found], k: int) -> Found:
+    names, distances = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
+    nearest = np.arange(len(names))[:, None], np.argsort(distances, axis=1)[:, :k]
+    return names[nearest], distances[nearest]
+
+
+class RunSet:
+    def __init__(self, spec: Spec, runs: Iterable[MirroredRun], memory: Memory) -> None:
+        self.spec, self.memory = spec, memory
+        self.runs = {run.number: run for run in runs}
+        self.has_many_vectors = any(run.has_many_vectors for run in self.runs.values())
+
+    def scan(self, queries: np.ndarray, k: int, where: Filter | None) -> Found:
+        """Every allowed vector, by its true distance."""
+        best = Best(len(queries), k, self.has_many_vectors, np.float64)
+        step = max(1, _STEP_VALUES // max(self.spec.dim, min(len(queries), 256)))
+        for run in self.runs.values():
+            allowed = np.flatnonzero(run.allowed(where)[run.owners])
+            for rows in (allowed[start : start + step] for start in range(0, len(allowed), step)):
+                vectors, owners = run.vectors[rows], run.owners[rows].astype(np.int64) + run.first_name
+                for some in (slice(start, start + 256) for start in range(0, len(queries), 256)):
+                    best.keep(ranking(self.spec.metric, queries[some], vectors), rows + run.first_name, owners, some)
+            self.memory.used(run.info.size)
+        return best.names, self.distances(queries, best.names)
+
+    def distances(self, queries: np.ndarray, names: np.ndarray) -> np.ndarray:
+        distances = np.empty(names.shape)
+        step = max(1, _STEP_VALUES // (self.spec.dim * names.shape[1]))
+        for some in (slice(start, start + step) for start in range(0, len(names), step)):
+            vectors = np.ones((names[some].size, self.spec.dim), self.spec.dtype)
+            for run, places, rows in self.by_run(names[some].ravel()):
+                vectors[places] = run.vectors[rows]
+            candidates = vectors.reshape(*names[some].shape, -1)
+            distances[some] = to_candidates(self.spec.metric, queries[some], candidates)
+        return np.where(names < 0, np.inf, distances)
+
+    def describe(self, names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ids, and the tags as JSON, of these rows' records."""
+        ids, tags = np.empty(names.size, object), np.empty(names.size, object)
+        if names.size < _FEW_HITS:
+            for place, name in enumerate(names.ravel().tolist()):
+                if name >= 0:
+                    ids[place], tags[place] = self.runs[name >> ROW_BITS].describe_one(name & _ROW_MASK)
+            self.memory.used(names.size * _FAULT_BYTES)
+        else:
+            for run, places, rows in self.by_run(names.ravel()):
+                ids[places], tags[places] = run.describe(rows)
+        return ids.reshape(names.shape), tags.reshape(names.shape)
+
+    def by_run(self, names: np.ndarray) -> Iterator[tuple[MirroredRun, np.ndarray, np.ndarray]]:
+        """Each run that has some of these rows, where they stand in `names`, and their places in the run."""
+        order = np.argsort(names)[np.count_nonzero(names < 0) :]
+        numbers, rows = names[order] >> ROW_BITS, names[order] & _ROW_MASK
+        edges = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(order)] if len(order) else []
+        for start, stop in pairwise(edges):
+            run = self.runs[int(numbers[start])]
+            yield run, order[start:stop], rows[start:stop]
+            self.memory.used(min(run.info.size, (stop - start) * _FAULT_BYTES))

@@ -1,0 +1,247 @@
+import itertools
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+import mediastorm
+from mediastorm.api import duplicates
+from mediastorm.duplicates.algorithm.amendments import News, heard
+from mediastorm.duplicates.algorithm.variants import orientations
+from mediastorm.duplicates.algorithm.verdict import Copy, Verdict
+from mediastorm.duplicates.bench.edits import EDITS, cropped, edited
+from mediastorm.duplicates.candidates import Candidates
+from mediastorm.duplicates.uploads import Upload, UploadJudge
+from mediastorm.duplicates.verifier import Judge
+from mediastorm.errors import DamagedError, UsageError
+from mediastorm.extract import extraction
+from mediastorm.features import mpeg7
+from mediastorm.features.extractors import choose_extractor
+from mediastorm.index import phases
+from mediastorm.index.storage import rows
+from mediastorm.index.storage.memory import Memory
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.io.stores.base import prefixed
+from mediastorm.records.stamps import Stamp
+from mediastorm.search.searcher import Searcher
+from support.copies import NAMES, blanks, jpeg, photo
+from support.pictures import encoded
+
+_offsets = itertools.count()
+
+
+def put(collection, images, time=0):
+    """Index images under these ids, without the second that a decoding process takes to start."""
+    opened = collection.handle.current()
+    features = {image: opened.extractor.extract(image, with_thumbnail=True) for image in set(images.values())}
+    extracted = [extraction.Extracted(id, None, 0, features=features[image]) for id, image in images.items()]
+    phases.write_block(
+        opened.stored, extraction.records_of(extracted, collection.spec), Stamp(0, time, 0, next(_offsets))
+    )
+
+
+def named(verdict):
+    assert verdict.status == "ok", verdict
+    return sorted(copy.id for copy in verdict.duplicates)
+
+
+def patchworks(count):
+    """Colourful pictures that are no copies, for a real one to hide among."""
+    random = np.random.default_rng(0)
+    sources = [np.asarray(photo(name).resize((256, 256))) for name in NAMES]
+    for _ in range(count):
+        cuts = zip(random.integers(len(NAMES), size=9), *random.integers(200, size=(2, 9)), strict=True)
+        tiles = [sources[source][top : top + 56, left : left + 56] for source, top, left in cuts]
+        yield encoded(np.vstack([np.hstack(tiles[row : row + 3]) for row in (0, 3, 6)]), "JPEG")
+
+
+@pytest.fixture
+def photos(home):
+    collection = home.create("photos", features="mpeg7")
+    put(collection, {name: jpeg(name) for name in NAMES})
+    return collection
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    with mediastorm.open(tmp_path_factory.mktemp("home")) as home:
+        collection = home.create("photos", features="mpeg7")
+        put(
+            collection,
+            {name: jpeg(name) for name in NAMES[:4]} | {str(n): one for n, one in enumerate(patchworks(300))},
+        )
+        put(collection, {"grey": edited(photo(NAMES[5]), "grey")})
+        yield collection
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_copy_names_its_original_and_nothing_else(crowded, edit):
+    verdicts = crowded.duplicates([edited(photo(name), edit) for name in NAMES[:4]])
+    assert [named(verdict) for verdict in verdicts] == [[name] for name in NAMES[:4]]
+
+
+def test_edits_combine_and_either_may_have_come_first(crowded):
+    grey_and_turned = photo("coffee").convert("L").transpose(Image.Transpose.TRANSVERSE)
+    off_centre, stretched = cropped(photo("chelsea"), 0.2, 0, 1), photo("astronaut").resize((300, 200))
+    images = [encoded(one) for one in (grey_and_turned, off_centre, stretched, photo(NAMES[5]), photo(NAMES[4]))]
+    assert list(map(named, crowded.duplicates(images))) == [["coffee"], ["chelsea"], ["astronaut"], ["grey"], []]
+
+
+def test_turned_descriptors_are_near_those_of_the_turned_picture():
+    picture = np.asarray(photo("coffee"))
+    turned = [
+        one[::down, ::across] for one in (picture, picture.swapaxes(0, 1)) for down in (1, -1) for across in (1, -1)
+    ]
+    true = np.array([mpeg7.describe(one).combined() for one in turned])
+    assert mpeg7.all_distances(orientations(true[0]), true).argmin(axis=1).tolist() == list(range(8))
+
+
+def test_pages_of_different_text_are_no_copies(home):
+    def page(seed):
+        image, random = Image.new("RGB", (400, 500), "white"), np.random.default_rng(seed)
+        for line in range(20):
+            words = ("".join(random.choice(list("etaoinshrdlu"), random.integers(2, 9))) for _ in range(7))
+            ImageDraw.Draw(image).text((20, 20 + 23 * line), " ".join(words), "black", font_size=16)
+        return encoded(image)
+
+    collection = home.create("pages", features="mpeg7")
+    put(collection, {str(seed): page(seed) for seed in range(6)})
+    assert duplicates.groups(collection) == []
+    assert named(collection.duplicates(page(2))[0]) == ["2"]
+
+
+def test_blank_images_are_flagged_and_are_nobodys_copy(photos):
+    put(photos, blanks())
+    assert [verdict.status for verdict in photos.duplicates(list(blanks()))] == ["blank"] * len(blanks())
+    assert duplicates.groups(photos) == []
+
+
+def test_deletes_and_updates_are_followed(photos):
+    put(photos, {"copy": edited(photo("coffee"), "grey"), "other": edited(photo("coffee"), "mirror")})
+    assert duplicates.groups(photos) == [["coffee", "copy", "other"]]
+    photos.delete("copy")
+    put(photos, {"other": edited(photo("rocket"), "half size")})
+    assert duplicates.groups(photos) == [["other", "rocket"]]
+
+
+def test_a_viral_photo_costs_the_same_for_each_copy(photos, monkeypatch):
+    forms = [edited(photo("coffee"), edit) for edit in EDITS]
+    put(photos, {f"copy-{n}": forms[n % len(forms)] for n in range(1500)})
+    searches, lists = [], Candidates.lists
+    monkeypatch.setattr(Candidates, "lists", lambda *arguments: searches.append(1) or lists(*arguments))
+    groups, verdicts = duplicates.survey(photos)
+    assert [len(group) for group in groups] == [1501]
+    assert {(len(verdict.duplicates), verdict.more) for verdict in verdicts} == {(20, True), (0, False)}
+    assert len(searches) < 20
+
+
+def test_what_cannot_be_checked_is_an_error_and_never_no_copy(photos):
+    (vector,) = choose_extractor("mpeg7").extract(encoded(photo("coffee").rotate(45))).vectors
+    photos.add([{"id": "bare", "vector": vector.tolist()}])
+    verdicts = photos.duplicates([b"no image", "absent", "bare", encoded(photo("coffee").rotate(45))])
+    assert [verdict.status for verdict in verdicts] == ["error"] * 4
+    assert all(verdict.reason for verdict in verdicts)
+
+
+def test_a_damaged_store_is_an_error(photos):
+    put(photos, {str(n): image for n, image in enumerate(patchworks(200))})
+    opened = photos.handle.current()
+    opened.searcher.refresh()
+    keys = [
+        key
+        for salt in rows.SALTS
+        for key in opened.stored.store.keys(*prefixed(rows.runs_prefix(opened.stored.uid, salt)))
+    ]
+    opened.stored.store.put([(key, b"rubbish") for key in keys])
+    ((_, news),) = UploadJudge(opened.searcher).news([Upload("coffee", [0])])
+    assert (news.verdict.status, "damaged" in news.verdict.reason) == ("error", True)
+    with pytest.raises(DamagedError):
+        photos.duplicates("coffee")
+
+
+def test_a_collection_of_sift_points_has_verdicts_too(home):
+    collection = home.create("sift", features="sift")
+    put(collection, {name: jpeg(name) for name in NAMES})
+    verdicts = collection.duplicates([edited(photo("coffee"), edit) for edit in ("crop 30%", "grey", "quarter turn")])
+    assert list(map(named, verdicts)) == [["coffee"]] * 3
+    assert named(collection.duplicates("coffee")[0]) == []
+
+
+def test_a_collection_without_pictures_is_refused(home):
+    for collection in (home.create("a", 4), home.create("b", features="mpeg7", thumbnails=False)):
+        with pytest.raises(UsageError, match=r"vectors, not photos|no thumbnails"):
+            Judge(collection.handle.current().searcher)
+
+
+def test_the_first_of_two_that_arrive_together_hears_of_the_second(photos):
+    judge, known, sent = UploadJudge(photos.handle.current().searcher), {}, []
+    for id, edit, time in (("first", "JPEG 30", 60_000), ("second", "mirror", 60_400), ("late", "grey", 90_000)):
+        put(photos, {id: edited(photo("chelsea").crop((0, 0, 150, 150)), edit)}, time)
+        for about, news in judge.news([Upload(id, [0])]):
+            known[about], verdict = heard(
+                known.get(about), News.from_json(rows.unframe(rows.frame(news.to_json(), []))[0])
+            )
+            sent += [(about, named(verdict))] if verdict else []
+    assert sent == [("first", []), ("second", ["first"]), ("first", ["second"]), ("late", ["first", "second"])]
+
+
+def test_news_in_any_order_leaves_the_same_last_verdict():
+    news = [
+        News([1], Verdict.of("a", [Copy("of the old image", 1)])),
+        News([1], copies=(Copy("also of the old", 1),)),
+        News([2], Verdict.of("a", [Copy("b", 0.9)])),
+        News([2], copies=(Copy("b", 0.8),)),
+        News([2], copies=(Copy("c", 1),)),
+    ]
+    for order in itertools.permutations(news):
+        known, last = None, None
+        for one in order:
+            known, verdict = heard(known, one)
+            last = verdict or last
+        assert last == Verdict.of("a", [Copy("b", 0.9), Copy("c", 1)])
+
+
+def test_a_verdict_is_amended_a_bounded_number_of_times():
+    known, sent = News([1], Verdict("a")), []
+    for number in range(1000):
+        known, verdict = heard(known, News([1], copies=(Copy(str(number), 1),)))
+        sent += [verdict] if verdict else []
+    assert (len(sent), len(sent[-1].duplicates), sent[-1].more) == (21, 20, True)
+
+
+def test_the_command(cli, tmp_path):
+    folder, new, page = tmp_path / "photos", tmp_path / "new", tmp_path / "page.html"
+    folder.mkdir()
+    new.mkdir()
+    files = {"a.jpg": jpeg("coffee"), "<b>&.jpg": edited(photo("coffee"), "caption"), "c.jpg": jpeg("rocket")}
+    for name, content in (files | {"d.png": blanks()["white"]}).items():
+        (folder / name).write_bytes(content)
+    cli("add", "photos", folder)
+    inside = cli("duplicates", "photos", "--json", "--html", page)
+    assert [(line["status"], line["group"]) for line in inside.lines] == [
+        ("ok", 1),
+        ("ok", 1),
+        ("ok", None),
+        ("blank", None),
+    ]
+    assert (page.read_text().count("<img"), "&lt;b&gt;&amp;.jpg" in page.read_text()) == (2, True)
+    assert "group 1: 2 photos" in cli("duplicates", "photos").out
+
+    (new / "bad.jpg").write_bytes(jpeg("rocket")[:900])
+    (new / "copy.jpg").write_bytes(edited(photo("rocket"), "crop 10%"))
+    ran = cli("duplicates", "photos", new, folder / "c.jpg", "--json", "--html", page)
+    bad, copy, itself = ran.lines
+    assert (ran.status, bad["status"], copy["duplicates"][0]["id"]) == (3, "error", str(folder / "c.jpg"))
+    assert itself == {"id": str(folder / "c.jpg"), "status": "ok", "duplicates": [], "more": False}
+    assert "not checked" in page.read_text()
+    assert cli("duplicates", "photos", tmp_path / "absent").status == 1
+    assert cli("info", "photos", "--json").lines[0]["count"] == len(list(folder.iterdir())) == 4
+
+
+def test_a_judge_catches_up_when_an_upload_is_newer_than_its_mirror(photos):
+    opened = photos.handle.current()
+    judge = UploadJudge(Searcher(Mirror(opened.stored, Memory(2**28))))
+    judge.news([Upload("coffee", [0])], opened.stored.manifest().sequence)
+    put(photos, {"again": jpeg("coffee")})
+    (_, news), *_ = judge.news([Upload("again", [0])], opened.stored.manifest().sequence)
+    assert [copy.id for copy in news.verdict.duplicates] == ["coffee"]

@@ -1,0 +1,247 @@
+"""The index and search jobs on the real stack. The tests share jobs, because each takes ten seconds to start."""
+
+import dataclasses
+import itertools
+import os
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+
+import mediastorm
+from mediastorm.index.storage import rows
+from mediastorm.index.storage.catalog import Catalog
+from mediastorm.index.storage.copy import copy_collection
+from mediastorm.io.kafka.client import Topics
+from mediastorm.io.stores import embedded_store, open_store
+from mediastorm.runtime.rest import Flink
+from mediastorm.stack.flink import flink_home
+from mediastorm.stack.java import java_environment
+from support.homes import fresh_name, run
+from support.model import Model, clustered, contents, random_writes, scan_distances
+from support.order import distinct_rows, inserted_one_at_a_time, priority_of, stored_list
+from support.topics import ask, await_receipt, consume, produce
+
+pytestmark = pytest.mark.stack
+
+
+def arrow_message(**columns):
+    table, sink = pa.table(columns), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+@pytest.fixture(scope="module")
+def idle(cluster):
+    """A collection that is written once and then left alone, with its job started by Flink's own command."""
+    collection, settings = cluster.create(fresh_name(), 2), cluster.settings
+    script = Path(__file__).parents[2] / "jobs/index.py"
+    subprocess.run(
+        [flink_home() / "bin/flink", "run", "-d", "-py", script, collection.name, "--home", settings.home],
+        env=os.environ | java_environment() | {"FLINK_CONF_DIR": str(settings.home / "stack/conf/flink")},
+        check=True,
+    )
+    job = cluster.submit("index", collection.name)
+    assert not job["started"]
+    own = mediastorm.open(settings.home).collection(collection.name)
+    own.add(np.ones((50, 2)), range(50))
+    return own, job["id"], time.monotonic()
+
+
+def test_flink_run_starts_the_four_phases(cluster, idle):
+    plan = Flink(cluster.settings.flink).request("GET", f"/jobs/{idle[1]}/plan")["plan"]
+    graph = " ".join(node["description"] for node in plan["nodes"])
+    assert [phase for phase in ("MAP 1", "COMBINE", "MAP 2", "REDUCE") if phase not in graph] == []
+
+
+@pytest.fixture(scope="module")
+def served(cluster):
+    name = cluster.create(fresh_name(), 4, dtype="uint8").name
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda job: cluster.submit(job, name), ["index", "search"]))
+    return cluster.collection(name)
+
+
+def test_a_plain_kafka_client_indexes_and_searches(cluster, served):
+    kafka, topic = cluster.settings.kafka, f"mediastorm.{served.name}.records"
+    vectors = clustered(np.random.default_rng(0), 3000, 4, "uint8")
+    last = produce(
+        kafka,
+        topic,
+        arrow_message(id=[f"a{row}" for row in range(3000)], vector=vectors.tolist(), odd=np.arange(3000) % 2),
+        {"id": "007", "vector": [0, 0, 0, 0], "tags": {"site": "a"}},
+        b'{"id": "short", "vector": [1]}\n{"id": "kept", "vector": [0, 0, 0, 2]}\n'
+        b'{"id": "big", "vector": [0, 0, 0, 256]}',
+        b"\xff\x00 no record",
+        b"",
+        {"id": "a0", "delete": True},
+    )
+    await_receipt(kafka, topic, last)
+    refused = consume(kafka, f"mediastorm.{served.name}.refused", lambda seen: len(seen) >= 4)
+    assert sorted((one["source"].split()[4].strip(","), one["id"] or "") for one in refused) == [
+        ("2", "big"),
+        ("2", "short"),
+        ("3", ""),
+        ("4", ""),
+    ]
+    query = vectors[0].tolist()
+    answers = ask(
+        kafka,
+        served.name,
+        {"query_id": "near", "vector": [0, 0, 0, 0], "radius": 2},
+        {"query_id": "odd", "vector": query, "k": 7, "exact": True, "where": "odd = 1"},
+        {"query_id": "deleted", "vector": query, "k": 50},
+        {"query_id": "bad", "vector": [1]},
+    )
+    assert answers["near"]["hits"] == [
+        {"id": "007", "distance": 0, "tags": {"site": "a"}},
+        {"id": "kept", "distance": 2, "tags": {}},
+    ]
+    truth = np.sort(scan_distances("l2", query, vectors[1::2]))[:7]
+    assert [hit["distance"] for hit in answers["odd"]["hits"]] == pytest.approx(truth)
+    assert len({hit["id"] for hit in answers["deleted"]["hits"]} - {"a0"}) == 50
+    assert "1 value" in answers["bad"]["error"]
+
+    batch = arrow_message(query_id=range(200), vector=vectors[:200].tolist(), exact=[True] * 200)
+    produce(kafka, f"mediastorm.{served.name}.queries", batch)
+    results = consume(kafka, f"mediastorm.{served.name}.results", lambda seen: len(seen) >= 204)
+    by_id = {result["query_id"]: [hit["distance"] for hit in result.get("hits", [])] for result in results}
+    assert [by_id[row] for row in range(200)] == served.search(vectors[:200], exact=True).distances.tolist()
+
+
+def test_long_answers_are_paged_and_a_filter_is_judged_by_all_shards(cluster, served):
+    kafka, results = cluster.settings.kafka, f"mediastorm.{served.name}.results"
+    ids = [f"far-{row}" for row in range(2500)]
+    served.add(np.full((2500, 4), 255), ids, tags=[{"year": 2020}] * 2499 + [{"year": 2020, "rare": True}])
+    limit = ConfigEntry("max.message.bytes", "40000", incremental_operation=AlterConfigOpType.SET)
+    admin, topic = (
+        AdminClient({"bootstrap.servers": kafka}),
+        ConfigResource("topic", results, incremental_configs=[limit]),
+    )
+    admin.incremental_alter_configs([topic])[topic].result()
+    near = {"vector": [255] * 4, "radius": 0}
+    answers = ask(
+        kafka,
+        served.name,
+        near | {"query_id": "cut", "k": 3},
+        near | {"query_id": "rare", "where": "rare = true"},
+        near | {"query_id": "id", "where": "id IN ('far-7', 'far-8')"},
+        near | {"query_id": "none", "where": "year = 1999"},
+        near | {"query_id": "misspelt", "where": "rore = true"},
+        {"query_id": "mistyped", "vector": [0] * 4, "where": "year = '2020'"},
+        near | {"query_id": "twice", "embedding": [0] * 4},
+        near | {"query_id": "all", "where": "year = 2020"},
+    )
+    assert (len(answers["cut"]["hits"]), answers["cut"]["more"]) == (3, True)
+    for query, expected in {"rare": ["far-2499"], "id": ["far-7", "far-8"], "none": []}.items():
+        assert ([hit["id"] for hit in answers[query]["hits"]], answers[query]["more"]) == (expected, False)
+    for query, words in {"misspelt": "did you mean rare?", "mistyped": "is a number", "twice": "both"}.items():
+        assert words in answers[query]["error"]
+
+    def pages(seen):
+        return sorted((one for one in seen if one["query_id"] == "all"), key=lambda one: one["page"])
+
+    whole = pages(consume(kafka, results, lambda seen: len(pages(seen)) >= answers["all"]["pages"]))
+    assert [hit["id"] for page in whole for hit in page["hits"]] == sorted(ids)
+    assert [(page["page"], page["more"]) for page in whole] == [(n + 1, False) for n in range(len(whole))]
+
+
+def test_two_writers_and_a_backup_while_they_write(cluster, served, tmp_path):
+    def write(writer):
+        with mediastorm.open(cluster.settings.home) as own:
+            for step in range(3):
+                ids = [f"{writer}-{step}-{row}" for row in range(500)]
+                assert own.collection(served.name).add(np.full((500, 4), step), ids).indexed == 500
+
+    before = served.info()["count"]
+    with ThreadPoolExecutor() as pool, mediastorm.open(tmp_path / "laptop") as laptop:
+        writers, counts = [pool.submit(write, writer) for writer in "xy"], []
+        while not all(writer.done() for writer in writers):
+            served.backup(tmp_path / "backup")
+            counts.append(laptop.restore(f"copy{len(counts)}", tmp_path / "backup").info()["count"])
+        [writer.result() for writer in writers]
+    assert counts == sorted(counts)
+    assert before <= counts[0] < served.info()["count"] == before + 3000
+
+
+def test_a_damaged_row_is_an_error_for_the_search_job(cluster, served):
+    stored = Catalog(open_store(cluster.settings)).open(served.name)
+    cluster.stop("index", served.name, force=True)
+    unread = "f" * 12 + "-0"
+
+    def list_a_run_whose_row_is_damaged(manifest):
+        for lane in {one.lane: one for one in manifest.runs}.values():
+            manifest.runs.append(dataclasses.replace(lane, id=unread))
+
+    stored.store.put([(rows.chunk_key(stored.uid, unread, 0), b"not what was written")])
+    stored.commit(list_a_run_whose_row_is_damaged)
+    answer = ask(cluster.settings.kafka, served.name, {"query_id": "damaged", "vector": [0, 0, 0, 0]})["damaged"]
+    assert "hits" not in answer
+    assert unread in answer["error"]
+
+
+def test_a_dropped_name_leaves_nothing_and_starts_empty(cluster, served, tmp_path):
+    name, uid = served.name, Catalog(open_store(cluster.settings)).open(served.name).uid
+    assert run(cluster.settings.home, "drop", name, "--yes").status == 0
+    assert [job for job in cluster.status()["jobs"] if job["name"] == name] == []
+    assert [key for key in open_store(cluster.settings).keys("0", "~") if uid in key] == []
+    assert not (cluster.settings.home / "checkpoints" / name).exists()
+    (tmp_path / "new.jsonl").write_text('{"id": "new", "vector": [1, 2]}\n{"id": "odd", "vector": [1]}\n')
+    added = run(cluster.settings.home, "--json", "add", name, tmp_path / "new.jsonl")
+    assert (added.status, *(added.lines[0][count] for count in ("read", "indexed", "refused"))) == (3, 2, 1, 1)
+    assert [hit.id for hit in served.search([0, 0])[0]] == ["new"]
+    with Topics(cluster.settings) as topics:
+        assert sum(topics.offsets(f"mediastorm.{name}.records", earliest=False).values()) == 1
+    cluster.drop(name)
+
+
+def test_up_carries_an_embedded_collection_over_and_later_writes_win(cluster, home):
+    random, model, name = np.random.default_rng(1), Model(), fresh_name()
+    home.create(name, 6, dtype="uint8", key="dvc", sample=clustered(random, 100, 6, "uint8"))
+    model.apply(writes := random_writes(random, 500, 6, ids=200))
+    home.collection(name).add(writes)
+    source, target = Catalog(embedded_store(home.settings)), Catalog(embedded_store(cluster.settings))
+    copy_collection(source.open(name), target, name, lambda _: None)
+    assert cluster.up()[name] == "moved into HBase"
+    assert target.names() == []
+    for _ in range(3):
+        model.check(cluster.collection(name), random.integers(0, 256, 6))
+        model.apply(writes := random_writes(random, 300, 6, ids=200))
+        cluster.collection(name).add(writes)
+    assert contents(cluster.collection(name), model.latest) == model.contents()
+    cluster.drop(name)
+
+
+@pytest.mark.parametrize("parallelism", [1, 2])
+def test_dvc_gives_the_list_of_one_at_a_time_insertion_for_any_batching(cluster, parallelism):
+    vectors, name = distinct_rows(np.random.default_rng(parallelism), 3000, 9), fresh_name()
+    cluster.create(name, 9, dtype="uint8", key="dvc", sample=vectors)
+    cluster.submit("index", name, parallelism)
+    topic, cuts = f"mediastorm.{name}.records", [100, 101, 108, 1000, 2500, len(vectors)]
+    lone = [{"id": row, "vector": vectors[row].tolist()} for row in range(100)]
+    blocks = [[arrow_message(id=range(a, b), vector=vectors[a:b].tolist())] for a, b in itertools.pairwise(cuts)]
+    for messages in (lone, *blocks):
+        await_receipt(cluster.settings.kafka, topic, produce(cluster.settings.kafka, topic, *messages))
+    assert stored_list(cluster.settings, name) == inserted_one_at_a_time(vectors, priority_of(vectors))
+    if parallelism == 2:
+        cluster.submit("search", name)
+        answer = ask(cluster.settings.kafka, name, {"query_id": 1, "vector": vectors[5].tolist(), "window": 20})[1]
+        assert [hit["id"] for hit in answer["hits"]] == cluster.collection(name).search(vectors[5], window=20).ids[
+            0
+        ].tolist()
+    cluster.drop(name)
+
+
+def test_a_write_after_70_idle_seconds(cluster, idle):
+    """The Thrift server hangs up on a connection after 60 s. The tests above use up most of the wait."""
+    collection, job, since = idle
+    time.sleep(max(0, since + 70 - time.monotonic()))
+    assert collection.add(np.ones((50, 2)), range(50, 100)).indexed == 50
+    assert collection.info()["count"] == 100
+    assert Flink(cluster.settings.flink).failures(job) == []

@@ -1,0 +1,84 @@
+"""The commands and programs of the README and the tutorials run as printed, and the manual's links work."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import orjson
+import pytest
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+_NOT_RUN = ("make ", ". .venv", "mediastorm serve", "mediastorm down")  # this run is `make test`; these never return
+
+
+def follow(page, folder, **variables):
+    """Returns all that the page's blocks printed."""
+    environment = {name: value for name, value in os.environ.items() if name != "MEDIASTORM_HOME"} | variables
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    printed = []
+    for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M):
+        script = "\n".join(line for line in block.splitlines() if not line.startswith(_NOT_RUN))
+        command = ["bash", "-euc", script] if language == "sh" else [sys.executable, "-c", block]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=400)
+        assert done.returncode == 0, f"{block}\n{done.stderr}"
+        printed.append(done.stdout)
+    return "".join(printed)
+
+
+@pytest.mark.slow
+def test_the_demo_the_readme_and_the_page_on_photos(tmp_path):
+    demo = subprocess.check_output(
+        [sys.executable, "-m", "mediastorm", "--home", ".mediastorm", "--json", "demo"], cwd=tmp_path
+    )
+    done = orjson.loads(demo)
+    assert Path(done["hits"][0]["id"]).name == "astronaut.png"
+    assert done["vectors"] > 5000
+    assert Image.open(done["picture"]).width > 512
+    assert "astronaut.png" in follow("README.md", tmp_path)
+    assert "edge_histogram" in follow("docs/guides/photos.md", tmp_path)
+
+
+@pytest.mark.slow
+def test_a_first_index(tmp_path):
+    assert "Wrote 20,001 records" in follow("docs/tutorial.md", tmp_path)
+
+
+@pytest.mark.stack
+@pytest.mark.long
+def test_producing_to_kafka(cluster, tmp_path):
+    assert "Dropped storm" in follow("docs/guides/kafka.md", tmp_path, MEDIASTORM_HOME=str(cluster.settings.home))
+
+
+def links(page):
+    """Yields (file, heading) for each link into the repository."""
+    for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        yield (page.parent / target).resolve() if target else page, heading
+
+
+def headings(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", prose, re.M)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_and_path_leads_somewhere(page):
+    for file, heading in links(page):
+        assert file.exists()
+        assert not heading or heading in headings(file)
+    paths = re.findall(r"(?<![\w/.])(?:python/mediastorm|tests|scripts)/[\w/.-]*\w", page.read_text())
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    assert set(ROOT.resolve().glob("docs/**/*.md")) <= {file for file, _ in links(ROOT / "README.md")}
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [*ROOT.glob("python/**/*.py"), *ROOT.glob("tests/**/*.py"), *ROOT.glob("*.yml")]
+    named = {page for file in files for page in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert "docs/design.md" in named
+    assert [page for page in named if not (ROOT / page).exists()] == []
