@@ -12,7 +12,7 @@ import mediastorm
 from mediastorm.api.monitoring import snapshot
 from mediastorm.api.prometheus import Collector
 from mediastorm.io.kafka.client import Sender, Topics, topic_name
-from mediastorm.stack.layout import Plan
+from mediastorm.stack.layout import StackPlan
 from support.homes import fresh_name, run
 
 MONITORING = Path(__file__).parents[2] / "monitoring"
@@ -34,7 +34,7 @@ def test_an_embedded_home_has_no_lag_to_report(home):
 
 
 def test_a_cluster_that_is_down_is_reported_and_raises_nothing(home):
-    plan = Plan({})
+    plan = StackPlan({})
     plan.choose_ports()
     with mediastorm.open(home.settings.save(**plan.addresses).home) as unreachable:
         assert "kafka is down" in snapshot(unreachable)["problems"]

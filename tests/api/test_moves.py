@@ -149,7 +149,7 @@ def test_files_with_the_same_bytes_are_copies_however_plain(home, cli, tmp_path,
     assert duplicates.groups(photos) == [sorted(map(str, folder.glob("white*")))]
     assert offered(photos, blanks()["grain"]) == [("", "grain.png", False)]
     with contextlib.closing(uploads.Decoders()) as decoders:  # as the server asks
-        assert uploads.judge_image(photos, decoders, blanks()["pixel"]).duplicates[0].id == str(folder / "pixel.png")
+        assert uploads.verify_image(photos, decoders, blanks()["pixel"]).duplicates[0].id == str(folder / "pixel.png")
     (tmp_path / "new.png").write_bytes(blanks()["dot"])
     (verdict,) = cli("--json", "duplicates", "photos", tmp_path / "new.png").lines
     assert (verdict["status"], verdict["duplicates"]) == ("ok", [{"id": str(folder / "dot.png"), "score": 1}])

@@ -131,7 +131,7 @@ def finish_and_compare(home, large):
 def test_an_add_that_was_killed_can_be_run_again(home, large, key):
     stored = home.create("c", 128, dtype="uint8", key=key).handle.current().stored
     with subprocess.Popen(command_line(home.settings.home, "add", "c", large)) as adding:
-        until(lambda: stored.manifest().runs, pause=0.002)
+        until(lambda: stored.manifest().segments, pause=0.002)
         adding.kill()
     assert adding.returncode == -signal.SIGKILL
     finish_and_compare(home, large)

@@ -8,7 +8,7 @@ import pytest
 
 from mediastorm.api.logs import read_logs
 from mediastorm.runtime.requirements import install_command, requirements, unmet
-from mediastorm.stack.layout import Layout, Plan
+from mediastorm.stack.layout import StackLayout, StackPlan
 
 
 def findings(ran):
@@ -23,9 +23,9 @@ def test_doctor_passes_a_new_home_and_writes_nothing(cli, tmp_path):
 
 
 def test_doctor_names_each_fault_and_goes_on(cli, home, monkeypatch, tmp_path):
-    plan = Plan({})
+    plan = StackPlan({})
     plan.choose_ports()
-    plan.save(Layout(home.settings).plan)
+    plan.save(StackLayout(home.settings).plan)
     home.settings.save(**plan.addresses)
     (tmp_path / "java/bin").mkdir(parents=True)
     (tmp_path / "java/release").write_text('JAVA_VERSION="17.0.1"')

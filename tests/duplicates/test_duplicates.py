@@ -11,8 +11,8 @@ from mediastorm.duplicates.algorithm.variants import orientations
 from mediastorm.duplicates.algorithm.verdict import Copy, Verdict
 from mediastorm.duplicates.bench.edits import EDITS, cropped, edited
 from mediastorm.duplicates.candidates import Candidates
-from mediastorm.duplicates.uploads import Upload, UploadJudge
-from mediastorm.duplicates.verifier import Judge
+from mediastorm.duplicates.uploads import Upload, UploadVerifier
+from mediastorm.duplicates.verifier import Verifier
 from mediastorm.errors import DamagedError, UsageError
 from mediastorm.extract import extraction
 from mediastorm.features import mpeg7
@@ -150,10 +150,10 @@ def test_a_damaged_store_is_an_error(photos):
     keys = [
         key
         for salt in rows.SALTS
-        for key in opened.stored.store.keys(*prefixed(rows.runs_prefix(opened.stored.uid, salt)))
+        for key in opened.stored.store.keys(*prefixed(rows.segments_prefix(opened.stored.uid, salt)))
     ]
     opened.stored.store.put([(key, b"rubbish") for key in keys])
-    ((_, news),) = UploadJudge(opened.searcher).news([Upload("coffee", [0])])
+    ((_, news),) = UploadVerifier(opened.searcher).news([Upload("coffee", [0])])
     assert (news.verdict.status, "damaged" in news.verdict.reason) == ("error", True)
     with pytest.raises(DamagedError):
         photos.duplicates("coffee")
@@ -170,14 +170,14 @@ def test_a_collection_of_sift_points_has_verdicts_too(home):
 def test_a_collection_without_pictures_is_refused(home):
     for collection in (home.create("a", 4), home.create("b", features="mpeg7", thumbnails=False)):
         with pytest.raises(UsageError, match=r"vectors, not photos|no thumbnails"):
-            Judge(collection.handle.current().searcher)
+            Verifier(collection.handle.current().searcher)
 
 
 def test_the_first_of_two_that_arrive_together_hears_of_the_second(photos):
-    judge, known, sent = UploadJudge(photos.handle.current().searcher), {}, []
+    verifier, known, sent = UploadVerifier(photos.handle.current().searcher), {}, []
     for id, edit, time in (("first", "JPEG 30", 60_000), ("second", "mirror", 60_400), ("late", "grey", 90_000)):
         put(photos, {id: edited(photo("chelsea").crop((0, 0, 150, 150)), edit)}, time)
-        for about, news in judge.news([Upload(id, [0])]):
+        for about, news in verifier.news([Upload(id, [0])]):
             known[about], verdict = heard(
                 known.get(about), News.from_json(rows.unframe(rows.frame(news.to_json(), []))[0])
             )
@@ -238,10 +238,10 @@ def test_the_command(cli, tmp_path):
     assert cli("info", "photos", "--json").lines[0]["count"] == len(list(folder.iterdir())) == 4
 
 
-def test_a_judge_catches_up_when_an_upload_is_newer_than_its_mirror(photos):
+def test_a_verifier_catches_up_when_an_upload_is_newer_than_its_mirror(photos):
     opened = photos.handle.current()
-    judge = UploadJudge(Searcher(Mirror(opened.stored, Memory(2**28))))
-    judge.news([Upload("coffee", [0])], opened.stored.manifest().sequence)
+    verifier = UploadVerifier(Searcher(Mirror(opened.stored, Memory(2**28))))
+    verifier.news([Upload("coffee", [0])], opened.stored.manifest().sequence)
     put(photos, {"again": jpeg("coffee")})
-    (_, news), *_ = judge.news([Upload("again", [0])], opened.stored.manifest().sequence)
+    (_, news), *_ = verifier.news([Upload("again", [0])], opened.stored.manifest().sequence)
     assert [copy.id for copy in news.verdict.duplicates] == ["coffee"]

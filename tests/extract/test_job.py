@@ -7,7 +7,7 @@ import pytest
 import skimage.data
 
 import mediastorm
-from mediastorm.duplicates.uploads import Upload, UploadJudge
+from mediastorm.duplicates.uploads import Upload, UploadVerifier
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.io.stores import open_store
 from support.copies import blanks
@@ -100,8 +100,8 @@ def test_a_write_back_a_move_links_and_equal_files_on_the_cluster(cluster, photo
     report = photos.add(tmp_path)
     assert (report.indexed, report.moved, photos.get(record.id)) == (3, 3, [None])
     assert [one.tags for one in photos.get([a, b, link])] == [{"seen": True}, {}, {}]
-    judge = UploadJudge(photos.handle.current().searcher)  # what the pivots job calls
-    verdicts = {id: news.verdict for id, news in judge.news([Upload(a, [0]), Upload(b, [0])]) if news.verdict}
+    verifier = UploadVerifier(photos.handle.current().searcher)  # what the pivots job calls
+    verdicts = {id: news.verdict for id, news in verifier.news([Upload(a, [0]), Upload(b, [0])]) if news.verdict}
     assert {id: [copy.id for copy in one.duplicates] for id, one in verdicts.items()} == {a: [b], b: [a, link]}
 
 
@@ -111,7 +111,7 @@ def test_a_deleted_photo_stays_deleted_when_extract_replays(cluster, photos):
     photos.delete("gone")
     cluster.stop("extract", photos.name, force=True)
     stored, count = Catalog(open_store(cluster.settings)).open(photos.name), photos.info()["count"]
-    stored.commit(lambda manifest: manifest.progress.pop(f"{manifest.topic_epoch}:-1"))
+    stored.commit(lambda manifest: manifest.watermarks.pop(f"{manifest.topic_epoch}:-1"))
     cluster.submit("extract", photos.name)
     # This receipt cannot come until every earlier image has been through again.
     await_receipt(kafka, topic, produce(kafka, topic, CUP, key=b"later"))

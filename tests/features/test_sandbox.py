@@ -9,7 +9,7 @@ import pytest
 
 from mediastorm.errors import InputError, UsageError
 from mediastorm.features.extractors import choose_extractor
-from mediastorm.features.sandbox import Guard
+from mediastorm.features.sandbox import ExtractorSandbox
 from support.pictures import encoded, noise
 
 # No file is known that crashes the decoders, so the child's JPEG decoder is given two real faults in C code.
@@ -56,8 +56,8 @@ def wait_until(condition):
 @pytest.mark.usefixtures("faulty_decoder")
 def test_a_crash_and_a_hang_each_cost_one_image():
     batch = [PHOTOS[0], PHOTOS[0] + b"CRASH", PHOTOS[1], PHOTOS[0] + b"HANG", b"", PHOTOS[2]]
-    with Guard(SIFT.description, seconds_per_image=2) as guard:
-        first, crashed, second, hung, empty, third = guard.extract(batch)
+    with ExtractorSandbox(SIFT.description, seconds_per_image=2) as sandbox:
+        first, crashed, second, hung, empty, third = sandbox.extract(batch)
         assert len(workers()) == 1
     assert_as_in_process([first, second, third], PHOTOS)
     assert all(isinstance(refusal, InputError) for refusal in (crashed, hung, empty))
@@ -70,14 +70,14 @@ def test_a_crash_and_a_hang_each_cost_one_image():
 def test_the_child_outlives_a_thread_and_its_death_is_not_blamed_on_an_image(tmp_path):
     (tmp_path / "photo").write_bytes(PHOTOS[1])
     batch = [PHOTOS[0] + bytes(30 * 2**20), tmp_path / "photo"]
-    with Guard(SIFT.description) as guard:
+    with ExtractorSandbox(SIFT.description) as sandbox:
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(guard.start).result()
+            pool.submit(sandbox.start).result()
         (child,) = workers()
-        assert_as_in_process(guard.extract(batch), batch)
+        assert_as_in_process(sandbox.extract(batch), batch)
         assert workers() == [child]
         child.kill()
-        assert_as_in_process(guard.extract(batch), batch)
+        assert_as_in_process(sandbox.extract(batch), batch)
 
 
 @pytest.mark.usefixtures("faulty_decoder")
@@ -85,7 +85,8 @@ def test_a_hung_child_dies_with_its_parent(tmp_path):
     (tmp_path / "hang.jpg").write_bytes(PHOTOS[0] + b"HANG")
     program = (
         "import pathlib; from mediastorm.features.extractors import *; from mediastorm.features.sandbox import *;"
-        "Guard(choose_extractor('sift').description, seconds_per_image=500).extract([pathlib.Path('hang.jpg')])"
+        "sandbox = ExtractorSandbox(choose_extractor('sift').description, seconds_per_image=500);"
+        "sandbox.extract([pathlib.Path('hang.jpg')])"
     )
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path) as parent:
         try:
@@ -105,5 +106,5 @@ def test_a_hung_child_dies_with_its_parent(tmp_path):
 
 def test_an_extractor_that_cannot_be_rebuilt_refuses_no_image():
     with pytest.raises(UsageError, match="upgrade mediastorm"):
-        Guard(dataclasses.replace(SIFT.description, version=99)).extract(PHOTOS)
+        ExtractorSandbox(dataclasses.replace(SIFT.description, version=99)).extract(PHOTOS)
     assert not workers()

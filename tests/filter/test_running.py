@@ -15,7 +15,7 @@ from mediastorm.filter.algorithm import simulator
 from mediastorm.filter.algorithm.meters import Rates
 from mediastorm.filter.control import parse_control
 from mediastorm.filter.items import read_message
-from mediastorm.filter.nodes import Judge
+from mediastorm.filter.nodes import StageNode
 from mediastorm.filter.replay import Replay
 from mediastorm.filter.tuner import Tuner
 from mediastorm.records.parsing import parse_message
@@ -75,12 +75,12 @@ def test_streams_have_their_own_points_and_deletes_pass_unjudged(shop):
 
 def test_an_item_too_old_for_the_deadline_is_shed_but_not_for_the_jobs_downtime(shop):
     chain, now = shop.train("deadline = 2"), [1000.0]
-    judge = Judge(chain, 0, 0, lambda: now[0])
+    classify = StageNode(chain, 0, 0, lambda: now[0])
     (batch,), _ = read(chain, {"id": "a", "vector": LEEK}, {"id": "b", "delete": True}, arrived=0)
-    (first,) = judge.judge(batch).decisions
+    (first,) = classify.classify(batch).decisions
     assert (first["outcome"], first["point"], first["delay"]) == ("rejected", chain.stages[0].start, 1000)
     now[0] += 2
-    outcome = judge.judge(batch)
+    outcome = classify.classify(batch)
     assert [(each["outcome"], each["score"]) for each in outcome.decisions] == [("shed", None)]
     assert outcome.onward[0][1].ids == ["b"]
     assert outcome.note["report"]["late"] == 0.5
@@ -98,23 +98,23 @@ def test_a_restored_tuner_and_node_go_on_as_they_would_have(shop):
     chain = shop.train("interval = 0.1")
     (batch,), _ = read(chain, *({"id": str(at), "vector": [at / 9, 0, 0]} for at in range(30)))
 
-    def interval(tuner, judges, now):
-        for judge in judges:
-            tuner.note(judge.control(sent[-1]).note, now)
-            judge.judge(batch)
+    def interval(tuner, stage_nodes, now):
+        for classify in stage_nodes:
+            tuner.note(classify.control(sent[-1]).note, now)
+            classify.classify(batch)
         return dict(tuner.note({"arrivals": [30]}, now + 0.2))["control"]
 
-    tuner, judges = Tuner(chain), [Judge(chain, stage, 0, live=False) for stage in (0, 1)]
+    tuner, stage_nodes = Tuner(chain), [StageNode(chain, stage, 0, live=False) for stage in (0, 1)]
     sent = [dict(tuner.control(b'{"stage": "not-apple", "point": 0.3}', 0))["control"]]
-    judges[1].control(b'{"stage": "not-apple", "point": 0.3}')
+    stage_nodes[1].control(b'{"stage": "not-apple", "point": 0.3}')
     for now in range(12):
-        sent.append(interval(tuner, judges, now))
-    twin, twins = Tuner(chain, tuner.saved()), [Judge(chain, stage, 0, live=False) for stage in (0, 1)]
-    for judge, restored in zip(judges, twins, strict=True):
-        restored.restore(judge.saved())
+        sent.append(interval(tuner, stage_nodes, now))
+    twin, twins = Tuner(chain, tuner.saved()), [StageNode(chain, stage, 0, live=False) for stage in (0, 1)]
+    for classify, restored in zip(stage_nodes, twins, strict=True):
+        restored.restore(classify.saved())
     assert dict(twin.note({}, 12)) == {"control": sent[-1]}
     for now in range(12, 24):
-        following = interval(tuner, judges, now)
+        following = interval(tuner, stage_nodes, now)
         assert interval(twin, twins, now) == following
         sent.append(following)
     assert len({json.loads(each)["stages"]["fruit"]["points"][0][0] for each in sent[12:]}) > 3
@@ -122,17 +122,17 @@ def test_a_restored_tuner_and_node_go_on_as_they_would_have(shop):
 
 def test_bad_control_messages_are_refused_and_change_nothing(shop):
     chain = shop.train()
-    judge, points = Judge(chain, 0, 0), json.loads(dict(Tuner(chain).note({}, 0))["control"])
+    classify, points = StageNode(chain, 0, 0), json.loads(dict(Tuner(chain).note({}, 0))["control"])
     wrong = [{"stage": "fruit", "point": value} for value in (2, -1, True, "0.1", None, [0.1])]
     wrong += [{"stage": ["fruit"], "point": 0.1}, {"stage": "fruit"}, [], points | {"interval": None}]
     wrong += [points | {"stages": points["stages"] | {"fruit": {"points": [[None]], "routes": [[1]]}}}]
-    before = judge.saved()
+    before = classify.saved()
     for payload in [None, b"\xff", b" " * 2**19, *(json.dumps(each).encode() for each in wrong)]:
         with pytest.raises(InputError):
             parse_control(chain, payload)
-        judge.control(payload)
-    judge.control(json.dumps(points | {"model": "an earlier one"}).encode())
-    assert judge.saved() == before
+        classify.control(payload)
+    classify.control(json.dumps(points | {"model": "an earlier one"}).encode())
+    assert classify.saved() == before
 
 
 def test_the_manuals_example(shop, cli, monkeypatch):

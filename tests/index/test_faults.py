@@ -208,14 +208,14 @@ def test_stop_and_submit_at_another_parallelism(cluster, streams):
         assert cluster.stop("index", streams[0].name)["savepoint"]
         each(streams, lambda stream: stream.submit(1))  # the second is still running
     assert all(each(streams, Stream.restores))
-    assert all(stream.stored.manifest().runs[-1].lane == "0/1" for stream in streams)
+    assert all(stream.stored.manifest().segments[-1].shard == "0/1" for stream in streams)
 
 
 @pytest.mark.long
 def test_submit_with_the_savepoint_gone_and_the_whole_topic_replayed(cluster, streams):
     def lose_all_progress(stream):
         shutil.rmtree(cluster.stop("index", stream.name)["savepoint"].removeprefix("file:"))
-        stream.stored.commit(lambda manifest: manifest.progress.clear())
+        stream.stored.commit(lambda manifest: manifest.watermarks.clear())
         stream.submit(1)
 
     with storm(streams):

@@ -175,12 +175,12 @@ def test_a_damaged_row_is_an_error_for_the_search_job(cluster, served):
     cluster.stop("index", served.name, force=True)
     unread = "f" * 12 + "-0"
 
-    def list_a_run_whose_row_is_damaged(manifest):
-        for lane in {one.lane: one for one in manifest.runs}.values():
-            manifest.runs.append(dataclasses.replace(lane, id=unread))
+    def list_a_segment_whose_row_is_damaged(manifest):
+        for shard in {one.shard: one for one in manifest.segments}.values():
+            manifest.segments.append(dataclasses.replace(shard, id=unread))
 
     stored.store.put([(rows.chunk_key(stored.uid, unread, 0), b"not what was written")])
-    stored.commit(list_a_run_whose_row_is_damaged)
+    stored.commit(list_a_segment_whose_row_is_damaged)
     answer = ask(cluster.settings.kafka, served.name, {"query_id": "damaged", "vector": [0, 0, 0, 0]})["damaged"]
     assert "hits" not in answer
     assert unread in answer["error"]

@@ -91,7 +91,7 @@ def test_expiry_applies_to_every_read_and_brings_nothing_back(home, tmp_path, mo
     assert collection.search(np.ones(64), k=1).distances[0, 0] == 0
     full = collection.info()["stored_bytes"]
     now[0] += 21
-    for _ in range(2):  # before a merge, and after one
+    for _ in range(2):  # before a compaction, and after one
         assert [hit.id for hit in collection.search(np.ones(64))[0]] == ["young"]
         assert collection.get("0") == [None]
         assert collection.info()["count"] == collection.export(tmp_path / "live.jsonl") == 1

@@ -12,13 +12,13 @@ from mediastorm.features.distances import to_candidates
 from mediastorm.index.pivots.simplex import Simplex
 from mediastorm.index.pivots.triangle import Triangle
 from mediastorm.index.storage import pivot_table, rows
-from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.pivot_sets import adopt_rule, offer
 from mediastorm.index.storage.sweep import sweep
 from mediastorm.io.stores.base import prefixed
 from mediastorm.records.where import parse_where
 from mediastorm.search.pivot_search import PivotSearch
-from mediastorm.search.scan import RunSet
+from mediastorm.search.scan import SegmentSet
 from support.model import clustered, random_writes
 
 SPACES = [("l2", "uint8"), ("l2", "float16"), ("l2", "float32"), ("cosine", "float32"), ("mpeg7", "float16")]
@@ -52,10 +52,12 @@ def awkward_vectors(random, metric, dtype, shape, dim, count):
 def through_pivots(collection, queries, k, radius, bound, where=None):
     mirror = collection.handle.current().mirror
     mirror.refresh(with_vectors=True)
-    runs = RunSet(collection.spec, (run for run in mirror.runs.values() if run.info.rows), mirror.memory)
-    found = PivotSearch(mirror).find(runs, queries, k, radius, where and parse_where(where), only=bound)
+    segments = SegmentSet(
+        collection.spec, (segment for segment in mirror.segments.values() if segment.info.rows), mirror.memory
+    )
+    found = PivotSearch(mirror).find(segments, queries, k, radius, where and parse_where(where), only=bound)
     assert found.answered.all()
-    return runs.describe(found.names)[0], found.distances, found.computed
+    return segments.describe(found.names)[0], found.distances, found.computed
 
 
 @pytest.mark.parametrize(("metric", "dtype"), SPACES)
@@ -99,7 +101,7 @@ def test_pivots_equal_a_scan_before_during_and_after_a_back_fill(
         pivot_table.fill_table(stored)
         collection.add(vectors[600:800], range(600, 800))
         offer(stored, id, vectors)
-        check(800)  # a run with the first columns, and one with none
+        check(800)  # a segment with the first columns, and one with none
         pivot_table.fill_table(stored, seed % 2, 2)
         collection.add(vectors[800:], range(800, 900))
         check(900)
@@ -186,7 +188,7 @@ def test_a_backup_keeps_the_table(home, large, tmp_path):
     assert list(found) == list(collection.search(queries, radius=4))
 
 
-def test_tables_go_with_their_runs_and_their_pivots(home):
+def test_tables_go_with_their_segments_and_their_pivots(home):
     random, collection = np.random.default_rng(4), home.collection("c")
     collection.add(clustered(random, 600, 8), range(600))
     stored = collection.handle.current().stored
@@ -196,7 +198,7 @@ def test_tables_go_with_their_runs_and_their_pivots(home):
     assert len(table_rows(stored)) == len(first) > 0
     assert not set(table_rows(stored)) & set(first)
     collection.add(clustered(random, 600, 8), range(600))
-    Merger(stored).settle()
+    Compactor(stored).settle()
     sweep(stored, grace=0)
     assert (table_rows(stored), stored.manifest().tables) == ([], {})
 

@@ -1,4 +1,4 @@
-"""The gate and the controller, on a simulated clock."""
+"""The intake and the controller, on a simulated clock."""
 
 import base64
 import collections
@@ -9,7 +9,7 @@ import orjson
 import pytest
 
 from mediastorm.recognize.algorithm.control import Controller, Reading
-from mediastorm.recognize.pipeline.intake import NOT_LET_IN, Gate
+from mediastorm.recognize.pipeline.intake import NOT_LET_IN, FrameIntake
 from support.pictures import encoded, noise
 
 JPEG = encoded(noise(8, 8), "JPEG")
@@ -20,16 +20,19 @@ def message(**fields):
 
 
 def simulate(arrivals, seconds, bound=1.0):
-    """One worker behind a gate. `arrivals` are (time, stream); `seconds(now)` is a frame's work.
+    """One worker behind an intake. `arrivals` are (time, stream); `seconds(now)` is a frame's work.
 
     Gives each frame's (status, latency), by its place in `arrivals`.
     """
     now, free, fates = 0.0, 0.0, {}
-    gate, agenda = Gate(bound, lambda: now), [(when, number, None) for number, (when, _) in enumerate(arrivals)]
+    intake, agenda = (
+        FrameIntake(bound, lambda: now),
+        [(when, number, None) for number, (when, _) in enumerate(arrivals)],
+    )
     while agenda:
         now, number, sequence = heapq.heappop(agenda)
         payload = message(stream=arrivals[number][1], frame=number)
-        for packet in gate.offer(payload, None, "", 0, now) if sequence is None else gate.done(sequence):
+        for packet in intake.offer(payload, None, "", 0, now) if sequence is None else intake.done(sequence):
             assert packet.frame.number not in fates
             if packet.sequence != NOT_LET_IN:
                 if bound and free > packet.arrived + bound:  # as a worker would find
@@ -45,7 +48,7 @@ def latencies(fates):
     return [latency for status, latency in fates if status == "processed"]
 
 
-def test_at_three_times_capacity_the_gate_keeps_the_bound_and_the_worker_busy():
+def test_at_three_times_capacity_the_intake_keeps_the_bound_and_the_worker_busy():
     arrivals = [(number / 30, "ab"[number % 3 == 0]) for number in range(900)]
     random = np.random.default_rng(0)
     fates = simulate(arrivals, lambda _: random.uniform(0.05, 0.15))
@@ -65,25 +68,25 @@ def test_nothing_is_dropped_below_capacity_and_a_burst_keeps_its_newest():
     assert len(latencies(burst)) < 10
 
 
-def test_the_gate_follows_frames_that_grow_dearer():
+def test_the_intake_follows_frames_that_grow_dearer():
     fates = simulate([(number / 30, "a") for number in range(600)], lambda now: 0.04 if now < 10 else 0.3)
     assert len(latencies(fates[:290])) > 230
     assert max(latencies(fates[450:])) < 1
 
 
-def offer(gate, payload, key=None, arrived=0.0):
-    return list(gate.offer(payload, key, "frames offset 7", 7, arrived))
+def offer(intake, payload, key=None, arrived=0.0):
+    return list(intake.offer(payload, key, "frames offset 7", 7, arrived))
 
 
 def test_late_and_repeated_frames_are_dropped_but_a_stream_may_skip_or_begin_again():
-    gate = Gate(None)
+    intake = FrameIntake(None)
     sent = [(0, 1.0, 0), (5, 1.5, 0), (3, 1.3, 0), (5, 1.5, 0), (6, 1.6, 0), (0, 2.0, 0), (1, 2.1, 0), (0, 0.0, 9)]
-    fates = [offer(gate, message(frame=frame, time=time), arrived=at)[0].status for frame, time, at in sent]
+    fates = [offer(intake, message(frame=frame, time=time), arrived=at)[0].status for frame, time, at in sent]
     assert [at for at, status in enumerate(fates) if status == "dropped"] == [2, 3]
 
 
 def test_a_bare_image_takes_its_stream_from_the_key_and_its_number_from_the_offset():
-    (packet,) = offer(Gate(None), JPEG, b"door", 3.0)
+    (packet,) = offer(FrameIntake(None), JPEG, b"door", 3.0)
     assert (packet.frame.stream, packet.frame.number, packet.frame.time, packet.value.shape) == (
         "door",
         7,
@@ -111,11 +114,11 @@ def test_a_bare_image_takes_its_stream_from_the_key_and_its_number_from_the_offs
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_message_is_refused_and_leaves_no_gap_in_the_order(payload, reason):
-    gate = Gate(1, lambda: 0)
-    (packet,) = offer(gate, payload)
+    intake = FrameIntake(1, lambda: 0)
+    (packet,) = offer(intake, payload)
     assert (packet.status, packet.sequence, packet.source) == ("refused", NOT_LET_IN, "frames offset 7")
     assert reason in packet.reason
-    assert offer(gate, message(frame=8))[0].sequence == 0
+    assert offer(intake, message(frame=8))[0].sequence == 0
 
 
 def control(offered, minutes, costs=None, most=8, cores=64, slots=16):

@@ -89,7 +89,7 @@ def test_a_gesture_is_found_once_in_each_of_two_streams_at_another_place_pace_an
     videos = write_video(tmp_path / "first.avi", first), write_video(tmp_path / "second.avi", second, 25)
     setup = recognize.choose(home.settings, gestures=[tmp_path / "hook.gesture"])
     setup.document["stages"]["match_gestures"]["parallelism"] = 3
-    events = list(recognize.Run(home.settings, setup, videos, strict=True))
+    events = list(recognize.VideoRun(home.settings, setup, videos, strict=True))
     assert [(event["stream"], event["gesture"]) for event in events] == [("first.avi", "hook"), ("second.avi", "hook")]
     for event, end, corner in zip(events, (2.1, 3.56), [(245, 115), (115, 55)], strict=True):
         assert event["end"] == pytest.approx(end, abs=0.25)
@@ -102,7 +102,9 @@ def test_one_persons_exit_finds_the_next_persons(home, tmp_path, shared):
     video = shared / "data" / "video" / name
     recognize.cut_gesture(video, tmp_path / "exit.gesture", first[0] / 10, first[1] / 10)
     events = iter(
-        recognize.Run(home.settings, recognize.choose(home.settings, gestures=[tmp_path / "exit.gesture"]), [video])
+        recognize.VideoRun(
+            home.settings, recognize.choose(home.settings, gestures=[tmp_path / "exit.gesture"]), [video]
+        )
     )
     for start, end in (first, second):
         event = next(events)

@@ -17,7 +17,7 @@ from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 
 from mediastorm.settings import Settings
 from mediastorm.stack import kafka
-from mediastorm.stack.layout import Layout, Plan
+from mediastorm.stack.layout import StackLayout, StackPlan
 from mediastorm.stack.processes import ServiceProcess
 from support.waiting import until
 
@@ -57,7 +57,7 @@ def python_without_mediastorm(folder):
 
 @contextlib.contextmanager
 def secure_broker(folder, password):
-    layout, plan = Layout(Settings(folder)), Plan({})
+    layout, plan = StackLayout(Settings(folder)), StackPlan({})
     plan.choose_ports()
     plain, secure = plan.address("kafka"), plan.address("thrift")  # any free port will do
     launch = kafka.launch(layout, plan)

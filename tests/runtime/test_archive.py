@@ -11,15 +11,15 @@ from mediastorm.recognize.setups import Setup, save_setup
 from mediastorm.records.spec import Spec
 from mediastorm.runtime.archive import shipped, write_archive
 from mediastorm.runtime.flink.worker_check_operator import CheckPython
-from mediastorm.runtime.job_files import Cargo, cargo_of
+from mediastorm.runtime.job_files import JobFiles, job_files_of
 
 STAGE = "def stage(value, frame):\n    return []\n"
 
 
 def on_a_worker(tmp_path, models, code):
     """What `code` prints where the package is the archive's, and the models' own files are gone."""
-    write_archive(tmp_path / "cargo.zip", map(str, models))
-    with zipfile.ZipFile(tmp_path / "cargo.zip") as archive:
+    write_archive(tmp_path / "archive.zip", map(str, models))
+    with zipfile.ZipFile(tmp_path / "archive.zip") as archive:
         archive.extractall(tmp_path / "worker")
     for model in models:
         model.unlink()
@@ -47,11 +47,11 @@ def test_workers_load_the_shipped_copies(tmp_path):
     code = f"""
 from pathlib import Path
 from mediastorm.filter.scorers import load_scorer
-from mediastorm.filter.scorers import own_scorer
+from mediastorm.filter.scorers import user_scorer
 from mediastorm.features.extractors import choose_extractor
 from mediastorm.recognize.pipeline.stage import find_stage
 print(choose_extractor({str(model)!r}).description.dim)
-print(load_scorer(own_scorer("", {f"{stage}:stage"!r}), False)(0, 0))
+print(load_scorer(user_scorer("", {f"{stage}:stage"!r}), False)(0, 0))
 print(find_stage("mine.py:stage", Path({str(tmp_path)!r}))(0, 0))
 """
     assert on_a_worker(tmp_path, [model, stage], code) == ["12", "[]", "[]"]
@@ -59,7 +59,7 @@ print(find_stage("mine.py:stage", Path({str(tmp_path)!r}))(0, 0))
 
 def test_a_model_that_is_gone_is_named_before_the_job_starts(tmp_path):
     with pytest.raises(UsageError, match=r"gone\.onnx cannot be read"):
-        write_archive(tmp_path / "cargo.zip", [str(tmp_path / "gone.onnx")])
+        write_archive(tmp_path / "archive.zip", [str(tmp_path / "gone.onnx")])
 
 
 def test_the_check_of_a_taskmanager_says_what_is_wrong(tmp_path):
@@ -77,9 +77,9 @@ def test_the_check_of_a_taskmanager_says_what_is_wrong(tmp_path):
 def test_a_job_brings_its_own_files_and_asks_for_their_libraries(home, tmp_path):
     for name, model in (("onnx", "/models/a.onnx"), ("timm", "timm/resnet18")):
         home.catalog.create(name, Spec(4, features={"name": name, "model": model}))
-    assert cargo_of(home.settings, "extract", "onnx") == Cargo(("/models/a.onnx",), ("onnx",))
-    assert cargo_of(home.settings, "search", "timm") == Cargo((), ("timm",))
-    assert cargo_of(home.settings, "index", "onnx") == Cargo()
+    assert job_files_of(home.settings, "extract", "onnx") == JobFiles(("/models/a.onnx",), ("onnx",))
+    assert job_files_of(home.settings, "search", "timm") == JobFiles((), ("timm",))
+    assert job_files_of(home.settings, "index", "onnx") == JobFiles()
     (tmp_path / "mine.py").write_text(STAGE)
     save_setup(home.settings, "camera", Setup({"stages": {"mine": {"run": "mine.py:stage"}}}, tmp_path / "t.toml"))
-    assert cargo_of(home.settings, "recognize", "camera") == Cargo((str(tmp_path / "mine.py"),))
+    assert job_files_of(home.settings, "recognize", "camera") == JobFiles((str(tmp_path / "mine.py"),))

@@ -2,13 +2,13 @@
 
 from pyflink.common import Types
 
-from mediastorm.runtime.flink.batching import Gathering
+from mediastorm.runtime.flink.batching import Batching
 from mediastorm.runtime.flink.environment import run_job
 from mediastorm.runtime.flink.kafka_sink import write_topic
 from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
 
 
-class CrashOnce(Gathering):
+class CrashOnce(Batching):
     def open(self, context):
         super().open(context)
         self.attempt = context.get_attempt_number()

@@ -29,7 +29,7 @@ def recall(collection, vectors, queries, **options):
 @pytest.mark.parametrize("key", KEYS)
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
-def test_exact_search_equals_a_numpy_scan_and_cells_need_no_tuning(home, dtype, metric, key):
+def test_exact_search_equals_a_numpy_scan_and_lists_need_no_tuning(home, dtype, metric, key):
     random = np.random.default_rng(1)
     vectors, queries = clustered(random, 11_000, 21, dtype), clustered(random, 40, 21, dtype)
     collection = filled(home, vectors, metric=metric, key=key)
@@ -120,7 +120,7 @@ def test_a_record_of_many_vectors_is_one_hit(home, key):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
-def test_runs_of_older_codebooks_are_searched_before_and_while_they_are_moved(home, monkeypatch, dtype):
+def test_segments_of_older_codebooks_are_searched_before_and_while_they_are_moved(home, monkeypatch, dtype):
     monkeypatch.setattr(layout_manager, "_AT_ONCE_PRODUCTS", 0)
     random = np.random.default_rng(8)
     vectors, queries = clustered(random, 40_000, 16, dtype), clustered(random, 200, 16, dtype)
@@ -128,12 +128,12 @@ def test_runs_of_older_codebooks_are_searched_before_and_while_they_are_moved(ho
     stale = []
     for some in np.split(queries, 10):
         assert collection.search(queries[0], exact=True).distances[0] == pytest.approx(exact)
-        stale.append(collection.handle.current().searcher.tidy(0))
+        stale.append(collection.handle.current().searcher.optimise_layout(0))
         assert recall(collection, vectors, some) >= 0.88
     assert (stale[0], stale[1], stale[-1]) == (True, True, False)
 
 
-def test_answers_stay_exact_while_packs_are_joined_and_records_die(home, monkeypatch):
+def test_answers_stay_exact_while_layouts_are_joined_and_records_die(home, monkeypatch):
     monkeypatch.setattr(layout_manager, "_AT_ONCE_BYTES", 0)
     monkeypatch.setattr(scan_layout, "_STEP_BYTES", 16 * 500)
     random = np.random.default_rng(9)
@@ -152,10 +152,10 @@ def test_answers_stay_exact_while_packs_are_joined_and_records_die(home, monkeyp
             assert found.distances[0] == pytest.approx(
                 np.sort(scan_distances("l2", vectors[dead[0]], vectors[live]))[:10]
             )
-            joining += searcher.tidy(300)
+            joining += searcher.optimise_layout(300)
     assert joining > 10
-    assert not searcher.tidy(2**30)
-    assert len(searcher._packing.packs) <= 3
+    assert not searcher.optimise_layout(2**30)
+    assert len(searcher._manager.layouts) <= 3
 
 
 def test_bad_searches_say_what_is_wrong(home):

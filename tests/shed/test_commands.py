@@ -130,7 +130,7 @@ SAVED = {
 def test_a_table_as_people_save_it_reads_like_a_clean_one(home, train, saved):
     def read(text):
         assert train(text)["refused"] == 0
-        return fingerprint(read_model(model_path(home, "m"))), list(shed.Run(home, "m", "t.csv", 0.5))
+        return fingerprint(read_model(model_path(home, "m"))), list(shed.ShedRun(home, "m", "t.csv", 0.5))
 
     assert read(saved) == read(table())
 
@@ -151,7 +151,7 @@ def test_a_date_that_could_be_either_way_needs_the_order(home, train):
     with pytest.raises(InputError, match=r"line 2: '12/03/2024 23:30' may have its day or its month first"):
         train(doubtful)
     train(doubtful, 'dates = "day-first"\n' + TASKS)
-    assert next(iter(shed.Run(home, "m", "t.csv", 1))).time == START.timestamp()
+    assert next(iter(shed.ShedRun(home, "m", "t.csv", 1))).time == START.timestamp()
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_an_option_that_would_do_nothing_is_refused(home, train):
     train()
     for options in ({"bins": 5}, {"lateness": 1}, {"method": "random", "prune": True}):
         with pytest.raises(UsageError, match=list(options)[-1]):
-            shed.Run(home, "m", "t.csv", 1, **options)
+            shed.ShedRun(home, "m", "t.csv", 1, **options)
     with pytest.raises(UsageError, match="budget does nothing"):
         shed.send(home, "m", "t.csv", budget=0.5)
 
@@ -228,7 +228,7 @@ def test_cameras_from_a_table_of_paths(home, train, feature):
     train(rows, f'[tasks.seen]\nsources = ["door"]\n[sources.door]\ncamera = "{feature}"')
     Path("t.csv").write_text(rows + "gone.jpg,\n")
     for budget, refused in ((1, 1), (0, 0)):  # a shed frame's file is not even opened
-        run = shed.Run(home, "m", "t.csv", budget)
+        run = shed.ShedRun(home, "m", "t.csv", budget)
         assert len(list(run)) == 41
         assert (run.summary()["refused"], run.summary()["tasks"]["seen"]["error"] == 0) == (refused, bool(budget))
 

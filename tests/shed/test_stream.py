@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from mediastorm.shed import decider
 from mediastorm.shed.algorithm.model import Camera
 from mediastorm.shed.algorithm.shedder import Shedder
-from mediastorm.shed.stream import Message, Stream, lane
+from mediastorm.shed.stream import ShedMessage, Stream, topic_partition
 from support.shedding import coin, model_of, vote, walks
 
 NOW = 1_800_000_000
@@ -31,8 +31,10 @@ class Feed:
 
     def send(self, document, partition=0, kind="readings"):
         payload = document if isinstance(document, bytes) else json.dumps(document).encode()
-        self.unread.append(Message(kind, kind, partition, self.ends[lane(kind, partition)], self.now, payload))
-        self.ends[lane(kind, partition)] += 1
+        self.unread.append(
+            ShedMessage(kind, kind, partition, self.ends[topic_partition(kind, partition)], self.now, payload)
+        )
+        self.ends[topic_partition(kind, partition)] += 1
 
     def row(self, time, partition=0, **values):
         self.send({"time": time, "values": values}, partition)

@@ -10,7 +10,7 @@ import pytest
 from mediastorm.errors import ServiceError, UsageError
 from mediastorm.settings import Settings
 from mediastorm.stack.java import java_environment
-from mediastorm.stack.layout import Layout, Plan, write_file
+from mediastorm.stack.layout import StackLayout, StackPlan, write_file
 from mediastorm.stack.local import LocalStack, ServiceState
 from support.stack import processes_in
 
@@ -74,10 +74,10 @@ def test_a_half_started_stack_names_the_failure_and_can_be_stopped(install_java,
 @pytest.mark.slow
 def test_a_stack_that_is_down_moves_away_from_a_taken_port(install_java, tmp_path):
     install_java("17", "exit 1")
-    plan = Plan({})
+    plan = StackPlan({})
     plan.choose_ports()
     settings = Settings.load(tmp_path / "home").save(**plan.addresses)
-    plan.save(Layout(settings).plan)
+    plan.save(StackLayout(settings).plan)
     with socket.create_server(("127.0.0.1", plan.ports["kafka"])), pytest.raises(ServiceError, match="format"):
         LocalStack(settings).up()
     LocalStack(settings).down()
@@ -89,7 +89,7 @@ def test_a_stack_that_is_down_moves_away_from_a_taken_port(install_java, tmp_pat
 def test_a_pid_that_has_passed_to_a_stranger_is_left_alone(tmp_path):
     settings = Settings.load(tmp_path)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
-        write_file(Layout(settings).root / "pids" / "kafka", str(stranger.pid))
+        write_file(StackLayout(settings).root / "pids" / "kafka", str(stranger.pid))
         assert LocalStack(settings).services()["kafka"].pid is None
         LocalStack(settings).down()
         assert stranger.poll() is None
@@ -119,6 +119,6 @@ def test_a_home_that_the_servers_cannot_use_is_refused(tmp_path, name):
 
 def test_a_damaged_plan_is_named(tmp_path):
     settings = Settings.load(tmp_path)
-    write_file(Layout(settings).plan, '{"format": 1, "ports": {}}')
+    write_file(StackLayout(settings).plan, '{"format": 1, "ports": {}}')
     with pytest.raises(ServiceError, match=r"plan\.json is damaged"):
         LocalStack(settings).up()

@@ -8,7 +8,7 @@ import happybase
 import pytest
 
 from mediastorm.io.kafka.client import Sender, Topics, topic_name
-from mediastorm.stack.layout import Layout
+from mediastorm.stack.layout import StackLayout
 from support.homes import fresh_name
 from support.waiting import until
 
@@ -34,7 +34,7 @@ def data(stack):
     plain.unlink()
     if not visible:
         pytest.skip("this kernel or file system does not show unwritten pages")
-    return Layout(stack).data
+    return StackLayout(stack).data
 
 
 def test_kafka_has_written_what_it_acknowledged(stack, data):

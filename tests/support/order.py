@@ -6,7 +6,7 @@ import heapq
 import numpy as np
 
 from mediastorm.index.storage.catalog import Catalog
-from mediastorm.index.storage.segments import RunReader, stored_rows
+from mediastorm.index.storage.segments import SegmentReader, stored_rows
 from mediastorm.io.stores import open_store
 from mediastorm.records.block import column
 
@@ -29,17 +29,17 @@ def inserted_one_at_a_time(vectors, priority):
 
 
 def stored_list(settings, name):
-    """The runs, each in its stored order, linked by a merge that sorts nothing itself."""
+    """The segments, each in its stored order, linked by a merge that sorts nothing itself."""
     stored = Catalog(open_store(settings)).open(name)
 
     def link(manifest):
         sublists = []
-        for run in manifest.runs:
-            reader, priority = RunReader(stored, run), stored.codebook(run.codebook).priority
+        for segment in manifest.segments:
+            reader, priority = SegmentReader(stored, segment), stored.codebook(segment.codebook).priority
             assert (column(reader.table(), "count") == 1).all()
-            ids = np.empty(run.rows, object)
+            ids = np.empty(segment.rows, object)
             ids[reader.stored_rows()] = reader.table().column("id").to_pylist()
-            order = stored_rows(run.rows, np.arange(run.rows))
+            order = stored_rows(segment.rows, np.arange(segment.rows))
             sublists.append(list(zip(reader.vectors()[order][:, priority].tolist(), ids[order], strict=True)))
         return list(heapq.merge(*sublists))
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from mediastorm.shed.algorithm.model import LEVELS, Model, Options, Source, Task
+from mediastorm.shed.algorithm.model import LEVELS, Model, ReadingSource, ShedOptions, Task
 from mediastorm.shed.bench.setups import synthetic
 
 
@@ -18,7 +18,7 @@ def walks(tasks=3, steps=300, **options):
 def coin(name, stay=0.5, start=(0.5, 0.5), cost=1.0):
     """A source that reads 0 or 1, and keeps its value with the probability `stay`."""
     moves = 100 * np.array([[stay, 1 - stay], [1 - stay, stay]])
-    return Source(name, np.array([0.5]), np.repeat([[0.0], [1.0]], LEVELS, axis=1), np.array(start), moves, cost)
+    return ReadingSource(name, np.array([0.5]), np.repeat([[0.0], [1.0]], LEVELS, axis=1), np.array(start), moves, cost)
 
 
 def vote(name, cost_matrix=((0, 1), (1, 0)), **accuracies):
@@ -28,4 +28,4 @@ def vote(name, cost_matrix=((0, 1), (1, 0)), **accuracies):
 
 
 def model_of(sources, tasks, **options):
-    return Model(tuple(sources), tuple(tasks), Options(**options))
+    return Model(tuple(sources), tuple(tasks), ShedOptions(**options))

@@ -10,8 +10,8 @@ from mediastorm.api.collection import Collection
 from mediastorm.index import phases
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.catalog import Catalog
-from mediastorm.index.storage.compaction import Merger
-from mediastorm.index.storage.segments import RunReader
+from mediastorm.index.storage.compaction import Compactor
+from mediastorm.index.storage.segments import SegmentReader
 from mediastorm.io.stores import open_store
 from mediastorm.io.stores.base import prefixed
 from mediastorm.records.parsing import check_objects
@@ -28,7 +28,7 @@ class Clocked:
 
     def create(self, dim=4, **spec):
         self.stored = self.catalog.create(self.name, Spec(dim, **spec))
-        self.collection, self.merger = Collection(self._settings, self.catalog, self.name), Merger(self.stored)
+        self.collection, self.compactor = Collection(self._settings, self.catalog, self.name), Compactor(self.stored)
         return self.collection
 
     def write(self, writes, stamp=None):
@@ -37,8 +37,8 @@ class Clocked:
         phases.write_block(self.stored, check_objects(writes, self.stored.spec, str)[0], stamp)
         return stamp
 
-    def upkeep(self):
-        while self.merger.upkeep(grace=0):
+    def compact(self):
+        while self.compactor.compact(grace=0):
             pass
 
 
@@ -51,8 +51,8 @@ def clocked(request, home, monkeypatch):
 
 
 def holds(stored, *needles):
-    """Which of these bytes are in any row of the collection, or in the compressed table of a listed run."""
+    """Which of these bytes are in any row of the collection, or in the compressed table of a listed segment."""
     pieces = [value for prefix in rows.prefixes(stored.uid) for _, value in stored.store.scan(*prefixed(prefix))]
-    for run in stored.manifest().runs:
-        pieces.append(RunReader(stored, run).table().serialize().to_pybytes())
+    for segment in stored.manifest().segments:
+        pieces.append(SegmentReader(stored, segment).table().serialize().to_pybytes())
     return [needle for needle in needles if any(needle in piece for piece in pieces)]

@@ -10,7 +10,7 @@ import orjson
 from mediastorm.api.collection import Collection
 from mediastorm.errors import DamagedError, UsageError
 from mediastorm.index.storage.lookup import Record, get_records
-from mediastorm.index.storage.mirror import Mirror, MirroredRun
+from mediastorm.index.storage.mirror import Mirror, MirroredSegment
 from mediastorm.records.block import column, take
 from mediastorm.records.where import Filter
 
@@ -30,7 +30,7 @@ def catch_up(collection: Collection) -> None:
 def record(collection: Collection, id: str) -> Record | None:
     try:
         return collection.handle.read(lambda opened: get_records(opened.mirror, [id])).get(id)
-    except DamagedError:  # its run was merged and swept meanwhile
+    except DamagedError:  # its segment was compacted and swept meanwhile
         return collection.get([id])[0]
 
 
@@ -40,7 +40,7 @@ def records(collection: Collection, limit: int, after: str | None = None, where:
 
     def read(mirror: Mirror) -> Page:
         wanted = mirror.filter(where)
-        found = [one for run in mirror.runs.values() for one in _latest(run, wanted, start, limit + 1)]
+        found = [one for segment in mirror.segments.values() for one in _latest(segment, wanted, start, limit + 1)]
         found.sort(key=lambda one: one[0], reverse=True)
         following = "{:x}-{:x}".format(*found[limit - 1][0]) if len(found) > limit else None
         return Page([listed for _, listed in found[:limit]], following)
@@ -59,18 +59,20 @@ def state(collection: Collection) -> object:
     return collection.handle.read_mirror(lambda mirror: (mirror.stored.uid, mirror.version))
 
 
-def _latest(run: MirroredRun, where: Filter | None, start: tuple[int, ...], count: int) -> list[tuple[_Place, Any]]:
-    times, hashes = column(run.table, "time").astype(np.uint64), column(run.table, "hash").astype(np.uint64)
-    allowed = run.allowed(where)
+def _latest(
+    segment: MirroredSegment, where: Filter | None, start: tuple[int, ...], count: int
+) -> list[tuple[_Place, Any]]:
+    times, hashes = column(segment.table, "time").astype(np.uint64), column(segment.table, "hash").astype(np.uint64)
+    allowed = segment.allowed(where)
     if start:
         allowed = allowed & ((times < start[0]) | ((times == start[0]) & (hashes < start[1])))
     places = np.flatnonzero(allowed)
     if len(places) > count:
-        # One write gives all its records one time, so most of a run can tie at the edge.
+        # One write gives all its records one time, so most of a segment can tie at the edge.
         edge = np.partition(times[places], -count)[-count]
         later, tied = places[times[places] > edge], places[times[places] == edge]
         places = np.concatenate([later, tied[np.argpartition(hashes[tied], len(later) - count)[len(later) - count :]]])
-    rows = take(run.table.select(["id", "tags"]), places).to_pylist()
+    rows = take(segment.table.select(["id", "tags"]), places).to_pylist()
     return [
         ((time, hash), {"id": row["id"], "tags": orjson.loads(row["tags"] or "{}")})
         for time, hash, row in zip(times[places].tolist(), hashes[places].tolist(), rows, strict=True)

@@ -152,7 +152,7 @@ class Collection:
                     raise
                 time.sleep(random.uniform(0.05, 0.25))  # another writer is creating it
         opened = self.handle.current()
-        write = Write(self.handle.settings, opened.stored, opened.merger, progress)
+        write = Write(self.handle.settings, opened.stored, opened.compactor, progress)
         write.report.created = created
         return write
 
@@ -282,8 +282,8 @@ class Collection:
                 **dataclasses.asdict(stored.spec),
                 "cells": len(codebook.centroids),
                 "probes": codebook.probes,
-                "runs": len(manifest.runs),
-                "stored_bytes": sum(run.size for run in manifest.runs),
+                "runs": len(manifest.segments),
+                "stored_bytes": sum(segment.size for segment in manifest.segments),
             }
 
         return self.handle.read_mirror(describe)

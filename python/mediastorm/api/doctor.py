@@ -25,7 +25,7 @@ from mediastorm.settings import PASSWORD_VARIABLE, Settings, user_cache
 from mediastorm.stack import java
 from mediastorm.stack.durability import is_synchronous
 from mediastorm.stack.jars import locked_jars
-from mediastorm.stack.layout import PORTS, Layout, Plan
+from mediastorm.stack.layout import PORTS, StackLayout, StackPlan
 from mediastorm.stack.local import LocalStack
 
 _GB = 2**30
@@ -133,7 +133,7 @@ def _disk(settings: Settings) -> str:
     free = psutil.disk_usage(str(_nearest_folder(settings.home))).free / _GB
     if free < _DISK_GB:
         raise _WarningError(f"only {free:.1f} GB is free for {settings.home}; make room, or give another --home")
-    if LocalStack(settings).exists and not is_synchronous(data := Layout(settings).data("hbase")):
+    if LocalStack(settings).exists and not is_synchronous(data := StackLayout(settings).data("hbase")):
         raise _WarningError(
             f"writes to {data} are not synchronous, so a power cut can damage HBase's files; "
             "run `mediastorm down` and `mediastorm up`, with the home on ext4 or XFS"
@@ -150,7 +150,7 @@ def _jars(settings: Settings) -> str:
 
 
 def _ports(settings: Settings) -> str:
-    plan = Plan.load(Layout(settings).plan)
+    plan = StackPlan.load(StackLayout(settings).plan)
     if not plan.ports:
         plan.choose_ports()
         return "`up` can listen on 127.0.0.1"

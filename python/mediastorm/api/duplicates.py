@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from mediastorm.api.handle import CollectionLike, Opened
 from mediastorm.duplicates.algorithm.verdict import Copy, Verdict
-from mediastorm.duplicates.verifier import Judge, Photo, check_has_thumbnails
+from mediastorm.duplicates.verifier import Photo, Verifier, check_has_thumbnails
 from mediastorm.errors import InputError, UsageError
 from mediastorm.extract.extraction import fingerprint
 from mediastorm.extract.photos import Photos
@@ -23,7 +23,7 @@ from mediastorm.io.images import read_image_file
 from mediastorm.io.images.origins import origin_of, sight
 from mediastorm.progress import Progress, no_progress
 from mediastorm.records.block import take
-from mediastorm.records.origins import Sighting, distinct_files
+from mediastorm.records.origins import FileSighting, distinct_files
 from mediastorm.records.parsing.fields import check_id
 
 __all__ = ["Checked", "Copy", "Survey", "Verdict", "check", "groups", "survey", "verdicts"]
@@ -75,18 +75,18 @@ def survey(collection: CollectionLike, progress: Progress = no_progress, where: 
             for copy in checked.verdict.duplicates:
                 joined.add(copy.id)
                 joined.merge(id, copy.id)
-    files = (_judged(collection, partial(_files, list(group))) for group in joined.subsets() if len(group) > 1)
+    files = (_verified(collection, partial(_files, list(group))) for group in joined.subsets() if len(group) > 1)
     several = [group for group in map(distinct_files, files) if len(group) > 1]
     return Survey(sorted(several, key=lambda group: (-len(group), group)), found)
 
 
 def check_id_only(collection: CollectionLike, id: str, where: str | None = None) -> Checked | None:
     """None if the collection has no such id. Unlike `check`, it never takes the text for a path."""
-    return _judged(collection, partial(_of_id, id, where))
+    return _verified(collection, partial(_of_id, id, where))
 
 
 def check_photo(collection: CollectionLike, photo: Photo, where: str | None = None) -> Checked:
-    return Checked(_judged(collection, lambda judge: judge.verdict(photo, where)), photo.thumbnail)
+    return Checked(_verified(collection, lambda verifier: verifier.verdict(photo, where)), photo.thumbnail)
 
 
 def _check_one(collection: CollectionLike, item: Image, where: str | None) -> Iterator[Checked]:
@@ -111,15 +111,15 @@ def _is_id(text: str) -> bool:
         return False
 
 
-def _files(ids: list[str], judge: Judge) -> dict[str, Sighting]:
-    return {id: judge.file_of(id, place) for id, place in judge.places(ids).items()}
+def _files(ids: list[str], verifier: Verifier) -> dict[str, FileSighting]:
+    return {id: verifier.file_of(id, place) for id, place in verifier.places(ids).items()}
 
 
-def _of_id(id: str, where: str | None, judge: Judge) -> Checked | None:
-    if not (place := judge.places([id]).get(id)):
+def _of_id(id: str, where: str | None, verifier: Verifier) -> Checked | None:
+    if not (place := verifier.places([id]).get(id)):
         return None
-    photo = judge.stored_photo(id, place)
-    return Checked(judge.verdict(photo, where), photo.thumbnail)
+    photo = verifier.stored_photo(id, place)
+    return Checked(verifier.verdict(photo, where), photo.thumbnail)
 
 
 def _of_image(collection: CollectionLike, id: str | None, image: bytes | Path, where: str | None) -> Checked:
@@ -128,17 +128,17 @@ def _of_image(collection: CollectionLike, id: str | None, image: bytes | Path, w
         features = collection.handle.current().extractor.extract(content, with_thumbnail=True)
     except InputError as error:
         return Checked(Verdict.failed(id, error))
-    file = Sighting() if isinstance(image, bytes) else sight(str(image), origin_of(image, str(image)), len(content))
+    file = FileSighting() if isinstance(image, bytes) else sight(str(image), origin_of(image, str(image)), len(content))
     return check_photo(collection, Photo(id, features.vectors, features.thumbnail, fingerprint(content), file), where)
 
 
-def _judged(collection: CollectionLike, work: Callable[[Judge], T]) -> T:
+def _verified(collection: CollectionLike, work: Callable[[Verifier], T]) -> T:
     """Do `work` on the collection as it is now. Searches take their turn between two calls."""
 
     def read(opened: Opened) -> T:
         def attempt(_: object) -> T:
             opened.searcher.refresh()
-            return work(opened.judge)
+            return work(opened.verifier)
 
         return opened.stored.consistently(attempt)
 
@@ -147,5 +147,8 @@ def _judged(collection: CollectionLike, work: Callable[[Judge], T]) -> T:
 
 def _live_ids(where: str | None, mirror: Mirror) -> list[str]:
     wanted = mirror.filter(where)
-    tables = (take(run.table.select(["id"]), np.flatnonzero(run.allowed(wanted))) for run in mirror.runs.values())
+    tables = (
+        take(segment.table.select(["id"]), np.flatnonzero(segment.allowed(wanted)))
+        for segment in mirror.segments.values()
+    )
     return sorted(id for table in tables for id in table["id"].to_pylist())

@@ -1,4 +1,4 @@
-"""What the verbs of one collection share between calls: its searcher, its merger and their locks."""
+"""What the verbs of one collection share between calls: its searcher, its compactor and their locks."""
 
 import contextlib
 import functools
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from mediastorm.errors import NoSuchCollectionError, UsageError
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.records.spec import Spec
@@ -17,7 +17,7 @@ from mediastorm.search.searcher import Searcher
 from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
-    from mediastorm.duplicates.verifier import Judge
+    from mediastorm.duplicates.verifier import Verifier
     from mediastorm.features.extractors import Extractor
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 class Opened:
     def __init__(self, settings: Settings, stored: StoredCollection) -> None:
-        self.stored, self.merger = stored, Merger(stored)
+        self.stored, self.compactor = stored, Compactor(stored)
         self.mirror = Mirror(stored, Memory(settings.search_memory_mb * 2**20, settings.home / "cache"))
         self.searcher = Searcher(self.mirror)
 
@@ -38,10 +38,10 @@ class Opened:
         return rebuild_extractor(Description.from_json(self.stored.spec.features))
 
     @functools.cached_property
-    def judge(self) -> "Judge":
-        from mediastorm.duplicates.verifier import Judge
+    def verifier(self) -> "Verifier":
+        from mediastorm.duplicates.verifier import Verifier
 
-        return Judge(self.searcher)
+        return Verifier(self.searcher)
 
 
 class Handle:

@@ -15,7 +15,7 @@ _SERVICES = ("kafka", "hbase", "thrift", "jobmanager", "taskmanager")
 _SUBMIT = "submit"
 
 
-class _Log:
+class _ServiceLog:
     def __init__(self, source: str, size: Callable[[], int], read: Callable[[int], bytes]) -> None:
         self.source, self._size, self._read = source, size, read
         self._position = 0
@@ -54,7 +54,7 @@ def _is_remote(settings: Settings) -> bool:
     return not settings.embedded and not LocalStack(settings).exists
 
 
-def _logs(settings: Settings) -> list[_Log]:
+def _logs(settings: Settings) -> list[_ServiceLog]:
     files = [file for service in _SERVICES for file in sorted(settings.logs.glob(f"{service}*.log"))]
     logs = [_file_log(file.stem, file) for file in files if "-" not in file.stem]
     if _is_remote(settings):
@@ -66,7 +66,7 @@ def _logs(settings: Settings) -> list[_Log]:
     return [*logs, _file_log(_SUBMIT, failed)] if failed.exists() else logs
 
 
-def _file_log(source: str, path: Path) -> _Log:
+def _file_log(source: str, path: Path) -> _ServiceLog:
     def size() -> int:
         try:
             return path.stat().st_size
@@ -78,10 +78,10 @@ def _file_log(source: str, path: Path) -> _Log:
             file.seek(start)
             return file.read()
 
-    return _Log(source, size, read)
+    return _ServiceLog(source, size, read)
 
 
-def _flink_log(flink: Flink, source: str, path: str) -> _Log:
+def _flink_log(flink: Flink, source: str, path: str) -> _ServiceLog:
     """Flink gives only the whole file, so each look at its size fetches it."""
     fetched = [b""]
 
@@ -89,4 +89,4 @@ def _flink_log(flink: Flink, source: str, path: str) -> _Log:
         fetched[0] = flink.log(path)
         return len(fetched[0])
 
-    return _Log(source, size, lambda start: fetched[0][start:])
+    return _ServiceLog(source, size, lambda start: fetched[0][start:])

@@ -69,7 +69,7 @@ def snapshot(home: "Home") -> dict[str, Any]:
                 with noting_problems(), contextlib.suppress(NoSuchCollectionError):
                     found[stored.name] = stored, stored.manifest()
     collections: list[dict[str, Any]] = [
-        {"name": name, **_UNKNOWN, "stored": sum(run.records for run in manifest.runs), "refused": None}
+        {"name": name, **_UNKNOWN, "stored": sum(segment.records for segment in manifest.segments), "refused": None}
         for name, (_, manifest) in found.items()
     ]
     for job in jobs:

@@ -19,7 +19,7 @@ from mediastorm.io.images import PhotoFile, read_image_file
 from mediastorm.io.images.origins import sight
 from mediastorm.records.arrays import to_numpy
 from mediastorm.records.block import column, take
-from mediastorm.records.origins import Sighting
+from mediastorm.records.origins import FileSighting
 
 if TYPE_CHECKING:
     from mediastorm.api.handle import CollectionLike
@@ -83,16 +83,16 @@ class Moves:
     def _holds(self, photo: PhotoFile, fingerprint: int) -> bool:
         return photo.size == fingerprint >> 32 and self._fingerprint(photo.path) == fingerprint
 
-    def _find_absent(self, mirror: Mirror) -> dict[str, tuple[_Indexed, Sighting]]:
+    def _find_absent(self, mirror: Mirror) -> dict[str, tuple[_Indexed, FileSighting]]:
         """Records whose file is no longer at its path: those in the folders, and those with the size of one found."""
         sizes = np.array([photo.size for photo in self._files.values()], np.int64)
         records: dict[str, _Indexed] = {}
-        for run in mirror.runs.values():
-            fingerprints = column(run.table, "fingerprint")
+        for segment in mirror.segments.values():
+            fingerprints = column(segment.table, "fingerprint")
             wanted = np.isin(fingerprints >> 32, sizes)
             for folder in self._folders:
-                wanted |= to_numpy(pc.starts_with(run.table.column("id"), folder))
-            records |= _records(run.table, np.flatnonzero(wanted & run.live & (fingerprints != 0)))
+                wanted |= to_numpy(pc.starts_with(segment.table.column("id"), folder))
+            records |= _records(segment.table, np.flatnonzero(wanted & segment.live & (fingerprints != 0)))
         others = {id: record for id, record in records.items() if id not in self._files and os.path.isabs(id)}
         outside = {record.fingerprint >> 32 for id, record in others.items() if not id.startswith(self._folders)}
         found = {self._fingerprint(photo.path) for photo in self._files.values() if photo.size in outside}
@@ -112,7 +112,9 @@ def _fingerprint(path: Path) -> int:
 
 
 def _indexed(mirror: Mirror, ids: list[str]) -> dict[str, _Indexed]:
-    return {id: record for run, rows, _ in located(mirror, ids) for id, record in _records(run.table, rows).items()}
+    return {
+        id: record for segment, rows, _ in located(mirror, ids) for id, record in _records(segment.table, rows).items()
+    }
 
 
 def _records(table: pa.RecordBatch, rows: np.ndarray) -> dict[str, _Indexed]:

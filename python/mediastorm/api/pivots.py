@@ -75,4 +75,6 @@ def _adopt(stored: StoredCollection, rule: dict[str, Any]) -> str:
 
 def _filled(manifest: Manifest, count: int) -> float:
     """The share of the table that is computed."""
-    return sum(run.rows * columns_of(manifest, run) for run in manifest.runs) / max(manifest.rows * count, 1)
+    return sum(segment.rows * columns_of(manifest, segment) for segment in manifest.segments) / max(
+        manifest.rows * count, 1
+    )

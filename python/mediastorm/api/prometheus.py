@@ -19,7 +19,7 @@ _BACKLOG = {
     "freshness": ("freshness_seconds", "The age of the oldest message that waits, or 0."),
 }
 _COLLECTION = _BACKLOG | {
-    "stored": ("stored_records", "Stored records, with tombstones and old versions that are not merged away yet."),
+    "stored": ("stored_records", "Stored records, with tombstones and old versions that are not compacted away yet."),
     "refused": ("refused_total", "Refusals on the collection's topic."),
 }
 _JOB = _BACKLOG | {

@@ -86,10 +86,10 @@ def _stored(collection: Collection, count: int) -> tuple[list[Any], np.ndarray]:
     def draw(mirror: Mirror) -> dict[str, np.ndarray]:
         chosen = random.choice(mirror.count(), min(count, mirror.count()), replace=False)
         ids, start = list[str](), 0
-        for run in mirror.runs.values():
-            live = np.flatnonzero(run.live)
+        for segment in mirror.segments.values():
+            live = np.flatnonzero(segment.live)
             places = live[chosen[(chosen >= start) & (chosen < start + len(live))] - start]
-            ids, start = ids + [run.table["id"][place].as_py() for place in places.tolist()], start + len(live)
+            ids, start = ids + [segment.table["id"][place].as_py() for place in places.tolist()], start + len(live)
         records = get_records(mirror, ids)
         return {id: random.choice(record.vectors) for id, record in records.items() if len(record.vectors)}
 

@@ -1,5 +1,5 @@
-"""The public import path of `Run`."""
+"""The public import path of shed's `Run`."""
 
-from mediastorm.shed.api import Run
+from mediastorm.shed.api import ShedRun as Run
 
 __all__ = ["Run"]

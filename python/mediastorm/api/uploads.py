@@ -16,7 +16,7 @@ from mediastorm.duplicates.verifier import Photo, check_has_thumbnails
 from mediastorm.errors import InputError, UsageError
 from mediastorm.extract import extraction
 from mediastorm.features.extractors import Features
-from mediastorm.features.sandbox import Guard, open_guard
+from mediastorm.features.sandbox import ExtractorSandbox, open_sandbox
 from mediastorm.progress import no_progress
 from mediastorm.records.block import Refusal
 from mediastorm.records.parsing import check_objects, parse_message
@@ -35,22 +35,22 @@ class Decoders:
     """A child process for each kind of features in use, so that a decoder's crash costs one image."""
 
     def __init__(self) -> None:
-        self._guards: OrderedDict[str, Guard] = OrderedDict()
+        self._sandboxes: OrderedDict[str, ExtractorSandbox] = OrderedDict()
         self._lock = threading.Lock()
 
-    def of(self, spec: Spec) -> Guard:
+    def of(self, spec: Spec) -> ExtractorSandbox:
         key = repr((spec.features, spec.thumbnails))
         with self._lock:
-            guard = self._guards.setdefault(key, open_guard(spec))  # its child starts when it is first used
-            self._guards.move_to_end(key)
-            oldest = self._guards.popitem(last=False)[1] if len(self._guards) > _MOST_DECODERS else None
+            sandbox = self._sandboxes.setdefault(key, open_sandbox(spec))  # its child starts when it is first used
+            self._sandboxes.move_to_end(key)
+            oldest = self._sandboxes.popitem(last=False)[1] if len(self._sandboxes) > _MOST_DECODERS else None
         if oldest:
             oldest.close()
-        return guard
+        return sandbox
 
     def close(self) -> None:
-        while self._guards:
-            self._guards.popitem()[1].close()
+        while self._sandboxes:
+            self._sandboxes.popitem()[1].close()
 
 
 def add_message(collection: Collection, message: bytes, wait: bool) -> AddReport:
@@ -97,14 +97,14 @@ def search_vectors_of_one(
     return photo_results(spec, collection.search(vectors.astype(np.float32), **asked, refresh=refresh), options)
 
 
-def judge_image(collection: Collection, decoders: Decoders, image: bytes, where: str | None = None) -> Verdict:
+def verify_image(collection: Collection, decoders: Decoders, image: bytes, where: str | None = None) -> Verdict:
     check_has_thumbnails(collection.handle.current().stored)
     features = _features(collection, decoders, image)
     photo = Photo(None, features.vectors, features.thumbnail, extraction.fingerprint(image))
     return duplicates.check_photo(collection, photo, where).verdict
 
 
-def judge_id(collection: Collection, id: str, where: str | None = None) -> Verdict | None:
+def verify_id(collection: Collection, id: str, where: str | None = None) -> Verdict | None:
     checked = duplicates.check_id_only(collection, id, where)
     return checked.verdict if checked else None
 
@@ -125,7 +125,7 @@ def _require_photos(name: str, spec: Spec) -> None:
 
 def _start_write(collection: Collection) -> tuple[Write, Spec]:
     opened = collection.handle.current()
-    return Write(collection.handle.settings, opened.stored, opened.merger, no_progress), opened.stored.spec
+    return Write(collection.handle.settings, opened.stored, opened.compactor, no_progress), opened.stored.spec
 
 
 def _send(collection: Collection, write: Write, batch: Batch, wait: bool) -> AddReport:

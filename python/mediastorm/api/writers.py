@@ -17,7 +17,7 @@ import psutil
 from mediastorm.errors import InputError, ServiceError
 from mediastorm.index import phases
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.refusals import Refused, file_place, put_refusals, refusals_between
 from mediastorm.index.storage.sweep import sweep
@@ -58,8 +58,8 @@ class AddReport:
 class Write:
     """One `add` or `delete`."""
 
-    def __init__(self, settings: Settings, stored: StoredCollection, merger: Merger, progress: Progress) -> None:
-        self._settings, self._stored, self._merger, self._progress = settings, stored, merger, progress
+    def __init__(self, settings: Settings, stored: StoredCollection, compactor: Compactor, progress: Progress) -> None:
+        self._settings, self._stored, self._compactor, self._progress = settings, stored, compactor, progress
         self.report = AddReport()
         self._id, self._refused_blocks = f"{time.time_ns():016x}{secrets.token_hex(2)}", 0
 
@@ -68,8 +68,8 @@ class Write:
         for number, records in enumerate(self._accepted(blocks, epoch, "Indexing")):
             phases.write_block(self._stored, records, Stamp(epoch, now, 0, number))
             self.report.indexed += len(records)
-            self._merger.settle()
-        self._tidy()
+            self._compactor.settle()
+        self._compact()
 
     def through_local_flink(self, blocks: Iterable[Batch], kind: str = "records") -> None:
         """Blocks hold Records, or for `images` a list of JSON messages."""
@@ -98,7 +98,7 @@ class Write:
         stored.commit(lambda manifest: manifest.forget(epoch))
         self._count_refused(list(refusals_between(stored, epoch, partition, 0, messages)))
         self.report.indexed = self.report.read - self.report.refused
-        self._tidy()
+        self._compact()
 
     def through_kafka(self, blocks: Iterable[Batch], wait: bool, kind: str = "records") -> None:
         """Blocks hold Records, or for `images` a list of (id, bytes)."""
@@ -174,9 +174,9 @@ class Write:
 
         return self._stored.commit(advance).epoch, int(self._stored.clock() * 1000)
 
-    def _tidy(self) -> None:
-        self._progress("Training and merging", None)
-        self._merger.settle()
+    def _compact(self) -> None:
+        self._progress("Training and compacting", None)
+        self._compactor.settle()
         sweep(self._stored, grace=0)  # no process stays behind to do it later; a reader that is too slow starts over
 
 

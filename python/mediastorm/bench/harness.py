@@ -18,7 +18,7 @@ from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import MediastormError
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.catalog import Catalog
-from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.sweep import sweep
 from mediastorm.io.kafka.client import Sender, consumer, topic_name
@@ -97,12 +97,12 @@ class Pipe(contextlib.AbstractContextManager):
         self._sender.flush()
 
     def settle(self) -> None:
-        """Wait until all that was sent is searchable, and no training or merge is due."""
+        """Wait until all that was sent is searchable, and no training or compaction is due."""
         self.flush()
         for place in self.sent.items():
             self.receipts.when(*place)
-        merger = Merger(self.stored)
-        while not self._pass_through and merger.due():
+        compactor = Compactor(self.stored)
+        while not self._pass_through and compactor.due():
             time.sleep(0.03)
 
     def time(self, messages: Sequence[bytes]) -> float:
@@ -120,31 +120,31 @@ class Pipe(contextlib.AbstractContextManager):
             self.time(messages)
 
     def stored_bytes(self) -> int:
-        """Of every key and value that the collection has in the store, once retired runs are swept."""
+        """Of every key and value that the collection has in the store, once retired segments are swept."""
         sweep(self.stored, grace=0)
         found = (self.stored.store.scan(*prefixed(prefix)) for prefix in rows.prefixes(self.stored.uid))
         return sum(len(key) + len(value) for some in found for key, value in some)
 
     def empty(self) -> None:
-        """Forget every run and all training, and leave the job warm."""
+        """Forget every segment and all training, and leave the job warm."""
 
         def forget(manifest: Manifest) -> None:
-            for run in list(manifest.runs):
-                manifest.retire(run, 0)
+            for segment in list(manifest.segments):
+                manifest.retire(segment, 0)
             manifest.codebook, manifest.trained_rows, manifest.rows_since_training = "", 0, 0
 
         self.stored.commit(forget)
         sweep(self.stored, grace=0)
         if self._pass_through:
-            store, prefixes = self.stored.store, (rows.runs_prefix(self.stored.uid, salt) for salt in rows.SALTS)
+            store, prefixes = self.stored.store, (rows.segments_prefix(self.stored.uid, salt) for salt in rows.SALTS)
             store.delete([key for prefix in prefixes for key in store.keys(*prefixed(prefix))])
 
 
 class Watcher(contextlib.AbstractContextManager):
-    """Calls `look` over and over on a thread of its own, and raises its error at the end."""
+    """Calls `poll` over and over on a thread of its own, and raises its error at the end."""
 
-    def __init__(self, look: Callable[[], Any], pause: float = 0) -> None:
-        self._look, self._pause, self._done = look, pause, threading.Event()
+    def __init__(self, poll: Callable[[], Any], pause: float = 0) -> None:
+        self._poll, self._pause, self._done = poll, pause, threading.Event()
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -158,7 +158,7 @@ class Watcher(contextlib.AbstractContextManager):
     def _run(self) -> None:
         try:
             while not self._done.wait(self._pause):
-                self._look()
+                self._poll()
         except Exception as error:
             self._error = error
 

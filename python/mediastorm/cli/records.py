@@ -89,7 +89,9 @@ def search(
         typer.Option(help="Every record this near. Exact, unless with --probes or --window."),
     ] = None,
     where: Annotated[str | None, typer.Option(metavar="EXPR", help="Such as: site = 'a' AND year >= 2020")] = None,
-    probes: Annotated[int | None, typer.Option(help="Cells to read. More find more; `info` has the default.")] = None,
+    probes: Annotated[
+        int | None, typer.Option(help="IVF lists to read. More find more; `info` has the default.")
+    ] = None,
     window: Annotated[int | None, typer.Option(help="For dvc: entries to read on each side (2000).")] = None,
     vector_column: VectorColumn = None,
     encoding: Encoding = None,

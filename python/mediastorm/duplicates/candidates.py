@@ -5,8 +5,8 @@ import numpy as np
 from mediastorm.duplicates.algorithm.variants import is_colourless, orientations, shape_codes
 from mediastorm.duplicates.algorithm.verdict import MOST_COPIES
 from mediastorm.index.ivf import kernels
-from mediastorm.index.ivf.lists import Best, Tiling, signed, squared_distances
-from mediastorm.index.storage.mirror import ROW_BITS, MirroredRun
+from mediastorm.index.ivf.lists import InvertedLists, TopK, signed, squared_distances
+from mediastorm.index.storage.mirror import ROW_BITS, MirroredSegment
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.where import Filter
 from mediastorm.search.photo_search import options_for_vectors, photo_results
@@ -17,20 +17,20 @@ _GREY, _COLOURED = 0, 1
 
 
 class _Shapes:
-    """A run's descriptors without their colours, in two cells: grey photos, and the rest."""
+    """A segment's descriptors without their colours, in two lists: grey photos, and the rest."""
 
-    def __init__(self, run: MirroredRun, searcher: Searcher) -> None:
-        cells, rows = np.where(is_colourless(run.vectors), _GREY, _COLOURED), np.arange(run.info.rows)
-        codes = shape_codes(run.vectors)
-        self.tiling = Tiling(np.bincount(cells, minlength=2), codes.shape[1], searcher.mirror.memory.allocate)
-        self._places = self.tiling.fill(codes, rows, cells)
-        self.tiling.names[self._places] = rows + run.first_name
-        self._run, self._live = run, np.zeros(0, bool)
+    def __init__(self, segment: MirroredSegment, searcher: Searcher) -> None:
+        list_ids, rows = np.where(is_colourless(segment.vectors), _GREY, _COLOURED), np.arange(segment.info.rows)
+        codes = shape_codes(segment.vectors)
+        self.lists = InvertedLists(np.bincount(list_ids, minlength=2), codes.shape[1], searcher.mirror.memory.allocate)
+        self._places = self.lists.fill(codes, rows, list_ids)
+        self.lists.names[self._places] = rows + segment.first_name
+        self._segment, self._live = segment, np.zeros(0, bool)
 
     def bias(self, wanted: Filter | None) -> np.ndarray:
-        if self._live is not (allowed := self._run.allowed(wanted)):
-            self._live, self._bias = allowed, self.tiling.bias.copy()
-            self._bias[self._places[~self._live[self._run.owners]]] = kernels.HIDDEN_BIAS
+        if self._live is not (allowed := self._segment.allowed(wanted)):
+            self._live, self._bias = allowed, self.lists.bias.copy()
+            self._bias[self._places[~self._live[self._segment.owners]]] = kernels.HIDDEN_BIAS
         return self._bias
 
 
@@ -52,17 +52,17 @@ class Candidates:
 
     def _by_shape(self, turned: np.ndarray, wanted: Filter | None) -> list[str]:
         """Colours would hide a grey copy. So a grey image meets every photo without them, and any other the grey."""
-        runs = {run.number: run for run in self._searcher.mirror.runs.values() if run.info.rows}
+        segments = {segment.number: segment for segment in self._searcher.mirror.segments.values() if segment.info.rows}
         self._shapes = {
-            number: self._shapes.get(number) or _Shapes(run, self._searcher) for number, run in runs.items()
+            number: self._shapes.get(number) or _Shapes(segment, self._searcher) for number, segment in segments.items()
         }
-        cells = np.tile([_GREY, _COLOURED] if is_colourless(turned[:1])[0] else [_GREY], (len(turned), 1))
-        queries, best = signed(shape_codes(turned)), Best(len(turned), _LISTED)
+        list_ids = np.tile([_GREY, _COLOURED] if is_colourless(turned[:1])[0] else [_GREY], (len(turned), 1))
+        queries, top = signed(shape_codes(turned)), TopK(len(turned), _LISTED)
         for shapes in self._shapes.values():
-            shapes.tiling.scan(queries, cells, best, shapes.bias(wanted))
-        names = best.names.ravel()[np.argsort(squared_distances(best.scores, queries).ravel(), kind="stable")]
+            shapes.lists.scan(queries, list_ids, top, shapes.bias(wanted))
+        names = top.names.ravel()[np.argsort(squared_distances(top.scores, queries).ravel(), kind="stable")]
         chosen = names[names >= 0][: 2 * _LISTED].tolist()
-        return _nearest([runs[name >> ROW_BITS].describe_one(name % 2**ROW_BITS)[0] for name in chosen])
+        return _nearest([segments[name >> ROW_BITS].describe_one(name % 2**ROW_BITS)[0] for name in chosen])
 
 
 def _nearest(ids: np.ndarray | list[str]) -> list[str]:

@@ -16,7 +16,7 @@ from pyflink.datastream.state import ValueStateDescriptor
 
 from mediastorm.duplicates.algorithm.amendments import News, heard
 from mediastorm.duplicates.algorithm.verdict import Verdict
-from mediastorm.duplicates.uploads import Upload, UploadJudge, uploads_in
+from mediastorm.duplicates.uploads import Upload, UploadVerifier, uploads_in
 from mediastorm.errors import InputError, ServiceError
 from mediastorm.index.derived import parse_derived
 from mediastorm.index.storage import rows
@@ -67,14 +67,14 @@ class Await(Metered, ProcessFunction):
             yield orjson.dumps([self._sequence, *map(list, uploads[start : start + _UPLOADS_A_BATCH])])
 
 
-class Judging(Metered, ProcessFunction):
+class Verify(Metered, ProcessFunction):
     stage = "VERDICT"
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
         cv2.setNumThreads(1)
         searcher = Searcher(Mirror(self._stored, Memory(self._target.settings.search_memory_mb * 2**20)))
-        self._judge, self._count = UploadJudge(searcher), Counters(context, "read")
+        self._verifier, self._count = UploadVerifier(searcher), Counters(context, "read")
 
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
         sequence, *listed = orjson.loads(value)
@@ -87,7 +87,7 @@ class Judging(Metered, ProcessFunction):
     def _news(self, upload: Upload, sequence: int) -> list[tuple[str, News]]:
         try:
             with blaming_the_message:
-                return self._judge.news([upload], sequence)
+                return self._verifier.news([upload], sequence)
         except InputError as error:
             return [(upload.id, News(upload.rank, Verdict.failed(upload.id, error)))]
 
@@ -134,7 +134,7 @@ def wire_verdicts(records: DataStream, target: Target, epoch: int) -> DataStream
         .name("AWAIT")
         .uid("await")
         .rebalance()
-        .process(Judging(target), Types.TUPLE([Types.STRING(), bytes_type()]))
+        .process(Verify(target), Types.TUPLE([Types.STRING(), bytes_type()]))
         .name("VERDICT")
         .uid("verdict")
         .key_by(lambda news: news[0], Types.STRING())

@@ -1,22 +1,22 @@
-"""Stored thumbnails, each fetched from the store once: the second look reads dozens for every verdict."""
+"""Stored thumbnails, each fetched from the store once: the alignment reads dozens for every verdict."""
 
 import bisect
 
 import numpy as np
 
-from mediastorm.index.storage.mirror import Mirror, MirroredRun
-from mediastorm.index.storage.segments import RunReader
+from mediastorm.index.storage.mirror import Mirror, MirroredSegment
+from mediastorm.index.storage.segments import SegmentReader
 
 
-class RunThumbnails:
-    """A local copy of a run's attachments, filled a stored row at a time."""
+class SegmentThumbnails:
+    """A local copy of a segment's attachments, filled a stored row at a time."""
 
-    def __init__(self, mirror: Mirror, run: MirroredRun) -> None:
-        self._stored, self._memory, self._info = mirror.stored, mirror.memory, run.info
-        self._ends = np.frombuffer(RunReader(self._stored, run.info).section("attachment ends"), "<i4")
-        self._start, stop = run.info.span("attachments")
+    def __init__(self, mirror: Mirror, segment: MirroredSegment) -> None:
+        self._stored, self._memory, self._info = mirror.stored, mirror.memory, segment.info
+        self._ends = np.frombuffer(SegmentReader(self._stored, segment.info).section("attachment ends"), "<i4")
+        self._start, stop = segment.info.span("attachments")
         self._content = self._memory.allocate(stop - self._start, np.uint8)
-        self._cuts = [0, *(cut - self._start for cut in run.info.cuts() if cut > self._start)]
+        self._cuts = [0, *(cut - self._start for cut in segment.info.cuts() if cut > self._start)]
         self._fetched: set[int] = set()
 
     def attachment(self, record: int) -> bytes | None:
@@ -26,7 +26,7 @@ class RunThumbnails:
         for chunk in range(bisect.bisect_right(self._cuts, start) - 1, bisect.bisect_left(self._cuts, stop)):
             if chunk not in self._fetched:
                 first, last = self._cuts[chunk : chunk + 2]
-                pieces = RunReader(self._stored, self._info).pieces(self._start + first, self._start + last)
+                pieces = SegmentReader(self._stored, self._info).pieces(self._start + first, self._start + last)
                 self._content[first:last] = np.frombuffer(b"".join(pieces), np.uint8)
                 self._fetched.add(chunk)
                 self._memory.used(last - first)

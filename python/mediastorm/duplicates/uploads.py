@@ -10,7 +10,7 @@ import numpy as np
 
 from mediastorm.duplicates.algorithm.amendments import TOGETHER_MS, News
 from mediastorm.duplicates.algorithm.verdict import MOST_COPIES, Copy, Verdict
-from mediastorm.duplicates.verifier import Judge, Place
+from mediastorm.duplicates.verifier import Place, Verifier
 from mediastorm.errors import DamagedError
 from mediastorm.index.derived import Derived
 from mediastorm.records.block import column, take
@@ -36,16 +36,16 @@ def uploads_in(derived: Derived) -> list[Upload]:
     return uploads + [Upload(one.id, [], one.reason) for one in refusals if one.id is not None]
 
 
-class UploadJudge:
+class UploadVerifier:
     def __init__(self, searcher: Searcher) -> None:
-        self._searcher, self._judge = searcher, Judge(searcher)
+        self._searcher, self._verifier = searcher, Verifier(searcher)
         self._told: OrderedDict[tuple[str, int], int] = OrderedDict()
         self._refreshed = -math.inf
 
     def news(self, uploads: list[Upload], sequence: float = math.inf) -> list[tuple[str, News]]:
         """By id: each upload's verdict, and word to the copies that arrived with it. They must be indexed already.
 
-        `sequence` is that of a manifest that lists them. With it, a judge that is behind catches up less often.
+        `sequence` is that of a manifest that lists them. With it, a verifier that is behind catches up less often.
         """
         if time.monotonic() - self._refreshed > _STALE_SECONDS or self._searcher.mirror.manifest.sequence < sequence:
             self._searcher.refresh()
@@ -59,25 +59,25 @@ class UploadJudge:
 
         try:
             return list(self._news(upload))
-        except DamagedError:  # or only merged away since the refresh
+        except DamagedError:  # or only compacted away since the refresh
             try:
                 return self._searcher.mirror.stored.consistently(attempt)
             except DamagedError as error:
                 return [(upload.id, News(upload.rank, Verdict.failed(upload.id, error)))]
 
     def _news(self, upload: Upload) -> Iterator[tuple[str, News]]:
-        id, judge = upload.id, self._judge
-        if upload.refusal or not (place := judge.places([id]).get(id)):
+        id, verifier = upload.id, self._verifier
+        if upload.refusal or not (place := verifier.places([id]).get(id)):
             reason = upload.refusal or "it was deleted, or had expired, before it could be checked"
             yield id, News(upload.rank, Verdict.failed(id, reason))
             return
         # If the id was written again meanwhile, this is about the image that it has now.
-        verdict, rank = judge.verdict(judge.stored_photo(id, place)), _rank_at(place)
+        verdict, rank = verifier.verdict(verifier.stored_photo(id, place)), _rank_at(place)
         yield id, News(rank, verdict)
-        places = judge.places([copy.id for copy in verdict.duplicates]) if verdict.duplicates else {}
+        places = verifier.places([copy.id for copy in verdict.duplicates]) if verdict.duplicates else {}
         for copy in (copy for copy in verdict.duplicates if not copy.missing):
-            run, record = places[copy.id]
-            arrived = run.table["time"][record].as_py()
+            segment, record = places[copy.id]
+            arrived = segment.table["time"][record].as_py()
             if abs(arrived - rank[_TIME]) <= TOGETHER_MS and self._has_room(copy.id, arrived):
                 yield copy.id, News(_rank_at(places[copy.id]), copies=(Copy(id, copy.score),))
 
@@ -90,5 +90,5 @@ class UploadJudge:
 
 
 def _rank_at(place: Place) -> list[int]:
-    run, record = place
-    return [run.table[name][record].as_py() for name in _RANK]
+    segment, record = place
+    return [segment.table[name][record].as_py() for name in _RANK]

@@ -1,4 +1,4 @@
-"""Duplicate verdicts: candidates from the index, each confirmed by a second look at its thumbnail."""
+"""Duplicate verdicts: candidates from the index, each confirmed by aligning the two thumbnails."""
 
 import contextlib
 from collections import deque
@@ -9,29 +9,29 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg
 
-from mediastorm.duplicates.algorithm.alignment import LEAST_SCORE, Comparison, Look
+from mediastorm.duplicates.algorithm.alignment import LEAST_SCORE, Comparison, PreparedThumbnail
 from mediastorm.duplicates.algorithm.verdict import MOST_COPIES, Copy, Verdict
 from mediastorm.duplicates.candidates import Candidates
-from mediastorm.duplicates.thumbnails import RunThumbnails
+from mediastorm.duplicates.thumbnails import SegmentThumbnails
 from mediastorm.errors import InputError, UsageError
 from mediastorm.extract.extraction import origin_in, thumbnail_in
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.lookup import located
-from mediastorm.index.storage.mirror import MirroredRun
+from mediastorm.index.storage.mirror import MirroredSegment
 from mediastorm.io.images.origins import sight
 from mediastorm.records.block import column
-from mediastorm.records.origins import Sighting
+from mediastorm.records.origins import FileSighting
 from mediastorm.records.where import Filter
 from mediastorm.search.searcher import Searcher
 
 _PATIENCE = (10, 6, 4)  # for each list of candidates: after so many in a row that are no copy, the rest is left
 _CROWDS = 8
-_REMEMBERED_LOOKS = 2048  # 25 KB each
+_REMEMBERED_THUMBNAILS = 2048  # 25 KB each
 _REMEMBERED_SCORES = 4096
 _LARGEST_THUMBNAIL = 512
 _ROUNDING = 2  # grey levels
 
-Place = tuple[MirroredRun, int]  # of a record
+Place = tuple[MirroredSegment, int]  # of a record
 
 
 class Photo(NamedTuple):
@@ -39,7 +39,7 @@ class Photo(NamedTuple):
     vectors: np.ndarray
     thumbnail: bytes | None
     fingerprint: int
-    file: Sighting = Sighting()
+    file: FileSighting = FileSighting()
 
 
 def check_has_thumbnails(stored: StoredCollection) -> None:
@@ -51,44 +51,44 @@ def check_has_thumbnails(stored: StoredCollection) -> None:
         )
 
 
-class Judge:
+class Verifier:
     """Answers as of its searcher's last refresh. Not for use by two threads at once."""
 
     def __init__(self, searcher: Searcher) -> None:
         check_has_thumbnails(searcher.mirror.stored)
         self._mirror, self._candidates = searcher.mirror, Candidates(searcher)
-        self._thumbnails: dict[str, RunThumbnails] = {}
+        self._thumbnails: dict[str, SegmentThumbnails] = {}
         self._rows: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        self._fingerprints: dict[str, np.ndarray] = {}  # each run's records in their order
+        self._fingerprints: dict[str, np.ndarray] = {}  # each segment's records in their order
         # The copies of photos that have more than a verdict lists. One more of those needs no search, which would
         # have to pass all the others.
         self._crowds: deque[list[str]] = deque(maxlen=_CROWDS)
-        self._look = lru_cache(_REMEMBERED_LOOKS)(lambda thumbnail: Look(_grey(thumbnail)))
-        self._comparison = lru_cache(1)(lambda thumbnail: Comparison(self._look(thumbnail)))
+        self._prepared = lru_cache(_REMEMBERED_THUMBNAILS)(lambda thumbnail: PreparedThumbnail(_grey(thumbnail)))
+        self._comparison = lru_cache(1)(lambda thumbnail: Comparison(self._prepared(thumbnail)))
         self._score = lru_cache(_REMEMBERED_SCORES)(self._compare)
 
     def places(self, ids: Sequence[str]) -> dict[str, Place]:
         found = located(self._mirror, ids)
         return {
-            id: (run, record)
-            for run, records, names in found
+            id: (segment, record)
+            for segment, records, names in found
             for record, id in zip(records.tolist(), names, strict=True)
         }
 
     def stored_photo(self, id: str, place: Place) -> Photo:
-        run, record = place
-        if run.info.id not in self._rows:
-            self._rows = {held: rows for held, rows in self._rows.items() if held in self._mirror.runs}
-            order = np.argsort(run.owners, kind="stable").astype(np.int32)
-            self._rows[run.info.id] = order, run.owners[order]
-        order, owners = self._rows[run.info.id]
+        segment, record = place
+        if segment.info.id not in self._rows:
+            self._rows = {held: rows for held, rows in self._rows.items() if held in self._mirror.segments}
+            order = np.argsort(segment.owners, kind="stable").astype(np.int32)
+            self._rows[segment.info.id] = order, segment.owners[order]
+        order, owners = self._rows[segment.info.id]
         start, stop = np.searchsorted(owners, np.array([record, record + 1], owners.dtype))
-        vectors, fingerprint = run.vectors[order[start:stop]], run.table["fingerprint"][record].as_py()
+        vectors, fingerprint = segment.vectors[order[start:stop]], segment.table["fingerprint"][record].as_py()
         return Photo(id, vectors, self._thumbnail(place), fingerprint, self.file_of(id, place))
 
-    def file_of(self, id: str, place: Place) -> Sighting:
-        run, record = place
-        return sight(id, origin_in(self._attachment(place)), run.table["fingerprint"][record].as_py() >> 32)
+    def file_of(self, id: str, place: Place) -> FileSighting:
+        segment, record = place
+        return sight(id, origin_in(self._attachment(place)), segment.table["fingerprint"][record].as_py() >> 32)
 
     def verdict(self, photo: Photo, where: str | None = None) -> Verdict:
         """Among the records that pass `where`.
@@ -99,7 +99,7 @@ class Judge:
         try:
             if not photo.thumbnail:
                 raise InputError("it was added as a vector, so there is no picture to compare; add the image itself")
-            if self._look(photo.thumbnail).is_blank:
+            if self._prepared(photo.thumbnail).is_blank:
                 return Verdict.of(photo.id, copies.values()) if copies else Verdict(photo.id, "blank")
             if len(copies) <= MOST_COPIES:
                 copies |= self._alike(photo, where)
@@ -111,14 +111,16 @@ class Judge:
     def _identical(self, photo: Photo, wanted: Filter | None) -> dict[str, Copy]:
         """Those with the same bytes, which no search can miss. The thumbnails rule out a clash of checksums."""
         copies: dict[str, Copy] = {}
-        for run in self._mirror.runs.values() if photo.fingerprint else ():
-            if run.info.id not in self._fingerprints:
-                self._fingerprints = {id: held for id, held in self._fingerprints.items() if id in self._mirror.runs}
-                self._fingerprints[run.info.id] = np.argsort(column(run.table, "fingerprint"), kind="stable")
-            order, edges = self._fingerprints[run.info.id], [photo.fingerprint, photo.fingerprint + 1]
-            records = order[slice(*np.searchsorted(column(run.table, "fingerprint"), edges, sorter=order))]
-            for record in records[run.allowed(wanted)[records]] if len(records) else ():
-                id, place = run.table["id"][record].as_py(), (run, int(record))
+        for segment in self._mirror.segments.values() if photo.fingerprint else ():
+            if segment.info.id not in self._fingerprints:
+                self._fingerprints = {
+                    id: held for id, held in self._fingerprints.items() if id in self._mirror.segments
+                }
+                self._fingerprints[segment.info.id] = np.argsort(column(segment.table, "fingerprint"), kind="stable")
+            order, edges = self._fingerprints[segment.info.id], [photo.fingerprint, photo.fingerprint + 1]
+            records = order[slice(*np.searchsorted(column(segment.table, "fingerprint"), edges, sorter=order))]
+            for record in records[segment.allowed(wanted)[records]] if len(records) else ():
+                id, place = segment.table["id"][record].as_py(), (segment, int(record))
                 if (
                     id != photo.id
                     and self._is_same_picture(photo, place)
@@ -186,17 +188,17 @@ class Judge:
         return False
 
     def _compare(self, thumbnail: bytes, other: bytes) -> float:
-        return 1.0 if thumbnail == other else self._comparison(thumbnail).score(self._look(other))
+        return 1.0 if thumbnail == other else self._comparison(thumbnail).score(self._prepared(other))
 
     def _thumbnail(self, place: Place) -> bytes | None:
         return thumbnail_in(self._attachment(place))
 
     def _attachment(self, place: Place) -> bytes | None:
-        run, record = place
-        if run.info.id not in self._thumbnails:
-            self._thumbnails = {id: held for id, held in self._thumbnails.items() if id in self._mirror.runs}
-            self._thumbnails[run.info.id] = RunThumbnails(self._mirror, run)
-        return self._thumbnails[run.info.id].attachment(record)
+        segment, record = place
+        if segment.info.id not in self._thumbnails:
+            self._thumbnails = {id: held for id, held in self._thumbnails.items() if id in self._mirror.segments}
+            self._thumbnails[segment.info.id] = SegmentThumbnails(self._mirror, segment)
+        return self._thumbnails[segment.info.id].attachment(record)
 
 
 def _grey(thumbnail: bytes) -> np.ndarray:

@@ -12,7 +12,7 @@ from crc32c import crc32c
 
 from mediastorm.errors import InputError
 from mediastorm.features.extractors import Features
-from mediastorm.features.sandbox import Guard
+from mediastorm.features.sandbox import ExtractorSandbox
 from mediastorm.index.derived import encode_derived
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.refusals import Refused
@@ -41,7 +41,7 @@ class Extracted:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ImageOutcome:
     """What became of one message of `images`: it passes from EXTRACT to PACK, and waits in Flink's state."""
 
     stamp: Stamp
@@ -62,7 +62,7 @@ class Outcome:
         )
 
     @classmethod
-    def from_bytes(cls, value: bytes, spec: Spec) -> "Outcome":
+    def from_bytes(cls, value: bytes, spec: Spec) -> "ImageOutcome":
         header, parts = rows.unframe(value)
         features = None
         if parts:
@@ -83,13 +83,13 @@ def fingerprint(image: bytes) -> int:
     return len(image) << 32 | crc32c(image)
 
 
-def extract(guard: Guard, spec: Spec, message: ImageMessage, folders: Sequence[str] | None) -> Extracted:
+def extract(sandbox: ExtractorSandbox, spec: Spec, message: ImageMessage, folders: Sequence[str] | None) -> Extracted:
     """Raises InputError for an image that is refused. A `path` must lie in one of `folders`, unless that is None."""
     version = check_version(message.version, spec)
     if message.delete:
         return Extracted(message.id, None, version)
     image = message.image if message.image is not None else read_image_file(allowed_path(message.path or "", folders))
-    (features,) = guard.extract([image])
+    (features,) = sandbox.extract([image])
     if isinstance(features, InputError):
         raise features
     origin = origin_of(Path(message.path), message.id) if message.path else message.origin
@@ -145,7 +145,7 @@ def thumbnail_in(attachment: bytes | None) -> bytes | None:
     return bytes(parts[header["parts"].index("thumbnail")]) if "thumbnail" in header["parts"] else None
 
 
-def pack(outcomes: Sequence[Outcome], spec: Spec) -> bytes:
+def pack(outcomes: Sequence[ImageOutcome], spec: Spec) -> bytes:
     """One message for the `records` topic."""
     spans: dict[str, Spans] = defaultdict(list)
     seen: dict[str, Witnesses] = defaultdict(list)

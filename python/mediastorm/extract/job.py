@@ -11,8 +11,8 @@ from pyflink.datastream import DataStream, ProcessFunction, RuntimeContext
 
 from mediastorm.errors import InputError, UsageError
 from mediastorm.extract import extraction
-from mediastorm.extract.extraction import Outcome
-from mediastorm.features.sandbox import Guard, open_guard
+from mediastorm.extract.extraction import ImageOutcome
+from mediastorm.features.sandbox import ExtractorSandbox, open_sandbox
 from mediastorm.index.offsets.repair import Keyed
 from mediastorm.index.offsets.repair_thread import Outputs, RepairThread
 from mediastorm.index.offsets.stamping import Stamper
@@ -28,7 +28,7 @@ from mediastorm.io.stores import open_store
 from mediastorm.records.block import Refusal
 from mediastorm.records.parsing.images import parse_image_message
 from mediastorm.records.stamps import Stamp
-from mediastorm.runtime.flink.batching import Gathering
+from mediastorm.runtime.flink.batching import Batching
 from mediastorm.runtime.flink.environment import Submission, even_keys, run_job
 from mediastorm.runtime.flink.kafka_sink import write_topic
 from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
@@ -53,9 +53,9 @@ class Extract(ProcessFunction):
         stored = self._target.open()
         self._opened.callback(stored.store.close)
         self._stamper = Stamper(stored, self._epoch, self._opened.enter_context(Log(settings)))
-        self._guard = open_guard(self._target.spec)
-        self._opened.callback(self._guard.close)
-        self._guard.start()
+        self._sandbox = open_sandbox(self._target.spec)
+        self._opened.callback(self._sandbox.close)
+        self._sandbox.start()
         if subtask == 0 and not settings.embedded:
             self._opened.callback(RepairThread(settings, stored, self._epoch, "images", self._repair).stop)
 
@@ -69,15 +69,17 @@ class Extract(ProcessFunction):
             time, first = self._stamper.stamp(partition, offset, time, *clock) if clock else (time, offset)
             yield (
                 self._key,
-                self._outcome(self._guard, payload, key, Stamp(self._epoch, time, partition, offset), first),
+                self._outcome(self._sandbox, payload, key, Stamp(self._epoch, time, partition, offset), first),
             )
 
     def _repair(self, messages: list[Keyed]) -> Outputs:
-        with contextlib.closing(open_guard(self._target.spec)) as guard:
-            outcomes = [self._outcome(guard, one.payload, key, Stamp(*one[:4]), one.first) for one, key in messages]
+        with contextlib.closing(open_sandbox(self._target.spec)) as sandbox:
+            outcomes = [self._outcome(sandbox, one.payload, key, Stamp(*one[:4]), one.first) for one, key in messages]
         return [("records", block) for block in Pack(self._target).batch("", outcomes)]
 
-    def _outcome(self, guard: Guard, payload: bytes | None, key: bytes | None, stamp: Stamp, first: int) -> bytes:
+    def _outcome(
+        self, sandbox: ExtractorSandbox, payload: bytes | None, key: bytes | None, stamp: Stamp, first: int
+    ) -> bytes:
         settings, id = self._target.settings, None
         try:
             with blaming_the_message:
@@ -85,19 +87,21 @@ class Extract(ProcessFunction):
                 message = parse_image_message(payload, key)
                 # On a folder, the paths are the user's own. On a topic they are anybody's.
                 id, folders = message.id, None if settings.embedded else settings.image_folders
-                return Outcome(stamp, first, extraction.extract(guard, self._target.spec, message, folders)).to_bytes()
+                return ImageOutcome(
+                    stamp, first, extraction.extract(sandbox, self._target.spec, message, folders)
+                ).to_bytes()
         except InputError as error:
-            return Outcome(stamp, first, None, [_refused(self._target, stamp, id, error)]).to_bytes()
+            return ImageOutcome(stamp, first, None, [_refused(self._target, stamp, id, error)]).to_bytes()
 
 
-class Pack(Gathering):
+class Pack(Batching):
     def __init__(self, target: Target) -> None:
         super().__init__(_PACK_BYTES, _PACK_MS, target.settings.embedded)
         self._target, self._limit = target, SizeLimit(target.settings, topic_name(target.name, "records"))
 
     def batch(self, key: str, items: list[bytes]) -> list[bytes]:
         spec, messages = self._target.spec, []
-        outcomes = [Outcome.from_bytes(item, spec) for item in items]
+        outcomes = [ImageOutcome.from_bytes(item, spec) for item in items]
 
         def encode(rows: np.ndarray) -> bytes:
             return extraction.pack([outcomes[row] for row in rows], spec)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from mediastorm.errors import InputError
 from mediastorm.extract import extraction
 from mediastorm.features.extractors import choose_extractor
-from mediastorm.features.sandbox import Guard, open_guard
+from mediastorm.features.sandbox import ExtractorSandbox, open_sandbox
 from mediastorm.io.files import find_files
 from mediastorm.io.files.formats import has_vector_suffix
 from mediastorm.io.images import PhotoFile, Skipped, decode, is_image, photo_id, read_image_file, walk_photos
@@ -96,20 +96,20 @@ class Photos:
 
     def records(self, spec: Spec, workers: int) -> Iterator[Batch[Records]]:
         """Extracted here, by a few child processes."""
-        guards: queue.LifoQueue[Guard] = queue.LifoQueue()
+        sandboxes: queue.LifoQueue[ExtractorSandbox] = queue.LifoQueue()
 
         def extract(photo: PhotoFile) -> extraction.Extracted:
-            guard = guards.get()
+            sandbox = sandboxes.get()
             try:
-                return extraction.extract(guard, spec, self._by_path(photo), None)
+                return extraction.extract(sandbox, spec, self._by_path(photo), None)
             finally:
-                guards.put(guard)
+                sandboxes.put(sandbox)
 
         with contextlib.ExitStack() as stack:
             # A child takes a second to start, which a few photos do not repay.
             workers = min(workers, 1 + len(self.files) // _PHOTOS_A_BATCH)
             for _ in range(workers):
-                guards.put(stack.enter_context(open_guard(spec)))
+                sandboxes.put(stack.enter_context(open_sandbox(spec)))
             pool = stack.enter_context(ThreadPoolExecutor(workers))
             for extracted, refusals, done in self._batches(extract, _PHOTOS_A_BATCH, pool.map):
                 yield extraction.records_of(extracted, spec), refusals, done

@@ -56,7 +56,7 @@ class Extractor:
     of_picture: Callable[[Picture], Features]
 
     def extract(self, image: bytes | Path, with_thumbnail: bool = False) -> Features:
-        """The features of an image's bytes or file, or an InputError. It decodes in this process: see `Guard`."""
+        """The features of an image's bytes or file, or an InputError. It decodes in this process: see sandbox.py."""
         picture = decode(read_image_file(image) if isinstance(image, Path) else image, self.description.reduction)
         found = self.of_picture(picture)
         return Features(found.vectors, found.points, thumbnail(picture.rgb)) if with_thumbnail else found
@@ -103,7 +103,7 @@ def _build(name: str, model: str) -> Extractor:
 
 
 def _mpeg7_features(picture: Picture) -> Features:
-    # Numba is slow to import, and a process that only holds a guard, or uses another extractor, does not need it.
+    # Numba is slow to import, and a process that only holds a sandbox, or uses another extractor, does not need it.
     from mediastorm.features import mpeg7
 
     return Features(mpeg7.describe(picture.rgb).combined()[None])

@@ -23,10 +23,10 @@ _ONE_THREAD = dict.fromkeys(
 _CHILD_DIED = (EOFError, ConnectionError, pickle.UnpicklingError)
 
 
-class Guard:
+class ExtractorSandbox:
     """One child that uses one core. It starts when first needed, is replaced when lost, and dies with this process.
 
-    Calls from several threads take turns: make a guard for each core that should work.
+    Calls from several threads take turns: make a sandbox for each core that should work.
     """
 
     def __init__(self, description: Description, thumbnails: bool = False, seconds_per_image: float = 60) -> None:
@@ -144,5 +144,5 @@ def _lost(what: str) -> InputError:
     return InputError(f"{what}; the file may be damaged, so export the image again")
 
 
-def open_guard(spec: Spec) -> Guard:
-    return Guard(Description.from_json(spec.features or {}), spec.thumbnails)
+def open_sandbox(spec: Spec) -> ExtractorSandbox:
+    return ExtractorSandbox(Description.from_json(spec.features or {}), spec.thumbnails)

@@ -1,4 +1,4 @@
-"""The child of a `Guard`. It answers each image as soon as it is done, so that the parent knows which one killed it."""
+"""The child process of a sandbox. It answers each image at once, so that the parent knows which one killed it."""
 
 import fcntl
 import math

@@ -16,7 +16,7 @@ from mediastorm.filter.algorithm.learners import LEARNERS
 from mediastorm.filter.control import checked_pin
 from mediastorm.filter.fitting import fit_chain
 from mediastorm.filter.inputs import read_items
-from mediastorm.filter.model import Chain, Own
+from mediastorm.filter.model import Chain, UserScorer
 from mediastorm.filter.model_file import FILES, chain_path, read_chain, write_chain
 from mediastorm.filter.scorers import load_scorer
 from mediastorm.filter.stage_file import PIXELS, VECTOR, read_stage_file
@@ -99,7 +99,7 @@ def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str,
     """Start the job, from its savepoint if it has one. Returns its id, and whether it is new."""
     jobs, chain = Jobs(settings, report), read_chain(chain_path(settings, name))
     for stage in chain.stages:
-        if isinstance(stage.scorer, Own):  # now, and not in a job that fails over and over
+        if isinstance(stage.scorer, UserScorer):  # now, and not in a job that fails over and over
             load_scorer(stage.scorer, stage.features == PIXELS)
     check_into(settings, chain)
     if chain.options.into:

@@ -17,9 +17,9 @@ from mediastorm.features.extractors import Description, choose_extractor
 from mediastorm.filter.algorithm.classifier import fit_calibration, fit_classifier
 from mediastorm.filter.algorithm.curves import best_points, fit_curve
 from mediastorm.filter.labels import Labelled, read_labels
-from mediastorm.filter.model import Chain, Own, Stage
-from mediastorm.filter.scorers import PhotoFeatures, load_scorer, own_scorer, raw_scores
-from mediastorm.filter.stage_file import PIXELS, VECTOR, Options, StageSpec
+from mediastorm.filter.model import Chain, ChainStage, UserScorer
+from mediastorm.filter.scorers import PhotoFeatures, load_scorer, raw_scores, user_scorer
+from mediastorm.filter.stage_file import PIXELS, VECTOR, ChainOptions, StageSpec
 from mediastorm.records.block import Refusal
 
 _LEAST_OF_A_CLASS = 3  # to fit, and again to hold out
@@ -47,10 +47,10 @@ class _Inputs:
 
 
 def fit_chain(
-    path: Path, options: Options, specs: list[StageSpec], progress: Progress, encoding: str | None = None
+    path: Path, options: ChainOptions, specs: list[StageSpec], progress: Progress, encoding: str | None = None
 ) -> Fit:
     labelled = read_labels(path, options, specs, encoding)
-    reader = _Reader(labelled, progress)
+    reader = _FeatureReader(labelled, progress)
     inputs = [reader.inputs(spec) for spec in specs]
     refusals = labelled.refusals + [Refusal(labelled.sources[row], why) for row, why in sorted(reader.faults.items())]
     usable = np.array([row not in reader.faults for row in range(len(labelled.sources))], bool)
@@ -67,7 +67,7 @@ def fit_chain(
         if min(_rarer(positive[rows & train]), _rarer(positive[rows & held])) < _LEAST_OF_A_CLASS:
             rows = usable
         stages.append(stage := _fit_stage(spec, given, positive, rows & train, rows & held, options.seed))
-        raw = given.values[held] if isinstance(stage.scorer, Own) else stage.scorer(given.values[held])
+        raw = given.values[held] if isinstance(stage.scorer, UserScorer) else stage.scorer(given.values[held])
         scores.append(expit(stage.calibration.log_odds(raw)))
         judged.append(rows[held])
     truth = labelled.positive[held]
@@ -94,7 +94,7 @@ def _held_out(positive: np.ndarray, usable: np.ndarray, seed: int) -> np.ndarray
 
 def _fit_stage(
     spec: StageSpec, inputs: _Inputs, positive: np.ndarray, train: np.ndarray, held: np.ndarray, seed: int
-) -> Stage:
+) -> ChainStage:
     own = bool(spec.onnx or spec.function)
     for rows, part in [(held, "held-out")] + ([] if own else [(train, "training")]):
         if _rarer(positive[rows]) < _LEAST_OF_A_CLASS:
@@ -105,7 +105,7 @@ def _fit_stage(
             )
     scorer: Any
     if own:
-        scorer, raw, seconds = own_scorer(spec.onnx, spec.function), inputs.values[held], inputs.seconds
+        scorer, raw, seconds = user_scorer(spec.onnx, spec.function), inputs.values[held], inputs.seconds
     else:
         scorer = fit_classifier(inputs.values[train], positive[train], spec.classifier, seed, spec.features != VECTOR)
         started = time.perf_counter()
@@ -114,10 +114,10 @@ def _fit_stage(
     calibration = fit_calibration(raw, positive[held])
     log_odds = calibration.log_odds(raw)
     curve, prior = fit_curve(log_odds, positive[held]), float(positive[held].mean())
-    return Stage(spec.name, inputs.features, scorer, calibration, curve, prior, 1.0, spec.capacity, seconds)
+    return ChainStage(spec.name, inputs.features, scorer, calibration, curve, prior, 1.0, spec.capacity, seconds)
 
 
-class _Reader:
+class _FeatureReader:
     """Computes each kind of features once, and notes the rows that fail."""
 
     def __init__(self, labelled: Labelled, progress: Progress) -> None:
@@ -128,7 +128,7 @@ class _Reader:
     def inputs(self, spec: StageSpec) -> _Inputs:
         score = None
         if spec.onnx or spec.function:
-            score = load_scorer(own_scorer(spec.onnx, spec.function), spec.features == PIXELS)
+            score = load_scorer(user_scorer(spec.onnx, spec.function), spec.features == PIXELS)
         if score and spec.features == PIXELS:  # Pixels are too large to keep.
             return self._of_photos(PIXELS, lambda rgb: _only(*raw_scores(score, [rgb])))
         if spec.features not in self._known:

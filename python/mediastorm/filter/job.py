@@ -22,7 +22,7 @@ from mediastorm.extract.extraction import allowed_path
 from mediastorm.filter.items import Batch, read_message
 from mediastorm.filter.model import Chain
 from mediastorm.filter.model_file import chain_path, read_chain
-from mediastorm.filter.nodes import Judge, Outcome, Source
+from mediastorm.filter.nodes import NodeOutcome, SourceNode, StageNode
 from mediastorm.filter.topics import output_topics, prepare_topics
 from mediastorm.filter.tuner import COUNTS, Sent, Tuner
 from mediastorm.io.kafka.client import topic_name
@@ -67,7 +67,7 @@ class RunNode(BroadcastProcessFunction):
 
     def open(self, context: RuntimeContext) -> None:
         threadpool_limits(1)
-        self._node = Source(self._chain) if self._stage < 0 else Judge(self._chain, self._stage, self._replica)
+        self._node = SourceNode(self._chain) if self._stage < 0 else StageNode(self._chain, self._stage, self._replica)
         hops = [f"hop-{hop}" for hop in range(max(self._chain.trellis.replicas))]
         self._tags = {kind: _tag(kind) for kind in ("accepted", "decisions", "refused", "notes", *hops)}
         self._count, self._restored = Counters(context, *COUNTS), False
@@ -87,9 +87,9 @@ class RunNode(BroadcastProcessFunction):
         batch: Batch | None = None
         try:
             with blaming_the_message:
-                if isinstance(self._node, Judge):
+                if isinstance(self._node, StageNode):
                     # Only the operator before this one wrote it, and aligned checkpoints never store it.
-                    outcome = self._node.judge(batch := pickle.loads(value))
+                    outcome = self._node.classify(batch := pickle.loads(value))
                 else:
                     check_size(value[0])
                     source, arrived = _place(self._topic, value), value[3].to_epoch_milli() / 1000
@@ -100,7 +100,7 @@ class RunNode(BroadcastProcessFunction):
             items = zip(batch.sources, batch.ids, strict=True) if batch else [(_place(self._topic, value), None)]
             refusals = [Refusal(source, str(error), id) for source, id in items]
             counts = {"read": 0 if batch else 1, "refused": len(refusals)}
-            outcome, sent = Outcome(refusals=refusals, note={"counts": counts}), []
+            outcome, sent = NodeOutcome(refusals=refusals, note={"counts": counts}), []
         yield from self._emit(outcome, sent)
 
     def _restore(self, ctx: Any) -> None:
@@ -109,7 +109,7 @@ class RunNode(BroadcastProcessFunction):
             if saved := ctx.get_broadcast_state(_points_state()).get("node"):
                 self._node.restore(bytes(saved))
 
-    def _messages(self, outcome: Outcome) -> Iterator[tuple[str, bytes]]:
+    def _messages(self, outcome: NodeOutcome) -> Iterator[tuple[str, bytes]]:
         for hop, batch in outcome.onward:
             yield f"hop-{hop}", pickle.dumps(batch)
         for batch in outcome.accepted:
@@ -127,7 +127,7 @@ class RunNode(BroadcastProcessFunction):
                 else:
                     yield "decisions", joined
 
-    def _emit(self, outcome: Outcome, sent: Sent) -> Tagged:
+    def _emit(self, outcome: NodeOutcome, sent: Sent) -> Tagged:
         if outcome.note:
             self._count(**outcome.note.get("counts", {}))
             yield self._tags["notes"], orjson.dumps(outcome.note)

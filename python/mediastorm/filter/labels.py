@@ -10,7 +10,7 @@ import orjson
 
 from mediastorm.errors import InputError
 from mediastorm.filter.items import mean_vectors
-from mediastorm.filter.stage_file import VECTOR, Options, StageSpec
+from mediastorm.filter.stage_file import VECTOR, ChainOptions, StageSpec
 from mediastorm.io.files import open_source
 from mediastorm.io.files.cells import is_missing
 from mediastorm.io.files.named_columns import Sheet, name_key
@@ -36,14 +36,14 @@ class Labelled:
 
 
 @dataclass(frozen=True)
-class _Table:
+class _LabelTable:
     sources: list[str]
     items: list[Path] | np.ndarray
     columns: dict[str, list[str]]
     refusals: list[Refusal]
 
 
-def read_labels(path: Path, options: Options, stages: list[StageSpec], encoding: str | None = None) -> Labelled:
+def read_labels(path: Path, options: ChainOptions, stages: list[StageSpec], encoding: str | None = None) -> Labelled:
     """A row that cannot be used is left out, with its reason."""
     names = [stage.column for stage in stages] + ([options.split] if options.split else [])
     table = (
@@ -106,7 +106,7 @@ def _positives(path: Path, stage: StageSpec, cells: list[str], faults: dict[int,
     return np.array([(keys[cell] in listed) != bool(stage.drop) for cell in cells])
 
 
-def _photos(path: Path, names: list[str], file_column: str, encoding: str | None) -> _Table:
+def _photos(path: Path, names: list[str], file_column: str, encoding: str | None) -> _LabelTable:
     candidates = [file_column] if file_column else _FILE_COLUMNS
     advice = ', and in the stage file name the column of photos with file = "COLUMN", or set features = "vector"'
     sheet = Sheet(path, [*candidates, *names], encoding, advice)
@@ -115,7 +115,7 @@ def _photos(path: Path, names: list[str], file_column: str, encoding: str | None
             f"{path} has no column of photos named {' or '.join(candidates[:3])}; check its header{advice}"
         )
     columns, files = {name: sheet.column(name) for name in names}, sheet.column(column)
-    return _Table(
+    return _LabelTable(
         [f"{path} line {line} ({file:.300})" for line, file in zip(sheet.lines, files, strict=True)],
         [_photo_path(path.parent, file) for file in files],
         columns,
@@ -132,7 +132,7 @@ def _photo_path(folder: Path, cell: str) -> Path:
     return folder / slashed
 
 
-def _vectors(path: Path, names: list[str], encoding: str | None) -> _Table:
+def _vectors(path: Path, names: list[str], encoding: str | None) -> _LabelTable:
     sources: list[str] = []
     refusals: list[Refusal] = []
     tags: list[dict[str, object]] = []
@@ -150,4 +150,4 @@ def _vectors(path: Path, names: list[str], encoding: str | None) -> _Table:
         if tags and name_key(name) not in present:
             raise InputError(f"{path} has no column {name!r}; {advise(name, sorted(present.values()))}")
     columns = {name: [str(row.get(present[name_key(name)], "")) for row in tags] for name in names}
-    return _Table(sources, np.concatenate(blocks), columns, refusals)
+    return _LabelTable(sources, np.concatenate(blocks), columns, refusals)

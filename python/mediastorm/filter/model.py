@@ -10,13 +10,13 @@ from mediastorm.filter.algorithm.classifier import Calibration, Classifier
 from mediastorm.filter.algorithm.curves import Curve
 from mediastorm.filter.algorithm.simulator import World
 from mediastorm.filter.algorithm.trellis import Trellis
-from mediastorm.filter.stage_file import Options
+from mediastorm.filter.stage_file import ChainOptions
 from mediastorm.records.spec import Spec
 from mediastorm.toml_schema import advise
 
 
 @dataclass(frozen=True)
-class Own:
+class UserScorer:
     """The user's ONNX file or Python function, which a model names and does not hold."""
 
     onnx: str
@@ -25,10 +25,10 @@ class Own:
 
 
 @dataclass(frozen=True)
-class Stage:
+class ChainStage:
     name: str
     features: Description | str  # an extractor, VECTOR or PIXELS
-    scorer: Classifier | Own
+    scorer: Classifier | UserScorer
     calibration: Calibration
     curve: Curve
     prior: float  # among the held-out items
@@ -40,8 +40,8 @@ class Stage:
 @dataclass(frozen=True)
 class Chain:
     id: str  # new at each training
-    options: Options
-    stages: tuple[Stage, ...]
+    options: ChainOptions
+    stages: tuple[ChainStage, ...]
     dim: int  # of its vectors, or 0 for photos
     kinds: np.ndarray  # (kinds, stages) bool: the combinations of labels among the held-out items
     shares: np.ndarray  # (kinds,)

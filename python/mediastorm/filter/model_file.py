@@ -12,7 +12,7 @@ import orjson
 from mediastorm.features.extractors import Description
 from mediastorm.filter.algorithm.classifier import Calibration, Classifier
 from mediastorm.filter.algorithm.curves import Curve
-from mediastorm.filter.model import Chain, Own, Stage
+from mediastorm.filter.model import Chain, ChainStage, UserScorer
 from mediastorm.filter.stage_file import PIXELS, VECTOR, checked_options, is_point
 from mediastorm.runtime.model_files import ModelFiles
 from mediastorm.settings import Settings
@@ -36,14 +36,14 @@ def _chain(document: dict[str, Any]) -> Chain:
     return Chain(str(document["id"]), checked_options("options", document["options"]), stages, dim, kinds, shares)
 
 
-def _stage(entry: dict[str, Any], dim: int) -> Stage:
+def _stage(entry: dict[str, Any], dim: int) -> ChainStage:
     features, given = entry["features"], entry["scorer"]
     if features not in (VECTOR, PIXELS):
         features = Description.from_json(features)
         dim = features.dim * (2 if features.many else 1)
-    scorer: Classifier | Own
+    scorer: Classifier | UserScorer
     if "checksum" in given:
-        scorer = Own(**given)
+        scorer = UserScorer(**given)
     else:
         mean, scale = _unpacked(given["mean"], dim), _unpacked(given["scale"], dim)
         landmarks = _unpacked(given["landmarks"], -1, dim)
@@ -55,7 +55,7 @@ def _stage(entry: dict[str, Any], dim: int) -> Stage:
     curve = Curve(**{key: _unpacked(text, knots).astype(float) for key, text in entry["curve"].items()})
     calibration = Calibration(**entry["calibration"])
     parts = {"features": features, "scorer": scorer, "curve": curve, "calibration": calibration, "capacity": capacity}
-    return Stage(**entry | parts)
+    return ChainStage(**entry | parts)
 
 
 def _packed(array: np.ndarray) -> str:
@@ -70,10 +70,10 @@ def _unpacked(text: str, *shape: int) -> np.ndarray:
 
 
 def filter_models(settings: Settings, name: str) -> Iterator[tuple[str, str]]:
-    from mediastorm.filter.model import Own
+    from mediastorm.filter.model import UserScorer
 
     for stage in read_chain(FILES.path(settings, name)).stages:
         if not isinstance(stage.features, str) and stage.features.model:
             yield stage.features.name, stage.features.model
-        if isinstance(own := stage.scorer, Own) and own.checksum:  # a function in a module has none
+        if isinstance(own := stage.scorer, UserScorer) and own.checksum:  # a function in a module has none
             yield ("onnx", own.onnx) if own.onnx else ("python", own.function.rpartition(":")[0])

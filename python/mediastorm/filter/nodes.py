@@ -12,7 +12,7 @@ import orjson
 from scipy.special import expit
 
 from mediastorm.errors import InputError
-from mediastorm.filter.algorithm.learners import Team
+from mediastorm.filter.algorithm.learners import LearnerGroup
 from mediastorm.filter.algorithm.meters import Budget, Window
 from mediastorm.filter.control import Pin, Points, encode_points, parse_control
 from mediastorm.filter.items import Batch, mean_vectors, photo_of
@@ -27,7 +27,7 @@ _COST_MEMORY = 0.99  # for each batch
 
 
 @dataclass
-class Outcome:
+class NodeOutcome:
     onward: list[tuple[int, Batch]] = field(default_factory=list)  # each with its replica of the next stage
     accepted: list[Batch] = field(default_factory=list)
     decisions: list[dict[str, Any]] = field(default_factory=list)
@@ -49,19 +49,19 @@ class Node:
 
     def __init__(self, chain: Chain, stage: int, replica: int) -> None:
         self.chain, self.stage, self.replica = chain, stage, replica
-        team = Team(chain.trellis, chain.options.learner, [each.start for each in chain.stages])
-        self.points = Points(-1, chain.trellis.plan(team.played()))
+        group = LearnerGroup(chain.trellis, chain.options.learner, [each.start for each in chain.stages])
+        self.points = Points(-1, chain.trellis.plan(group.played()))
         self.pin: float | None = None
         self.windows = [Window() for _ in chain.options.streams]
 
-    def control(self, payload: bytes | None) -> Outcome:
+    def control(self, payload: bytes | None) -> NodeOutcome:
         with contextlib.suppress(InputError):  # The tuner refuses it, once.
             message = parse_control(self.chain, payload)
             if isinstance(message, Points):
                 self.points = message
             elif isinstance(message, Pin) and message.stage == self.stage:
                 self.pin = message.point
-        return Outcome()
+        return NodeOutcome()
 
     def saved(self) -> bytes:
         points, windows = encode_points(self.chain, self.points).decode(), [each.scores for each in self.windows]
@@ -88,19 +88,19 @@ class Node:
         return [(hop, batch.take(np.flatnonzero(hops == hop))) for hop in np.unique(hops).tolist()]
 
 
-class Source(Node):
+class SourceNode(Node):
     def __init__(self, chain: Chain) -> None:
         super().__init__(chain, -1, 0)
 
-    def admit(self, batches: list[Batch], refusals: list[Refusal]) -> Outcome:
+    def admit(self, batches: list[Batch], refusals: list[Refusal]) -> NodeOutcome:
         arrivals = [0] * len(self.chain.options.streams)
         for batch in batches:
             arrivals[batch.stream] += len(batch.deleted)
         note = {"counts": {"read": sum(arrivals) + len(refusals), "refused": len(refusals)}, "arrivals": arrivals}
-        return Outcome([routed for batch in batches for routed in self._route(batch)], refusals=refusals, note=note)
+        return NodeOutcome([routed for batch in batches for routed in self._route(batch)], refusals=refusals, note=note)
 
 
-class Judge(Node):
+class StageNode(Node):
     """One replica of a stage. Unless `live`, the clock is not the wall's, so only its budget limits it."""
 
     def __init__(
@@ -123,15 +123,15 @@ class Judge(Node):
         if self._photos:
             self._photos.close()
 
-    def control(self, payload: bytes | None) -> Outcome:
+    def control(self, payload: bytes | None) -> NodeOutcome:
         before = self.points
         super().control(payload)
         if self.points is before:
-            return Outcome()
+            return NodeOutcome()
         self._items, self._late, self._delay = 0, 0, 0.0
-        return Outcome(note={"report": self._report()})  # No item may reach it in this interval.
+        return NodeOutcome(note={"report": self._report()})  # No item may reach it in this interval.
 
-    def judge(self, batch: Batch) -> Outcome:
+    def classify(self, batch: Batch) -> NodeOutcome:
         now, deleted = self._clock(), batch.deleted
         waiting = np.flatnonzero(~deleted)  # A delete passes unjudged, and is never shed.
         self._first_item = now if self._first_item is None else self._first_item
@@ -174,8 +174,8 @@ class Judge(Node):
         self._served = self._served * _COST_MEMORY + len(scores)
         return scores, faults
 
-    def _decide(self, batch: Batch, scores: np.ndarray, faults: dict[int, str], delay: float) -> Outcome:
-        point, outcome = self._point(batch.stream), Outcome()
+    def _decide(self, batch: Batch, scores: np.ndarray, faults: dict[int, str], delay: float) -> NodeOutcome:
+        point, outcome = self._point(batch.stream), NodeOutcome()
         threshold = self._own.curve.threshold(point)
         passing = batch.deleted | (scores >= threshold)
         if passing.any() and self._last:

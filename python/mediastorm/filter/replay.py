@@ -7,7 +7,7 @@ import orjson
 
 from mediastorm.filter.items import Batch
 from mediastorm.filter.model import Chain
-from mediastorm.filter.nodes import Judge, Outcome, Source
+from mediastorm.filter.nodes import NodeOutcome, SourceNode, StageNode
 from mediastorm.filter.tuner import Sent, Tuner
 from mediastorm.records.block import Refusal
 
@@ -16,11 +16,11 @@ class Replay(contextlib.ExitStack):
     def __init__(self, chain: Chain, pins: Mapping[str, float], learning: bool = True) -> None:
         super().__init__()
         self._now, self._learning = 0.0, learning
-        self.tuner, self._source = Tuner(chain), Source(chain)
+        self.tuner, self._source = Tuner(chain), SourceNode(chain)
         with contextlib.ExitStack() as opened:
-            self._judges = {
+            self._stage_nodes = {
                 (stage, replica): opened.enter_context(
-                    contextlib.closing(Judge(chain, stage, replica, lambda: self._now, live=False))
+                    contextlib.closing(StageNode(chain, stage, replica, lambda: self._now, live=False))
                 )
                 for stage, replica, _, _ in chain.trellis.nodes()[1:]
             }
@@ -28,24 +28,24 @@ class Replay(contextlib.ExitStack):
                 self._deliver([("control", orjson.dumps({"stage": name, "point": point}))])
             self.enter_context(opened.pop_all())
 
-    def feed(self, batches: list[Batch], refusals: list[Refusal]) -> Iterator[Outcome]:
+    def feed(self, batches: list[Batch], refusals: list[Refusal]) -> Iterator[NodeOutcome]:
         self._now = max([self._now, *(batch.arrived for batch in batches)])
         return self._follow(self._source.admit(batches, refusals), 0)
 
-    def _follow(self, outcome: Outcome, stage: int) -> Iterator[Outcome]:
+    def _follow(self, outcome: NodeOutcome, stage: int) -> Iterator[NodeOutcome]:
         self._tell(outcome)
         yield outcome
         for replica, batch in outcome.onward:
-            yield from self._follow(self._judges[stage, replica].judge(batch), stage + 1)
+            yield from self._follow(self._stage_nodes[stage, replica].classify(batch), stage + 1)
 
-    def _tell(self, outcome: Outcome) -> None:
+    def _tell(self, outcome: NodeOutcome) -> None:
         if not self._learning:
             outcome.note.pop("arrivals", None)  # Without them no interval ends.
         self._deliver(self.tuner.note(outcome.note, self._now))
 
     def _deliver(self, sent: Sent) -> None:
         for payload in (payload for kind, payload in sent if kind == "control"):
-            for outcome in [node.control(payload) for node in (self._source, *self._judges.values())]:
+            for outcome in [node.control(payload) for node in (self._source, *self._stage_nodes.values())]:
                 if outcome.note:
                     self._tell(outcome)
             self._deliver(self.tuner.control(payload, self._now))

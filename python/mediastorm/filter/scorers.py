@@ -11,9 +11,9 @@ from PIL import Image
 from mediastorm.errors import InputError, UsageError
 from mediastorm.features import neural
 from mediastorm.features.extractors import Description, choose_extractor
-from mediastorm.features.sandbox import Guard
+from mediastorm.features.sandbox import ExtractorSandbox
 from mediastorm.filter.algorithm.classifier import Classifier
-from mediastorm.filter.model import Own
+from mediastorm.filter.model import UserScorer
 from mediastorm.filter.stage_file import PIXELS
 from mediastorm.io.images import REDUCTION, decode, read_image_file
 from mediastorm.runtime.archive import shipped
@@ -23,26 +23,26 @@ Score = Callable[[Any], Any]
 
 
 class PhotoFeatures:
-    """One kind of features of photos, computed behind the crash guard."""
+    """One kind of features of photos, computed behind the sandbox."""
 
     def __init__(self, features: Description | str) -> None:
         self._pixels = features == PIXELS
-        # Pixels are decoded in this process, but only after the guard's child has survived them.
+        # Pixels are decoded in this process, but only after the sandbox's child has survived them.
         self._description = features if isinstance(features, Description) else choose_extractor("mpeg7").description
         self._comparable: Callable[[np.ndarray], np.ndarray] = np.asarray
         if self._description.metric == "mpeg7" and not self._pixels:
             from mediastorm.features.mpeg7 import euclidean_form  # It loads Numba, which is slow.
 
             self._comparable = euclidean_form
-        self._guard = Guard(self._description)
-        self._guard.start()
+        self._sandbox = ExtractorSandbox(self._description)
+        self._sandbox.start()
 
     def close(self) -> None:
-        self._guard.close()
+        self._sandbox.close()
 
     def of(self, photo: bytes | Path) -> np.ndarray:
         """A row of numbers, or (rows, cols, 3) pixels. Raises InputError."""
-        (found,) = self._guard.extract([photo])
+        (found,) = self._sandbox.extract([photo])
         if isinstance(found, InputError):
             raise found
         if self._pixels:
@@ -54,20 +54,20 @@ class PhotoFeatures:
         return np.concatenate([roots.mean(axis=0), roots.std(axis=0)])
 
 
-def own_scorer(onnx: str, function: str) -> Own:
+def user_scorer(onnx: str, function: str) -> UserScorer:
     file = onnx or function.rpartition(":")[0]
     if not onnx and not file.lower().endswith(".py"):
-        return Own(onnx, function, "")
+        return UserScorer(onnx, function, "")
     try:
-        return Own(onnx, function, hashlib.sha256(shipped(file).read_bytes()).hexdigest())
+        return UserScorer(onnx, function, hashlib.sha256(shipped(file).read_bytes()).hexdigest())
     except OSError as error:
         raise UsageError(f"{file} cannot be read: {error.strerror}; it must be there wherever the stage runs") from None
 
 
-def load_scorer(scorer: Classifier | Own, pixels: bool) -> Score:
+def load_scorer(scorer: Classifier | UserScorer, pixels: bool) -> Score:
     if isinstance(scorer, Classifier):
         return scorer
-    if own_scorer(scorer.onnx, scorer.function) != scorer:
+    if user_scorer(scorer.onnx, scorer.function) != scorer:
         raise UsageError(f"{scorer.onnx or scorer.function} has changed since training; train the filter again")
     if not scorer.onnx:
         return load_user_code(scorer.function, f"the function {scorer.function}")

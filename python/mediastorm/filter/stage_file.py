@@ -25,7 +25,7 @@ _WEIGHTS = f"1 to {MAX_CHAIN_STREAMS} weights above 0, such as {{ shop = 2, web 
 
 
 @dataclass(frozen=True)
-class Options:
+class ChainOptions:
     """The keys above the first heading. docs/jobs/filter.md describes them."""
 
     features: Text = "mpeg7"
@@ -62,7 +62,7 @@ def is_point(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 1
 
 
-def read_stage_file(path: Path) -> tuple[Options, list[StageSpec]]:
+def read_stage_file(path: Path) -> tuple[ChainOptions, list[StageSpec]]:
     document = read_toml(path)
     tables = pop_tables(path, document, "stages")
     options = checked_options(str(path), document)
@@ -76,8 +76,8 @@ def read_stage_file(path: Path) -> tuple[Options, list[StageSpec]]:
     return options, stages
 
 
-def checked_options(where: str, values: dict[str, Any]) -> Options:
-    return Options(**check_keys(where, values, Options, stages=StageSpec))
+def checked_options(where: str, values: dict[str, Any]) -> ChainOptions:
+    return ChainOptions(**check_keys(where, values, ChainOptions, stages=StageSpec))
 
 
 def _stage(path: Path, name: str, keys: dict[str, Any]) -> StageSpec:
@@ -85,7 +85,7 @@ def _stage(path: Path, name: str, keys: dict[str, Any]) -> StageSpec:
     if not _STAGE_NAME.fullmatch(name):
         raise UsageError(f"{where:.200}: name it with 1 to 64 letters, digits, _ and -")
     keys |= {key: [keys[key]] for key in ("keep", "drop", "capacity") if not isinstance(keys.get(key, []), list)}
-    keys = check_keys(where, keys, StageSpec, top=Options)
+    keys = check_keys(where, keys, StageSpec, top=ChainOptions)
     for rivals in (("keep", "drop"), ("classifier", "onnx", "function")):
         if len(given := [key for key in rivals if key in keys]) > 1:
             raise UsageError(f"{where} has both {given[0]} and {given[1]}; take one out")

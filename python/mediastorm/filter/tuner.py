@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from mediastorm.filter.algorithm.learners import LEARNERS, TIGHTEST, Team
+from mediastorm.filter.algorithm.learners import LEARNERS, TIGHTEST, LearnerGroup
 from mediastorm.filter.algorithm.meters import Rates, loads, should_retreat, timely_shares
 from mediastorm.filter.algorithm.trellis import shared_utility, stream_utilities
 from mediastorm.filter.control import Pin, Points, encode_points, parse_control
@@ -23,21 +23,21 @@ Sent = list[tuple[str, bytes]]  # messages, each with its kind of topic
 class Tuner:
     def __init__(self, chain: Chain, saved: bytes | None = None) -> None:
         self._chain, self._trellis = chain, chain.trellis
-        self._team = Team(self._trellis, chain.options.learner, [stage.start for stage in chain.stages])
+        self._group = LearnerGroup(self._trellis, chain.options.learner, [stage.start for stage in chain.stages])
         self._interval, self.counts = 0, dict.fromkeys(COUNTS, 0)
         self._pins: list[float | None] = [None] * len(chain.stages)
         self._measured: dict[str, Any] = {"utility": None, "rate": None, "nodes": []}
         if saved:
             state = orjson.loads(saved)
             self._interval, self.counts, self._pins = state["interval"], state["counts"], state["pins"]
-            self._team.learners = [LEARNERS[chain.options.learner](**fields) for fields in state["learners"]]
+            self._group.learners = [LEARNERS[chain.options.learner](**fields) for fields in state["learners"]]
         self._reports: dict[tuple[int, int], dict[str, Any]] = {}
         self._sent, self._complete = -math.inf, math.inf  # when the points went out, and when all nodes had them
         self._rates, self._arrivals = Rates(self._trellis.streams), np.zeros(self._trellis.streams)
         self._fresh, self._counted_to = 0, math.inf
 
     def saved(self) -> bytes:
-        learners = [vars(learner) for learner in self._team.learners]
+        learners = [vars(learner) for learner in self._group.learners]
         state = {"interval": self._interval, "counts": self.counts, "pins": self._pins, "learners": learners}
         return orjson.dumps({"version": 1, **state})
 
@@ -47,7 +47,7 @@ class Tuner:
         if not isinstance(message, Pin):
             return []
         self._pins[message.stage] = message.point
-        for learner in self._team.learners:
+        for learner in self._group.learners:
             learner.restart()
         return self._next_interval(now)
 
@@ -66,12 +66,12 @@ class Tuner:
         if now - self._complete < self._chain.options.interval or self._fresh < _LEAST_ITEMS:
             return []
         utilities = self._utilities(now)
-        self._team.learn(utilities, np.random.default_rng([self._chain.options.seed, self._interval]))
+        self._group.learn(utilities, np.random.default_rng([self._chain.options.seed, self._interval]))
         return self._next_interval(now)
 
     def status(self) -> dict[str, Any]:
         """`utility`, `rate` and `nodes` are of the interval that ended last."""
-        plan = self._trellis.plan(self._team.baseline())
+        plan = self._trellis.plan(self._group.baseline())
         baseline = {
             stage.name: {"points": points.tolist(), "routes": routes.tolist(), "pin": pin}
             for stage, points, routes, pin in zip(self._chain.stages, plan.points, plan.routes, self._pins, strict=True)
@@ -79,7 +79,7 @@ class Tuner:
         return {"interval": self._interval, **self.counts, **self._measured, "baseline": baseline}
 
     def _next_interval(self, now: float) -> Sent:
-        for stage, learner in zip(self._team.stages, self._team.learners, strict=True):
+        for stage, learner in zip(self._group.stages, self._group.learners, strict=True):
             if stage >= 0 and (pin := self._pins[stage]) is not None:
                 learner.hold(pin)
         self._interval, self._reports, self._complete, self._fresh = self._interval + 1, {}, math.inf, 0
@@ -87,10 +87,10 @@ class Tuner:
 
     def _points(self, now: float) -> tuple[str, bytes]:
         self._sent = now
-        return "control", encode_points(self._chain, Points(self._interval, self._trellis.plan(self._team.played())))
+        return "control", encode_points(self._chain, Points(self._interval, self._trellis.plan(self._group.played())))
 
     def _utilities(self, now: float) -> list[float]:
-        options, plan = self._chain.options, self._trellis.plan(self._team.played())
+        options, plan = self._chain.options, self._trellis.plan(self._group.played())
         rates = self._rates.update(self._arrivals, max(now - self._counted_to, options.interval))
         self._arrivals, self._counted_to = np.zeros_like(self._arrivals), now
         throughputs, goodputs, services, late = map(self._layers, ("throughput", "goodput", "service", "late"))

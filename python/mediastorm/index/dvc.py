@@ -2,7 +2,7 @@
 
 Vectors are sorted by their codes, read in the order of the priority vector. With `dvc` that is the whole key, and the
 primary key is its first value. With `cells` the nearest centroid stands in front as the primary key, and the first
-six values order a cell.
+six values order a list.
 """
 
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ _LEADING_VALUES = 6
 
 
 @dataclass(frozen=True)
-class Run:
+class SortedSegment:
     """A sorted sublist: one record an id, in the order of their hashes, and their vectors in the order of the index."""
 
     records: Records  # as they were given: record i's vectors follow record i - 1's
-    chosen: np.ndarray  # the records that belong to the run, by hash
-    order: np.ndarray  # the run's vectors, sorted, as rows of records.vectors
+    chosen: np.ndarray  # the records that belong to the segment, by hash
+    order: np.ndarray  # the segment's vectors, sorted, as rows of records.vectors
     positions: np.ndarray  # where each chosen record's vectors stand in that order
     directory: np.ndarray  # primary key p fills positions directory[p] to directory[p + 1]
 
@@ -34,7 +34,7 @@ def sort_keys(codebook: Codebook, vectors: np.ndarray) -> np.ndarray:
     leading = codes[:, codebook.priority[:_LEADING_VALUES]]
     digits = np.zeros((len(codes), 8), np.uint8)
     digits[:, 2 : 2 + leading.shape[1]] = leading
-    primary = leading[:, 0] if codebook.spec.key == "dvc" else codebook.cells(codes)
+    primary = leading[:, 0] if codebook.spec.key == "dvc" else codebook.assign(codes)
     return digits.view(">u8")[:, 0].astype(np.uint64) | (primary.astype(np.uint64) << np.uint64(48))
 
 
@@ -57,7 +57,7 @@ def shards(codebook: Codebook, records: Records, keys: np.ndarray, count: int) -
     return result
 
 
-def multi_sort(codebook: Codebook, records: Records, keys: np.ndarray) -> Run:
+def multi_sort(codebook: Codebook, records: Records, keys: np.ndarray) -> SortedSegment:
     """Keep each id's winner, and sort the winners' vectors."""
     chosen = np.flatnonzero(winners(records.table))
     chosen = chosen[np.argsort(column(records.table, "hash")[chosen])]
@@ -67,4 +67,4 @@ def multi_sort(codebook: Codebook, records: Records, keys: np.ndarray) -> Run:
     positions = np.empty(len(rows), np.uint32)
     positions[ranked] = np.arange(len(rows), dtype=np.uint32)
     directory = np.concatenate([[0], np.cumsum(np.bincount(primary_keys(keys)))]).astype(np.uint32)
-    return Run(records, chosen, rows[ranked], positions, directory)
+    return SortedSegment(records, chosen, rows[ranked], positions, directory)

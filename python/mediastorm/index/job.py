@@ -21,7 +21,7 @@ from mediastorm.index.offsets.stamping import Stamper
 from mediastorm.index.offsets.topics import bind_topics, resume_offsets
 from mediastorm.index.slices import Message
 from mediastorm.index.storage.catalog import Catalog
-from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.refusals import input_partition
 from mediastorm.index.workers import Target
@@ -29,8 +29,8 @@ from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.io.kafka.log import Log
 from mediastorm.io.kafka.poison import encode_refusal
 from mediastorm.io.stores import open_store
-from mediastorm.records.watermarks import lane_name
-from mediastorm.runtime.flink.batching import Gathering
+from mediastorm.records.watermarks import shard_name
+from mediastorm.runtime.flink.batching import Batching
 from mediastorm.runtime.flink.environment import Submission, even_keys, run_job
 from mediastorm.runtime.flink.kafka_sink import write_topic
 from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
@@ -80,14 +80,14 @@ class Map1(_Phase, ProcessFunction):
             yield self._keys[shard], slices.encode(item)
 
 
-class Combine(_Phase, Gathering):
+class Combine(_Phase, Batching):
     def __init__(self, target: Target, epoch: int) -> None:
         _Phase.__init__(self, target, epoch)
-        Gathering.__init__(self, GATHER_BYTES, GATHER_MS, target.settings.embedded)
+        Batching.__init__(self, GATHER_BYTES, GATHER_MS, target.settings.embedded)
 
     def open(self, context: RuntimeContext) -> None:
         _Phase.open(self, context)
-        Gathering.open(self, context)
+        Batching.open(self, context)
 
     def batch(self, key: str, items: list[bytes]) -> phases.Gathered:
         codebook = self._stored.codebook(self._stored.manifest().codebook)
@@ -107,19 +107,21 @@ class Map2(_Phase, ProcessFunction):
 
 
 class Reduce(_Phase, ProcessFunction):
-    """There is one of these, so the merger and the repairer live here."""
+    """There is one of these, so the compactor and the repairer live here."""
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
         self._receipted: dict[int, int] = {}
         self._refused = _refused_tag()
-        merger = Merger(self._stored)
-        self._merger = Background(f"the merger of {self._target.name}", lambda: merger.upkeep(GRACE_SECONDS), 2)
+        compactor = Compactor(self._stored)
+        self._compactor = Background(
+            f"the compactor of {self._target.name}", lambda: compactor.compact(GRACE_SECONDS), 2
+        )
         self._repairs = None if self._target.settings.embedded else self._start_repairs()
 
     def close(self) -> None:
-        if hasattr(self, "_merger"):
-            self._merger.stop()
+        if hasattr(self, "_compactor"):
+            self._compactor.stop()
         if repairs := getattr(self, "_repairs", None):
             repairs.stop()
         super().close()
@@ -127,10 +129,10 @@ class Reduce(_Phase, ProcessFunction):
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[Any]:
         sublist = phases.Sublist.from_bytes(value)
         manifest = phases.reduce(self._stored, sublist)
-        self._merger.wake()
+        self._compactor.wake()
         for refusal in sublist.refusals:
             yield self._refused, encode_refusal(refusal)
-        if any(len(progress.witnesses) > 1 for progress in manifest.progress.values()) and self._repairs:
+        if any(len(progress.witnesses) > 1 for progress in manifest.watermarks.values()) and self._repairs:
             try:
                 manifest = audit(self._stored, self._log, doubted_only=True)
             except ServiceError:
@@ -163,7 +165,7 @@ def wire_indexing(
     source: DataStream, unpack: Unpack, target: Target, epoch: int, shards: int
 ) -> tuple[DataStream, DataStream]:
     """Add the four phases to `source`, and return the streams of receipts and of refusals."""
-    keys = even_keys([lane_name(shard, shards) for shard in range(shards)])
+    keys = even_keys([shard_name(shard, shards) for shard in range(shards)])
     receipts = (
         source.process(Map1(target, epoch, unpack, keys), Types.TUPLE([Types.STRING(), bytes_type()]))
         .name("MAP 1")

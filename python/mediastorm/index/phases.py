@@ -16,9 +16,9 @@ from mediastorm.index.derived import Derived, parse_derived
 from mediastorm.index.ivf.codebook import Codebook
 from mediastorm.index.slices import Message, Slice
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.manifest import Manifest, RunInfo
+from mediastorm.index.storage.manifest import Manifest, SegmentInfo
 from mediastorm.index.storage.refusals import Refused, message_place, put_refusals
-from mediastorm.index.storage.segments import RunReader, write_run
+from mediastorm.index.storage.segments import SegmentReader, write_segment
 from mediastorm.index.write_back import with_pictures_kept
 from mediastorm.io.kafka.poison import blaming_the_message, check_size
 from mediastorm.records.arrays import from_numpy
@@ -27,19 +27,19 @@ from mediastorm.records.hashing import shard_of_id
 from mediastorm.records.parsing import lone_record_id, parse_lone_records, parse_message
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import Stamp, stamped, with_columns
-from mediastorm.records.watermarks import WHOLE, Progress, Spans, Witnesses, joined, lane_name, thinned
+from mediastorm.records.watermarks import WHOLE, Spans, Watermark, Witnesses, joined, shard_name, thinned
 
 _LONE_BYTES = 128 * 1024
 _ABSORBED_BYTES = 256 * 1024
 
-Coverage = dict[str, dict[str, Spans]]  # by stream and lane
+Coverage = dict[str, dict[str, Spans]]  # by stream and shard
 
 
 @dataclass(frozen=True)
 class Gathered:
     """COMBINE's output: a shard's new records, keyed by one codebook."""
 
-    lane: str
+    shard: str
     codebook: str
     records: Records | None
     keys: np.ndarray
@@ -50,9 +50,9 @@ class Gathered:
 
 @dataclass(frozen=True)
 class Sublist:
-    """MAP 2's output: a stored run that no manifest lists yet."""
+    """MAP 2's output: a stored segment that no manifest lists yet."""
 
-    run: RunInfo | None
+    segment: SegmentInfo | None
     absorbed: list[str]
     new_rows: int
     coverage: Coverage
@@ -65,8 +65,10 @@ class Sublist:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Sublist":
         values = orjson.loads(data)
-        run, refusals = values.pop("run"), values.pop("refusals")
-        return cls(run=run and RunInfo(**run), refusals=[Refusal(**refusal) for refusal in refusals], **values)
+        segment, refusals = values.pop("segment"), values.pop("refusals")
+        return cls(
+            segment=segment and SegmentInfo(**segment), refusals=[Refusal(**refusal) for refusal in refusals], **values
+        )
 
 
 def map1(codebook: Codebook, topic: str, message: Message, shards: int) -> Iterator[tuple[int, Slice | Message]]:
@@ -88,11 +90,11 @@ def map1(codebook: Codebook, topic: str, message: Message, shards: int) -> Itera
         parts, refused, refusals = {}, [], [Refusal(_source(topic, message), str(error))]
     refused += [Refused(_place(message), refusals)] if refusals else []
     for shard in range(shards):
-        part = parts.get(shard) or (None, np.empty(0, np.uint64))
-        yield shard, Slice(lane_name(shard, shards), spans, [] if shard else refused, *part, codebook.id, witnesses)
+        name, (own, keys) = shard_name(shard, shards), parts.get(shard) or (None, np.empty(0, np.uint64))
+        yield shard, Slice(name, spans, [] if shard else refused, own, keys, codebook.id, witnesses)
 
 
-def combine(codebook: Codebook, topic: str, lane: str, items: Iterable[Slice | Message]) -> Gathered:
+def combine(codebook: Codebook, topic: str, shard: str, items: Iterable[Slice | Message]) -> Gathered:
     """Join a shard's slices, with every vector keyed by the current codebook."""
     spans: dict[str, dict[str, Spans]] = defaultdict(lambda: defaultdict(list))
     seen: dict[str, Witnesses] = defaultdict(list)
@@ -106,54 +108,56 @@ def combine(codebook: Codebook, topic: str, lane: str, items: Iterable[Slice | M
             cut.append(one)
     for item in cut + (_lone_slices(codebook, topic, lone) if lone else []):
         for stream, held in item.spans.items():
-            spans[stream][item.lane] += held
+            spans[stream][item.shard] += held
         for stream, held in item.witnesses.items():
             seen[stream] += held
         refused += item.refused
         if item.records is not None:
             parts.append(item.records)
             keys.append(item.keys if item.codebook == codebook.id else dvc.sort_keys(codebook, item.records.vectors))
-    coverage = {stream: {name: joined(held) for name, held in lanes.items()} for stream, lanes in spans.items()}
+    coverage = {stream: {name: joined(held) for name, held in by_shard.items()} for stream, by_shard in spans.items()}
     all_keys = np.concatenate(keys) if keys else np.empty(0, np.uint64)
     witnesses = {stream: thinned(held) for stream, held in seen.items()}
-    return Gathered(lane, codebook.id, concat(parts) if parts else None, all_keys, coverage, refused, witnesses)
+    return Gathered(shard, codebook.id, concat(parts) if parts else None, all_keys, coverage, refused, witnesses)
 
 
 def map2(stored: StoredCollection, gathered: Gathered) -> Sublist:
-    """Multi-sort the new vectors in with the shard's newest small runs, and store the result as a run."""
+    """Multi-sort the new vectors in with the shard's newest small segments, and store the result as a segment."""
     put_refusals(stored, gathered.refused)
     refusals = [refusal for message in gathered.refused for refusal in message.refusals]
     if gathered.records is None:
         return Sublist(None, [], 0, gathered.coverage, refusals, gathered.witnesses)
     manifest, codebook = stored.manifest(), stored.codebook(gathered.codebook)
-    absorbed = _read_small_runs(stored, manifest, gathered.lane, gathered.records)
+    absorbed = _read_small_segments(stored, manifest, gathered.shard, gathered.records)
     records = concat([*absorbed.values(), with_pictures_kept(stored, gathered.records)])
     keys = np.concatenate([*(dvc.sort_keys(codebook, old.vectors) for old in absorbed.values()), gathered.keys])
-    run = write_run(stored, dvc.multi_sort(codebook, records, keys), gathered.lane, codebook.id, manifest.sequence)
-    return Sublist(run, list(absorbed), len(gathered.keys), gathered.coverage, refusals, gathered.witnesses)
+    segment = write_segment(
+        stored, dvc.multi_sort(codebook, records, keys), gathered.shard, codebook.id, manifest.sequence
+    )
+    return Sublist(segment, list(absorbed), len(gathered.keys), gathered.coverage, refusals, gathered.witnesses)
 
 
 def reduce(stored: StoredCollection, sublist: Sublist) -> Manifest:
     """Link a sublist into the global list. Once this returns, its records are searchable."""
 
     def link(manifest: Manifest) -> None:
-        if sublist.run and sublist.run.begun < manifest.floor:
-            manifest.retire(sublist.run, 0)
+        if sublist.segment and sublist.segment.begun < manifest.gc_horizon:
+            manifest.retire(sublist.segment, 0)
             return
-        # An absorbed run that a merge took meanwhile is no matter: both copies are one record.
-        for run in [run for run in manifest.runs if run.id in sublist.absorbed]:
-            manifest.retire(run, stored.clock())
-        manifest.runs += [sublist.run] if sublist.run else []
+        # An absorbed segment that a compaction took meanwhile is no matter: both copies are one record.
+        for segment in [segment for segment in manifest.segments if segment.id in sublist.absorbed]:
+            manifest.retire(segment, stored.clock())
+        manifest.segments += [sublist.segment] if sublist.segment else []
         manifest.rows_since_training += sublist.new_rows
-        for stream, lanes in sublist.coverage.items():
-            for lane, spans in lanes.items():
-                manifest.progress.setdefault(stream, Progress()).add(lane, spans)
+        for stream, by_shard in sublist.coverage.items():
+            for shard, spans in by_shard.items():
+                manifest.watermarks.setdefault(stream, Watermark()).add(shard, spans)
         for stream, witnesses in sublist.witnesses.items():
-            progress = manifest.progress.setdefault(stream, Progress())
-            progress.witnesses = thinned(progress.witnesses + witnesses)
+            watermark = manifest.watermarks.setdefault(stream, Watermark())
+            watermark.witnesses = thinned(watermark.witnesses + witnesses)
 
     manifest = stored.commit(link)
-    if sublist.run and sublist.run.begun < manifest.floor and sublist.run not in manifest.runs:
+    if sublist.segment and sublist.segment.begun < manifest.gc_horizon and sublist.segment not in manifest.segments:
         raise ServiceError(f"a write to {stored.name} stalled for so long that its rows were swept; repeat it")
     return manifest
 
@@ -175,19 +179,19 @@ def write_messages(stored: StoredCollection, topic: str, items: Iterable[Slice |
     return sublist
 
 
-def _read_small_runs(stored: StoredCollection, manifest: Manifest, lane: str, new: Records) -> dict[str, Records]:
-    """Runs no bigger than what is gathered so far, so that a record is rewritten only a logarithmic number of times."""
+def _read_small_segments(stored: StoredCollection, manifest: Manifest, shard: str, new: Records) -> dict[str, Records]:
+    """None bigger than what is gathered so far, so that a record is rewritten only a logarithmic number of times."""
     found, count, size = {}, len(new), new.nbytes
-    for run in reversed(manifest.runs):
-        if run.lane != lane:
+    for segment in reversed(manifest.segments):
+        if segment.shard != shard:
             continue
-        if run.records > count or size + run.size > _ABSORBED_BYTES:
+        if segment.records > count or size + segment.size > _ABSORBED_BYTES:
             break
         try:
-            found[run.id] = RunReader(stored, run).records()
+            found[segment.id] = SegmentReader(stored, segment).records()
         except DamagedError:
-            break  # merged away meanwhile, or damaged: readers report that, and new records must still get in
-        count, size = count + run.records, size + run.size
+            break  # compacted away meanwhile, or damaged: readers report that, and new records must still get in
+        count, size = count + segment.records, size + segment.size
     return found
 
 

@@ -32,7 +32,7 @@ class Message(NamedTuple):
 class Slice:
     """One shard's part of a message. Every shard gets one, even if empty, so that each can vouch for the offset."""
 
-    lane: str
+    shard: str
     spans: dict[str, Spans]  # the offsets that it stands for, by "EPOCH:PARTITION"
     refused: list[Refused] = field(default_factory=list)
     records: Records | None = None
@@ -44,7 +44,8 @@ class Slice:
 def encode(item: Slice | Message) -> bytes:
     if isinstance(item, Message):
         return _LONE.pack(b"L", rows.FORMAT, *item[:5]) + (item.payload or b"")
-    header = {name: getattr(item, name) for name in ("lane", "spans", "refused", "codebook", "witnesses")}
+    header = {name: getattr(item, name) for name in ("spans", "refused", "codebook", "witnesses")}
+    header["lane"] = item.shard  # its key in savepoints
     if item.records is None:
         return rows.frame(header, [])
     points = b"" if item.records.points is None else item.records.points
@@ -57,6 +58,7 @@ def decode(value: bytes, spec: Spec) -> Slice | Message:
     if value[:2] == b"L%c" % rows.FORMAT:
         return Message._make((*_LONE.unpack_from(value)[2:], value[_LONE.size :]))
     header, parts = rows.unframe(value)
+    header["shard"] = header.pop("lane")
     header["refused"] = [Refused.from_json(refused) for refused in header["refused"]]
     if not parts:
         return Slice(**header)

@@ -72,7 +72,8 @@ def _photos_now(stored: StoredCollection, ids: list[str]) -> list[Records]:
     mirror = _mirrors[stored]
     mirror.refresh()
     tables = [
-        take(run.table, rows[column(run.table, "fingerprint")[rows] != 0]) for run, rows, _ in located(mirror, ids)
+        take(segment.table, rows[column(segment.table, "fingerprint")[rows] != 0])
+        for segment, rows, _ in located(mirror, ids)
     ]
     if not any(map(len, tables)):
         return []

@@ -1,4 +1,4 @@
-"""The `pivots` job: it chooses pivots from the `records` topic, keeps their table, and judges each new photo.
+"""The `pivots` job: it chooses pivots from the `records` topic, keeps their table, and verifies each new photo.
 
     records > SIEVE > SELECT > the pivots, in the store > TABLE
            \\> AWAIT > VERDICT > AMEND > duplicates                    (duplicates/job.py)
@@ -35,7 +35,7 @@ from mediastorm.runtime.flink.workers import Background
 
 _REFRESH_SECONDS = 1
 _STRAY_SECONDS = 300
-_SMALL_ROWS, _SMALL_SECONDS = 1000, 5  # Small runs are quickly scanned, and most are merged away within seconds.
+_SMALL_ROWS, _SMALL_SECONDS = 1000, 5  # Small segments are quickly scanned, and most are compacted away within seconds.
 _PHOTO_BUNDLE = 10  # Verdicts leave only when their whole bundle is done, and a checkpoint waits for it too.
 
 
@@ -46,7 +46,7 @@ class Sieve(Metered, ProcessFunction):
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
-        self._read_at = self._tidied_at = self._small_at = -float(_STRAY_SECONDS)
+        self._read_at = self._cleaned_at = self._small_at = -float(_STRAY_SECONDS)
         self._table_meter = Meter(self._stored, "TABLE", *self._worker)
         self._table = Background(f"the pivot table of {self._target.name}", self._fill_table, _REFRESH_SECONDS)
 
@@ -79,9 +79,9 @@ class Sieve(Metered, ProcessFunction):
             self._small_at, least_rows = start, 1
         if count := fill_table(self._stored, *self._worker, least_rows):
             self._table_meter.add(count, start)
-        elif self._worker[0] == 0 and start - self._tidied_at >= _STRAY_SECONDS:
+        elif self._worker[0] == 0 and start - self._cleaned_at >= _STRAY_SECONDS:
             remove_strays(self._stored)
-            self._tidied_at = start
+            self._cleaned_at = start
         return count > 0
 
 
@@ -137,15 +137,15 @@ def build(submission: Submission) -> None:
     settings, name = submission.settings, submission.name
     stored = Catalog(open_store(settings)).open(name)
     pivot_sets.offer_stored(stored, pivot_sets.adopt_rule(stored, {}))
-    target, judges = Target.of(settings, stored), stored.spec.features and stored.spec.thumbnails
+    target, verifies = Target.of(settings, stored), stored.spec.features and stored.spec.thumbnails
     with Topics(settings) as topics:
         epoch = bind_topics(settings, stored, topics)
-        if judges:
+        if verifies:
             topics.ensure({topic_name(name, "duplicates"): 1})
-    env = submission.environment(config={"python.fn-execution.bundle.size": str(_PHOTO_BUNDLE)} if judges else {})
+    env = submission.environment(config={"python.fn-execution.bundle.size": str(_PHOTO_BUNDLE)} if verifies else {})
     records = read_topic(env, settings, topic_name(name, "records"), f"mediastorm.{stored.uid}.pivots")
     wire_pivots(records, target)
-    if judges:
+    if verifies:
         from mediastorm.duplicates.job import wire_verdicts
 
         write_topic(wire_verdicts(records, target, epoch), settings, topic_name(name, "duplicates"))

@@ -34,7 +34,7 @@ from mediastorm.settings import Settings
 from mediastorm.stack.locking import Report, ignore
 from mediastorm.toml_schema import read_toml
 
-__all__ = ["Run", "choose", "cut_gesture", "events", "remove", "send", "set_up", "submit"]
+__all__ = ["VideoRun", "choose", "cut_gesture", "events", "remove", "send", "set_up", "submit"]
 
 _Path = str | os.PathLike[str]
 _REFUSALS_KEPT = 20
@@ -62,7 +62,7 @@ def choose(
     return Setup({"latency": 1.0, **bound, "stages": built_in(gallery, files, settings.parallelism, tiles or TILES)})
 
 
-class Run:
+class VideoRun:
     """Iterate, once, for the events of some videos; then see `summary`. With `strict`, a stage's error is raised."""
 
     def __init__(

@@ -55,7 +55,7 @@ def recognize(
     with progress_bar() as progress, contextlib.suppress(KeyboardInterrupt):
         # A bar and events would garble each other on one terminal.
         shown = (lambda *_: None) if sys.stdout.isatty() else progress
-        run = api.Run(session.settings, setup, videos, streams or (), output, debug, shown)
+        run = api.VideoRun(session.settings, setup, videos, streams or (), output, debug, shown)
         for event in run:
             _show(event)
     summary = run.summary()

@@ -30,7 +30,7 @@ from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.io.kafka.poison import encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.recognize.pipeline.host import Delivery, Host
-from mediastorm.recognize.pipeline.intake import NOT_LET_IN, Gate
+from mediastorm.recognize.pipeline.intake import NOT_LET_IN, FrameIntake
 from mediastorm.recognize.pipeline.packets import (
     DROPPED,
     PROBE,
@@ -152,7 +152,7 @@ class OrderOperator(_Operator, KeyedProcessFunction):
 
 
 class EndOperator(OrderOperator):
-    """Publishes each frame's events and outcome, and tells the gate that there is room for another."""
+    """Publishes each frame's events and outcome, and tells the intake that there is room for another."""
 
     def __init__(self, template: Template, parallelism: Mapping[str, int], settings: Settings, job: str) -> None:
         super().__init__(template, EVENTS, parallelism, settings)
@@ -174,7 +174,7 @@ class EndOperator(OrderOperator):
         yield from self._report(result)
 
 
-class GateOperator(_Operator, KeyedProcessFunction):
+class IntakeOperator(_Operator, KeyedProcessFunction):
     """Reads `frames` and `acks`."""
 
     def __init__(self, template: Template, parallelism: Mapping[str, int], settings: Settings, job: str) -> None:
@@ -183,7 +183,7 @@ class GateOperator(_Operator, KeyedProcessFunction):
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
-        self._gate = Gate(self._template.latency)
+        self._intake = FrameIntake(self._template.latency)
         # Only who is waiting, not the pixels: after a restart they are too old, but must still be accounted for.
         self._saved = context.get_state(ValueStateDescriptor("waiting-1", bytes_type()))
         self._waiting: list[Packet] | None = None
@@ -198,12 +198,12 @@ class GateOperator(_Operator, KeyedProcessFunction):
         if is_frame:
             self._count("read")
             source = f"{self._topic} partition {partition} offset {offset}"
-            yield from self._pass(self._gate.offer(payload, key, source, offset, arrived.to_epoch_milli() / 1000))
+            yield from self._pass(self._intake.offer(payload, key, source, offset, arrived.to_epoch_milli() / 1000))
         elif payload == WAKE:
-            yield from self._pass(self._gate.probes(max(self._parallelism.values())))
+            yield from self._pass(self._intake.probes(max(self._parallelism.values())))
         elif (sequence := done_in(payload)) is not None:
-            yield from self._pass(self._gate.done(sequence))
-        if (waiting := self._gate.waiting()) != self._waiting:
+            yield from self._pass(self._intake.done(sequence))
+        if (waiting := self._intake.waiting()) != self._waiting:
             self._waiting = waiting
             self._saved.update(rows.frame({}, [encode_packet(packet) for packet in waiting]))
 
@@ -220,12 +220,12 @@ class GateOperator(_Operator, KeyedProcessFunction):
 def wire_pipeline(
     inputs: DataStream, template: Template, parallelism: Mapping[str, int], settings: Settings, job: str
 ) -> dict[str, DataStream]:
-    """From the rows of `_gate_inputs` to a stream for each of OUTPUTS."""
+    """From the rows of `_intake_inputs` to a stream for each of OUTPUTS."""
     operators: dict[str, DataStream] = {}
     for name in template.limits:
         stage, arguments = template.stages[name], (template, name, parallelism, settings)
         if name == FRAMES:
-            operator = _keyed(inputs).process(GateOperator(template, parallelism, settings, job), bytes_type())
+            operator = _keyed(inputs).process(IntakeOperator(template, parallelism, settings, job), bytes_type())
         else:
             hosts = dict.fromkeys(template.stages[source].host for source in stage.inputs)
             first, *others = (_side(operators[host], stage_tag(name)) for host in hosts)
@@ -264,7 +264,7 @@ def _to_workers(stream: DataStream) -> DataStream:
     return DataStream(stream._j_data_stream.partitionCustom(partitioner, jvm.PartitionCustomKeySelector()))
 
 
-def _gate_inputs(env: StreamExecutionEnvironment, settings: Settings, name: str) -> DataStream:
+def _intake_inputs(env: StreamExecutionEnvironment, settings: Settings, name: str) -> DataStream:
     """Rows of (0, (whether it is a frame, payload, key, partition, offset, append time))."""
     with Topics(settings) as topics:
         starts = {"frames": None, "acks": topics.offsets(topic_name(name, "acks"), earliest=False)}
@@ -301,7 +301,7 @@ def build(submission: Submission) -> None:
     setup, identity = load_setup(settings, name), ensure_topics(settings, name)
     env = submission.environment(bundle_ms=1000, config=_CONFIG)
     env.set_parallelism(1)
-    inputs = _gate_inputs(env, settings, name)
+    inputs = _intake_inputs(env, settings, name)
     for kind, stream in wire_pipeline(inputs, setup.template, setup.parallelism, settings, name).items():
         write_topic(stream, settings, topic_name(name, kind))
     _take_over(env, submission, identity)

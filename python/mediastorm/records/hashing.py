@@ -1,4 +1,7 @@
-"""The stable hash of an id, which picks its shard and orders a run's id section. It is part of the stored format."""
+"""The stable hash of an id, which picks its shard and orders a segment's id section.
+
+It is part of the stored format.
+"""
 
 from typing import Any
 

@@ -24,7 +24,7 @@ class FileStatus(NamedTuple):
     is_unchanged: bool  # by its size
 
 
-class Sighting(NamedTuple):
+class FileSighting(NamedTuple):
     """What this machine can see of a photo's file."""
 
     origin: Origin | None = UPLOADED  # None for a record from before origins were kept
@@ -37,7 +37,7 @@ class Sighting(NamedTuple):
         """Its inode and time, as they were and as they are."""
         return {seen[1:3] for seen in (self.origin, self.here) if seen and seen != UPLOADED}
 
-    def is_same_file(self, other: "Sighting") -> bool:
+    def is_same_file(self, other: "FileSighting") -> bool:
         if self.here and other.here:
             if self.here[:2] == other.here[:2]:
                 return True
@@ -45,17 +45,17 @@ class Sighting(NamedTuple):
                 return False
         return bool(self.marks & other.marks)
 
-    def is_missing_beside(self, other: "Sighting") -> bool:
+    def is_missing_beside(self, other: "FileSighting") -> bool:
         if self.origin is None:  # it may be another machine's, which matters only beside a file that could be deleted
             return self.absent and other.here is not None
         return self.gone and not other.gone
 
 
-def distinct_files(group: Mapping[str, Sighting]) -> list[str]:
+def distinct_files(group: Mapping[str, FileSighting]) -> list[str]:
     """One name for each file, a symbolic link last of all. Beside a file that is here, none that is missing."""
     present = next((seen for seen in group.values() if seen.here), None)
     kept: list[str] = []
-    by_mark: dict[tuple[int, ...], list[Sighting]] = defaultdict(list)
+    by_mark: dict[tuple[int, ...], list[FileSighting]] = defaultdict(list)
     for id, seen in sorted(group.items(), key=lambda item: (item[1].here.is_link if item[1].here else 2, item[0])):
         is_alias = any(seen.is_same_file(other) for mark in seen.marks for other in by_mark[mark])
         if not is_alias and not (present and seen.is_missing_beside(present)):

@@ -1,6 +1,6 @@
 """Which offsets of a partition are searchable. A message counts once every shard has published its slice.
 
-A lane, "1/2", is the second of two shards. Lanes of different counts can be pending together after a change of
+The shard "1/2" is the second of two. Shards of different counts can be pending together after a change of
 parallelism. Adding the same offsets twice changes nothing, so a replay counts nothing twice.
 
 An offset names one message only while Kafka keeps its log whole. A witness, [offset, time], says that the log reached
@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
-WHOLE = "0/1"  # the lane of a message that was not cut
+WHOLE = "0/1"  # the shard of a message that was not cut
 
 Spans = list[list[int]]  # [first, last], both included
 Witnesses = list[list[int]]  # [offset, milliseconds], oldest first
@@ -20,7 +20,7 @@ Witnesses = list[list[int]]  # [offset, milliseconds], oldest first
 _PAUSE_MS = 1000  # no broker restarts, and no replica that is out of sync is elected, in less
 
 
-def lane_name(shard: int, shards: int) -> str:
+def shard_name(shard: int, shards: int) -> str:
     return f"{shard}/{shards}"
 
 
@@ -52,7 +52,7 @@ def _common(left: Spans, right: Spans) -> Spans:
 
 
 @dataclass
-class Progress:
+class Watermark:
     through: int = -1
     pending: dict[str, Spans] = field(default_factory=dict)
     witnesses: Witnesses = field(default_factory=list)
@@ -63,11 +63,11 @@ class Progress:
         """The last offset that any shard has published."""
         return max([self.through, *(held[-1][1] for held in self.pending.values())])
 
-    def add(self, lane: str, spans: Spans) -> None:
-        self.pending[lane] = joined([*self.pending.get(lane, []), *spans])
+    def add(self, shard: str, spans: Spans) -> None:
+        self.pending[shard] = joined([*self.pending.get(shard, []), *spans])
         complete: Spans = [[-1, self.through]]
         for shards in {int(name.split("/")[1]) for name in self.pending}:
-            complete += reduce(_common, (self.pending.get(lane_name(shard, shards), []) for shard in range(shards)))
+            complete += reduce(_common, (self.pending.get(shard_name(one, shards), []) for one in range(shards)))
         self.through = joined(complete)[0][1]
         ahead = {name: [span for span in held if span[1] > self.through] for name, held in self.pending.items()}
         self.pending = {name: held for name, held in ahead.items() if held}

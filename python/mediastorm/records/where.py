@@ -180,14 +180,14 @@ class TagColumns:
 
 
 @dataclass(frozen=True)
-class _Node:
+class _Condition:
     operator: str  # "and", "or" or "not" over `parts`, else a test of the tag `name`
-    parts: tuple["_Node", ...] = ()
+    parts: tuple["_Condition", ...] = ()
     name: str = ""
     operands: tuple[Value, ...] = ()
     nesting: int = 0
 
-    def tests(self) -> Iterator["_Node"]:
+    def tests(self) -> Iterator["_Condition"]:
         return (test for part in self.parts for test in part.tests()) if self.parts else iter([self])
 
     def needs(self) -> list[tuple[str, set[str]]]:
@@ -214,7 +214,7 @@ class _Node:
 @dataclass(frozen=True)
 class Filter:
     text: str
-    _root: _Node = field(compare=False, repr=False)
+    _root: _Condition = field(compare=False, repr=False)
 
     def matches(self, columns: TagColumns) -> np.ndarray:
         """Whether the filter is true, for each record."""
@@ -289,37 +289,37 @@ def _one_of(kind: str) -> str:
 class _Builder:
     """Lark calls the method of a rule's name as it reduces that rule, so nothing recurses before nesting is checked."""
 
-    def any(self, parts: list[_Node]) -> _Node:
+    def any(self, parts: list[_Condition]) -> _Condition:
         return _join("or", parts)
 
-    def all(self, parts: list[_Node]) -> _Node:
+    def all(self, parts: list[_Condition]) -> _Condition:
         return _join("and", parts)
 
-    def negate(self, parts: list[_Node]) -> _Node:
+    def negate(self, parts: list[_Condition]) -> _Condition:
         return _join("not", parts, deeper=1)
 
-    def group(self, parts: list[_Node]) -> _Node:
+    def group(self, parts: list[_Condition]) -> _Condition:
         return _join("and", parts, deeper=1)
 
-    def compare(self, parts: list[Any]) -> _Node:
+    def compare(self, parts: list[Any]) -> _Condition:
         name, operator, value = parts
         test = _comparison(name, str(operator) if operator in ("<", "<=", ">", ">=") else "=", value)
         return _negated(test, operator in ("!=", "<>"))
 
-    def among(self, parts: list[Any]) -> _Node:
+    def among(self, parts: list[Any]) -> _Condition:
         name, negated, *values = parts
         kinds = defaultdict(list)
         for value in values:
             kinds[_KINDS[type(value)]].append(value)
         return _negated(_join("or", [_comparison(name, "=", *same) for same in kinds.values()]), negated)
 
-    def between(self, parts: list[Any]) -> _Node:
+    def between(self, parts: list[Any]) -> _Condition:
         name, negated, low, high = parts
         ends = [_comparison(name, ">=", low), _comparison(name, "<=", high)]
         return _negated(_join("and", ends), negated)
 
-    def missing(self, parts: list[Any]) -> _Node:
-        return _negated(_Node("null", name=parts[0]), parts[1])
+    def missing(self, parts: list[Any]) -> _Condition:
+        return _negated(_Condition("null", name=parts[0]), parts[1])
 
     def name(self, tokens: list["lark.Token"]) -> str:
         if tokens[0].type != "NAME":
@@ -337,29 +337,29 @@ class _Builder:
         return int(token) if token.lstrip("+-").isdigit() else float(token)
 
 
-def _comparison(name: str, operator: str, *operands: Value) -> _Node:
+def _comparison(name: str, operator: str, *operands: Value) -> _Condition:
     # An id that was given as a whole number is stored as its digits, which keep equality but not order.
     if name == _ID and not all(type(one) is str or (type(one) is int and operator == "=") for one in operands):
         raise UsageError(
             f"the filter compares id with {_one_of(_KINDS[type(operands[0])])}, but ids are text, and sort as text; "
             'write text in single quotes. A tag named id is written "id"'
         )
-    return _Node(operator, name=name, operands=operands)
+    return _Condition(operator, name=name, operands=operands)
 
 
 def _unquote(token: str) -> str:
     return token[1:-1].replace(token[0] * 2, token[0])
 
 
-def _negated(node: _Node, negated: object) -> _Node:
+def _negated(node: _Condition, negated: object) -> _Condition:
     return _join("not", [node]) if negated else node
 
 
-def _join(operator: str, parts: list[_Node], deeper: int = 0) -> _Node:
+def _join(operator: str, parts: list[_Condition], deeper: int = 0) -> _Condition:
     nesting = max(part.nesting for part in parts) + deeper
     if nesting > MAX_FILTER_NESTING:
         raise UsageError(f"the filter nests brackets and NOT more than {MAX_FILTER_NESTING} deep; flatten it")
-    return _Node(operator, tuple(parts), nesting=nesting)
+    return _Condition(operator, tuple(parts), nesting=nesting)
 
 
 @functools.cache

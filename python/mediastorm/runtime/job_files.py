@@ -8,7 +8,7 @@ from mediastorm.stack.local import LocalStack
 
 
 @dataclass(frozen=True)
-class Cargo:
+class JobFiles:
     models: tuple[str, ...] = ()  # files, by their paths on this machine
     extras: tuple[str, ...] = ()  # of pyproject.toml, whose libraries the TaskManagers must have
 
@@ -18,10 +18,10 @@ def is_shipped(settings: Settings) -> bool:
     return bool(settings.python) or not LocalStack(settings).exists
 
 
-def cargo_of(settings: Settings, job: str, name: str) -> Cargo:
+def job_files_of(settings: Settings, job: str, name: str) -> JobFiles:
     models = list(pkgutil.resolve_name(_FINDERS[job])(settings, name)) if job in _FINDERS else []
     files = tuple(model for kind, model in models if kind != "timm")
-    return Cargo(files, tuple(sorted({kind for kind, _ in models} & {"onnx", "timm"})))
+    return JobFiles(files, tuple(sorted({kind for kind, _ in models} & {"onnx", "timm"})))
 
 
 # Each gives (kind, model). They are imported when called, since the runtime lies below the jobs.

@@ -13,7 +13,7 @@ from typing import Any
 from mediastorm.errors import ServiceError, UsageError
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.runtime.flink.launcher import FAILED, run_dataflow
-from mediastorm.runtime.job_files import cargo_of, is_shipped
+from mediastorm.runtime.job_files import is_shipped, job_files_of
 from mediastorm.runtime.model_files import MODEL_JOBS
 from mediastorm.runtime.naming import JOB_ID_LINE, local_path, parse_job_name, state_folder
 from mediastorm.runtime.recovery import JobRecord, Recovery
@@ -97,7 +97,7 @@ class Jobs:
                     savepoint = self._stop(recovery, found.id, identity)
                     recovery.write(JobRecord(True, None, now, savepoint, identity))
             if is_shipped(self._settings):
-                self._check_python_once(cargo_of(self._settings, job, name).extras)
+                self._check_python_once(job_files_of(self._settings, job, name).extras)
             self._await_slots(job, subtasks, seconds=_LOST_SLOT_SECONDS if record.running else _SLOT_SECONDS)
             self._report(f"Submitting the {job} job of {name}")
             return self._resume(recovery, identity, None if job in MODEL_JOBS else subtasks, module), True

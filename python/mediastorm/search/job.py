@@ -38,7 +38,7 @@ from mediastorm.search.searcher import Searcher
 
 _HITS_A_PART = 20_000
 _BUNDLE_MS = 10
-_TIDY_ROWS = 4096
+_OPTIMISED_ROWS = 4096
 _STORE_TIMEOUT_SECONDS = 10
 
 _Found = tuple[Results, Census | None]  # a shard's hits, and what its records hold in the tags of the filter
@@ -49,7 +49,7 @@ class SearchShard(ProcessFunction):
 
     def __init__(self, target: Target, shards: int) -> None:
         self._target, self._shards = target, shards
-        self._guard: Any = None
+        self._sandbox: Any = None
 
     def open(self, context: RuntimeContext) -> None:
         self._stored = self._target.open(_STORE_TIMEOUT_SECONDS)
@@ -62,14 +62,14 @@ class SearchShard(ProcessFunction):
         if hasattr(self, "_follower"):
             self._follower.stop()
             self._stored.store.close()
-        if self._guard:
-            self._guard.close()
+        if self._sandbox:
+            self._sandbox.close()
 
     def _catch_up(self) -> bool:
         time.sleep(0.002)  # or a waiting query might never get the lock
         with self._lock:
             self._searcher.refresh()
-            return self._searcher.tidy(_TIDY_ROWS)
+            return self._searcher.optimise_layout(_OPTIMISED_ROWS)
 
     def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
         payload, partition, offset, _ = value
@@ -126,10 +126,10 @@ class SearchShard(ProcessFunction):
         return None if options.where is None else self._searcher.mirror.census(parse_where(options.where))
 
     def _vectors_of(self, image: bytes) -> np.ndarray:
-        from mediastorm.features.sandbox import open_guard
+        from mediastorm.features.sandbox import open_sandbox
 
-        self._guard = self._guard or open_guard(dataclasses.replace(self._target.spec, thumbnails=False))
-        (features,) = self._guard.extract([image])
+        self._sandbox = self._sandbox or open_sandbox(dataclasses.replace(self._target.spec, thumbnails=False))
+        (features,) = self._sandbox.extract([image])
         if isinstance(features, InputError):
             raise InputError(f"its image is refused: {features}")
         return features.vectors.astype(np.float32)

@@ -1,26 +1,26 @@
-"""The rows of all runs as one list, which a query's bounds are laid out by."""
+"""The rows of all segments as one list, which a query's bounds are laid out by."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from mediastorm.features.distances import to_candidates
-from mediastorm.index.storage.mirror import ROW_BITS, MirroredRun
+from mediastorm.index.storage.mirror import ROW_BITS, MirroredSegment
 from mediastorm.records.where import Filter
-from mediastorm.search.scan import RunSet
+from mediastorm.search.scan import SegmentSet
 
 _STEP_VALUES = 2**18
 _FAULT_BYTES = 2**18  # touching a row can map this much
 
 
 class NumberedRows:
-    def __init__(self, rows: RunSet, where: Filter | None) -> None:
-        self.set, self.runs = rows, list(rows.runs.values())
-        self.starts = np.cumsum([0, *(run.info.rows for run in self.runs)])
-        self.allowed = np.concatenate([run.allowed(where)[run.owners] for run in self.runs])
+    def __init__(self, rows: SegmentSet, where: Filter | None) -> None:
+        self.set, self.segments = rows, list(rows.segments.values())
+        self.starts = np.cumsum([0, *(segment.info.rows for segment in self.segments)])
+        self.allowed = np.concatenate([segment.allowed(where)[segment.owners] for segment in self.segments])
         self.hidden, self.count = np.flatnonzero(~self.allowed), int(self.allowed.sum())
-        self._size = sum(run.info.size for run in self.runs)
-        self._shifts = np.array([run.first_name for run in self.runs]) - self.starts[:-1]
+        self._size = sum(segment.info.size for segment in self.segments)
+        self._shifts = np.array([segment.first_name for segment in self.segments]) - self.starts[:-1]
 
     def names(self, numbers: np.ndarray) -> np.ndarray:
         return numbers + self._shifts[np.searchsorted(self.starts, numbers, "right") - 1]
@@ -32,19 +32,21 @@ class NumberedRows:
             from mediastorm.index.pivots.partial import may_be_within, whole_numbers
 
             own = whole_numbers(query)
-            near = [may_be_within(own, run.vectors, rows, radius) for run, rows in self._by_run(numbers)]
+            near = [may_be_within(own, segment.vectors, rows, radius) for segment, rows in self._by_segment(numbers)]
             numbers = numbers[np.concatenate(near)]
         distances = np.empty(len(numbers))
         for at in range(0, len(numbers), step):
-            vectors = [run.vectors.take(rows, axis=0) for run, rows in self._by_run(numbers[at : at + step])]
+            vectors = [
+                segment.vectors.take(rows, axis=0) for segment, rows in self._by_segment(numbers[at : at + step])
+            ]
             distances[at : at + step] = to_candidates(spec.metric, query[None], np.concatenate(vectors)[None])[0]
         return numbers[distances <= radius], distances[distances <= radius]
 
-    def _by_run(self, numbers: np.ndarray) -> Iterator[tuple[MirroredRun, np.ndarray]]:
+    def _by_segment(self, numbers: np.ndarray) -> Iterator[tuple[MirroredSegment, np.ndarray]]:
         cuts = np.searchsorted(numbers, self.starts).tolist()
-        for run, first, start, stop in zip(self.runs, self.starts.tolist(), cuts, cuts[1:], strict=False):
+        for segment, first, start, stop in zip(self.segments, self.starts.tolist(), cuts, cuts[1:], strict=False):
             if start < stop:
-                yield run, numbers[start:stop] - first
+                yield segment, numbers[start:stop] - first
         self.set.memory.used(min(self._size, len(numbers) * _FAULT_BYTES))
 
     def nearest(self, numbers: np.ndarray, distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +54,7 @@ class NumberedRows:
         order = np.lexsort([numbers, distances])
         if self.set.has_many_vectors:
             names, owners = self.names(numbers[order]), np.empty(len(order), np.int64)
-            for run, places, rows in self.set.by_run(names):
-                owners[places] = run.owners[rows].astype(np.int64) + (run.number << ROW_BITS)
+            for segment, places, rows in self.set.by_segment(names):
+                owners[places] = segment.owners[rows].astype(np.int64) + (segment.number << ROW_BITS)
             order = order[np.sort(np.unique(owners, return_index=True)[1])]
         return numbers[order[:k]], distances[order[:k]]

@@ -12,13 +12,13 @@ from mediastorm.index.pivots.selection import Pivots
 from mediastorm.index.pivots.simplex import Simplex
 from mediastorm.index.pivots.space import EUCLIDEAN, metric_radius
 from mediastorm.index.pivots.triangle import Triangle
-from mediastorm.index.storage.mirror import Mirror, MirroredRun
+from mediastorm.index.storage.mirror import Mirror, MirroredSegment
 from mediastorm.index.storage.pivot_sets import read_pivots
 from mediastorm.index.storage.pivot_table import columns_of, read_table
 from mediastorm.records.spec import Spec
 from mediastorm.records.where import Filter
 from mediastorm.search.numbered_rows import NumberedRows
-from mediastorm.search.scan import RunSet
+from mediastorm.search.scan import SegmentSet
 
 Bound = Triangle | Simplex
 
@@ -52,8 +52,8 @@ class Answers:
 
 
 @dataclass(frozen=True)
-class _Table:
-    """One run's, as a bound takes it."""
+class _SegmentTable:
+    """One segment's, as a bound takes it."""
 
     columns: int
     prepared: np.ndarray
@@ -65,12 +65,12 @@ class PivotSearch:
         self._mirror, self._spec = mirror, mirror.stored.spec
         self._id = ""
         self._bounds: dict[type[Bound], Bound] = {}
-        self._tables: dict[tuple[type[Bound], str], _Table] = {}
+        self._tables: dict[tuple[type[Bound], str], _SegmentTable] = {}
         self._rows: tuple[Filter | None, NumberedRows] | None = None
 
     def find(
         self,
-        rows: RunSet,
+        rows: SegmentSet,
         queries: np.ndarray,
         k: int,
         radius: float | None,
@@ -80,7 +80,7 @@ class PivotSearch:
         """`only` names a bound to use whatever it costs."""
         shape, manifest = (len(queries), k), self._mirror.manifest
         answers = Answers(np.full(shape, -1), np.full(shape, np.inf), *(np.zeros(len(queries), t) for t in (bool, int)))
-        if not (columns := max((columns_of(manifest, run.info) for run in rows.runs.values()), default=0)):
+        if not (columns := max((columns_of(manifest, segment.info) for segment in rows.segments.values()), default=0)):
             return answers
         numbered = self.numbered(rows, where)
         for kind in [only] if only else self._kinds(radius):
@@ -93,20 +93,20 @@ class PivotSearch:
                     except DamagedError as error:  # a purge has replaced them since the last refresh
                         logging.getLogger(__name__).info("searching without pivots: %s", error)
                         break
-                    search = _Search(self._pivots, self._bound(kind), numbered, k, radius, affordable)
-                    search.run([self._table(kind, run) for run in numbered.runs], queries, pending, answers)
+                    search = _BoundedSearch(self._pivots, self._bound(kind), numbered, k, radius, affordable)
+                    search.run([self._table(kind, segment) for segment in numbered.segments], queries, pending, answers)
         return answers
 
     def forget_rows(self) -> None:
         """The mirror has changed."""
         self._rows = None
-        self._tables = {key: table for key, table in self._tables.items() if key[1] in self._mirror.runs}
+        self._tables = {key: table for key, table in self._tables.items() if key[1] in self._mirror.segments}
 
-    def allowed_rows(self, rows: RunSet, where: Filter | None) -> int:
+    def allowed_rows(self, rows: SegmentSet, where: Filter | None) -> int:
         """How many distances a scan computes."""
-        return self.numbered(rows, where).count if rows.runs else 0
+        return self.numbered(rows, where).count if rows.segments else 0
 
-    def numbered(self, rows: RunSet, where: Filter | None) -> NumberedRows:
+    def numbered(self, rows: SegmentSet, where: Filter | None) -> NumberedRows:
         if not self._rows or self._rows[0] != where or self._rows[1].set is not rows:
             self._rows = where, NumberedRows(rows, where)
         return self._rows[1]
@@ -130,23 +130,23 @@ class PivotSearch:
             self._bounds[kind] = kind(self._pivots)
         return self._bounds[kind]
 
-    def _table(self, kind: type[Bound], run: MirroredRun) -> _Table | None:
-        mirror, key = self._mirror, (kind, run.info.id)
-        columns = columns_of(mirror.manifest, run.info)
+    def _table(self, kind: type[Bound], segment: MirroredSegment) -> _SegmentTable | None:
+        mirror, key = self._mirror, (kind, segment.info.id)
+        columns = columns_of(mirror.manifest, segment.info)
         if columns and (key not in self._tables or self._tables[key].columns < columns):
             try:
-                pieces = read_table(mirror.stored, mirror.manifest, run.info)
+                pieces = read_table(mirror.stored, mirror.manifest, segment.info)
                 prepared, slacks = zip(*map(self._bound(kind).prepare, pieces), strict=True)
-                self._tables[key] = _Table(columns, mirror.memory.keep(np.concatenate(prepared)), max(slacks))
+                self._tables[key] = _SegmentTable(columns, mirror.memory.keep(np.concatenate(prepared)), max(slacks))
             except DamagedError as error:  # or swept since the last refresh. The answer does not depend on it.
-                logging.getLogger(__name__).info("searching a run without its table: %s", error)
+                logging.getLogger(__name__).info("searching a segment without its table: %s", error)
         if table := self._tables.get(key):
             mirror.memory.used(table.prepared.nbytes)
         return table
 
 
 @dataclass(frozen=True)
-class _Search:
+class _BoundedSearch:
     pivots: Pivots
     bound: Bound
     rows: NumberedRows
@@ -154,7 +154,9 @@ class _Search:
     radius: float | None
     affordable: float  # distances for one query, beyond which the scan is quicker
 
-    def run(self, tables: list[_Table | None], queries: np.ndarray, pending: np.ndarray, answers: Answers) -> None:
+    def run(
+        self, tables: list[_SegmentTable | None], queries: np.ndarray, pending: np.ndarray, answers: Answers
+    ) -> None:
         total, done = len(self.rows.allowed), 0
         size = max(1, min(_GROUP, len(pending), _GROUP_BYTES // (4 * total)))
         room = np.empty((size, total), self.bound.kind)
@@ -166,8 +168,8 @@ class _Search:
                 self._answer(queries[query], bounds, slack, answers, query)
             done += len(group)
 
-    def _fill(self, tables: list[_Table | None], queries: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        """A run without a table gets a bound of 0. Returns how far rounding can have raised each query's bounds."""
+    def _fill(self, tables: list[_SegmentTable | None], queries: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """A segment without a table gets a bound of 0. Returns how far rounding can have raised each query's bounds."""
         distances, slacks = self.pivots.distances(queries), np.zeros(len(queries))
         asked = {columns: self.bound.ask(distances[:columns]) for columns in {one.columns for one in tables if one}}
         for table, start, stop in zip(tables, self.rows.starts.tolist(), self.rows.starts[1:].tolist(), strict=False):

@@ -6,14 +6,14 @@ from itertools import pairwise
 import numpy as np
 
 from mediastorm.features.distances import ranking, to_candidates
-from mediastorm.index.ivf.lists import Best
+from mediastorm.index.ivf.lists import TopK
 from mediastorm.index.storage.memory import Memory
-from mediastorm.index.storage.mirror import ROW_BITS, MirroredRun
+from mediastorm.index.storage.mirror import ROW_BITS, MirroredSegment
 from mediastorm.records.spec import Spec
 from mediastorm.records.where import Filter
 
 _STEP_VALUES = 2**18  # float64 values in one temporary array
-_FEW_HITS = 500  # cheaper to look up one by one than run by run
+_FEW_HITS = 500  # cheaper to look up one by one than segment by segment
 _FAULT_BYTES = 2**18  # touching a row can map this much: its neighbours come with it
 _ROW_MASK = 2**ROW_BITS - 1
 
@@ -26,32 +26,32 @@ def nearest_of(parts: Sequence[Found], k: int) -> Found:
     return names[nearest], distances[nearest]
 
 
-class RunSet:
-    def __init__(self, spec: Spec, runs: Iterable[MirroredRun], memory: Memory) -> None:
+class SegmentSet:
+    def __init__(self, spec: Spec, segments: Iterable[MirroredSegment], memory: Memory) -> None:
         self.spec, self.memory = spec, memory
-        self.runs = {run.number: run for run in runs}
-        self.has_many_vectors = any(run.has_many_vectors for run in self.runs.values())
+        self.segments = {segment.number: segment for segment in segments}
+        self.has_many_vectors = any(segment.has_many_vectors for segment in self.segments.values())
 
     def scan(self, queries: np.ndarray, k: int, where: Filter | None) -> Found:
         """Every allowed vector, by its true distance."""
-        best = Best(len(queries), k, self.has_many_vectors, np.float64)
+        top = TopK(len(queries), k, self.has_many_vectors, np.float64)
         step = max(1, _STEP_VALUES // max(self.spec.dim, min(len(queries), 256)))
-        for run in self.runs.values():
-            allowed = np.flatnonzero(run.allowed(where)[run.owners])
+        for segment in self.segments.values():
+            allowed = np.flatnonzero(segment.allowed(where)[segment.owners])
             for rows in (allowed[start : start + step] for start in range(0, len(allowed), step)):
-                vectors, owners = run.vectors[rows], run.owners[rows].astype(np.int64) + run.first_name
+                vectors, owners = segment.vectors[rows], segment.owners[rows].astype(np.int64) + segment.first_name
                 for some in (slice(start, start + 256) for start in range(0, len(queries), 256)):
-                    best.keep(ranking(self.spec.metric, queries[some], vectors), rows + run.first_name, owners, some)
-            self.memory.used(run.info.size)
-        return best.names, self.distances(queries, best.names)
+                    top.keep(ranking(self.spec.metric, queries[some], vectors), rows + segment.first_name, owners, some)
+            self.memory.used(segment.info.size)
+        return top.names, self.distances(queries, top.names)
 
     def distances(self, queries: np.ndarray, names: np.ndarray) -> np.ndarray:
         distances = np.empty(names.shape)
         step = max(1, _STEP_VALUES // (self.spec.dim * names.shape[1]))
         for some in (slice(start, start + step) for start in range(0, len(names), step)):
             vectors = np.ones((names[some].size, self.spec.dim), self.spec.dtype)
-            for run, places, rows in self.by_run(names[some].ravel()):
-                vectors[places] = run.vectors[rows]
+            for segment, places, rows in self.by_segment(names[some].ravel()):
+                vectors[places] = segment.vectors[rows]
             candidates = vectors.reshape(*names[some].shape, -1)
             distances[some] = to_candidates(self.spec.metric, queries[some], candidates)
         return np.where(names < 0, np.inf, distances)
@@ -62,19 +62,19 @@ class RunSet:
         if names.size < _FEW_HITS:
             for place, name in enumerate(names.ravel().tolist()):
                 if name >= 0:
-                    ids[place], tags[place] = self.runs[name >> ROW_BITS].describe_one(name & _ROW_MASK)
+                    ids[place], tags[place] = self.segments[name >> ROW_BITS].describe_one(name & _ROW_MASK)
             self.memory.used(names.size * _FAULT_BYTES)
         else:
-            for run, places, rows in self.by_run(names.ravel()):
-                ids[places], tags[places] = run.describe(rows)
+            for segment, places, rows in self.by_segment(names.ravel()):
+                ids[places], tags[places] = segment.describe(rows)
         return ids.reshape(names.shape), tags.reshape(names.shape)
 
-    def by_run(self, names: np.ndarray) -> Iterator[tuple[MirroredRun, np.ndarray, np.ndarray]]:
-        """Each run that has some of these rows, where they stand in `names`, and their places in the run."""
+    def by_segment(self, names: np.ndarray) -> Iterator[tuple[MirroredSegment, np.ndarray, np.ndarray]]:
+        """Each segment that has some of these rows, where they stand in `names`, and their places in the segment."""
         order = np.argsort(names)[np.count_nonzero(names < 0) :]
         numbers, rows = names[order] >> ROW_BITS, names[order] & _ROW_MASK
         edges = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(order)] if len(order) else []
         for start, stop in pairwise(edges):
-            run = self.runs[int(numbers[start])]
-            yield run, order[start:stop], rows[start:stop]
-            self.memory.used(min(run.info.size, (stop - start) * _FAULT_BYTES))
+            segment = self.segments[int(numbers[start])]
+            yield segment, order[start:stop], rows[start:stop]
+            self.memory.used(min(segment.info.size, (stop - start) * _FAULT_BYTES))

@@ -1,6 +1,6 @@
-"""A searcher's own layout of its runs: many runs' codes in one tiling, cell by cell.
+"""A searcher's own layout of its segments: the codes of many segments in one set of IVF lists.
 
-A scan then pays for each cell once, not once a run.
+A scan then pays for each list once, not once a segment.
 """
 
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ import numpy as np
 
 from mediastorm.index.ivf import kernels
 from mediastorm.index.ivf.codebook import Codebook, ranking_bias
-from mediastorm.index.ivf.lists import Tiling
+from mediastorm.index.ivf.lists import InvertedLists
 from mediastorm.index.storage.memory import Memory
-from mediastorm.index.storage.mirror import MirroredRun
+from mediastorm.index.storage.mirror import MirroredSegment
 from mediastorm.records.where import Filter
 
 _STEP_BYTES = 2**20
@@ -22,89 +22,95 @@ _REMEMBERED_FILTERS = 4
 
 @dataclass(frozen=True)
 class Selection:
-    """The rows of a pack that a search may return."""
+    """The rows of a layout that a search may return."""
 
     bias: np.ndarray
-    cell_sizes: np.ndarray
+    list_sizes: np.ndarray
 
 
-class Pack:
+class ScanLayout:
     """Of no use until `fill` has run to its end."""
 
-    def __init__(self, codebook: Codebook, runs: list[MirroredRun], memory: Memory) -> None:
-        self.codebook, self.runs, self._memory = codebook, runs, memory
-        self._cells = max(1, len(codebook.centroids))
-        sizes = np.zeros(self._cells, np.int64)
-        for run in runs:
-            sizes += np.bincount(run.cells[run.live[run.owners]], minlength=self._cells)
+    def __init__(self, codebook: Codebook, segments: list[MirroredSegment], memory: Memory) -> None:
+        self.codebook, self.segments, self._memory = codebook, segments, memory
+        self._nlist = max(1, len(codebook.centroids))
+        sizes = np.zeros(self._nlist, np.int64)
+        for segment in segments:
+            sizes += np.bincount(segment.list_ids[segment.live[segment.owners]], minlength=self._nlist)
         self.rows = int(sizes.sum())
-        self.tiling = Tiling(sizes, codebook.spec.dim, memory.allocate, any(run.has_many_vectors for run in runs))
+        self.lists = InvertedLists(
+            sizes, codebook.spec.dim, memory.allocate, any(segment.has_many_vectors for segment in segments)
+        )
         self._places: dict[int, np.ndarray] = {}
-        self._shown = {run.number: run.live for run in runs}
-        self._live = Selection(self.tiling.bias, sizes)
+        self._shown = {segment.number: segment.live for segment in segments}
+        self._live = Selection(self.lists.bias, sizes)
         self._filtered: dict[Filter, Selection] = {}
 
     def fill(self) -> Iterator[int]:
-        """Yields after each step, with its rows. What dies meanwhile is packed too, and hidden by `follow`."""
-        for run in self.runs:
-            self._places[run.number] = self._memory.allocate(run.info.rows, np.int32)
-            for step in self._steps(run):
-                yield self._fill(run, step)
+        """Yields after each step, with its rows. What dies meanwhile is laid out too, and hidden by `follow`."""
+        for segment in self.segments:
+            self._places[segment.number] = self._memory.allocate(segment.info.rows, np.int32)
+            for step in self._steps(segment):
+                yield self._fill(segment, step)
 
     def follow(self, listed: set[int]) -> bool:
-        """Hide the runs that are gone and the records that died. False if it is time to pack again."""
-        for run in self.runs:
-            shown = self._shown[run.number]
-            if run.number not in listed:
-                self._hide(run, shown)
-                del self._shown[run.number], self._places[run.number]
-            elif run.live is not shown:
-                if (run.live & ~shown).any():  # a copy that lost to an equal one wins once a merge drops the other
+        """Hide the segments that are gone and the records that died. False if it is time for a new layout."""
+        for segment in self.segments:
+            shown = self._shown[segment.number]
+            if segment.number not in listed:
+                self._hide(segment, shown)
+                del self._shown[segment.number], self._places[segment.number]
+            elif segment.live is not shown:
+                # A copy that lost to an equal one wins once a compaction drops the other.
+                if (segment.live & ~shown).any():
                     return False
-                self._hide(run, shown & ~run.live)
-                self._shown[run.number] = run.live
-        self.runs = [run for run in self.runs if run.number in listed]
-        return bool(self.runs) and self._live.cell_sizes.sum() >= _LEAST_LIVE_SHARE * self.rows
+                self._hide(segment, shown & ~segment.live)
+                self._shown[segment.number] = segment.live
+        self.segments = [segment for segment in self.segments if segment.number in listed]
+        return bool(self.segments) and self._live.list_sizes.sum() >= _LEAST_LIVE_SHARE * self.rows
 
     def select(self, where: Filter | None) -> Selection:
         if where is None:
             return self._live
         if where not in self._filtered:
-            bias, sizes = self._memory.allocate(len(self.tiling.bias), np.int32), np.zeros(self._cells, np.int64)
+            bias, sizes = self._memory.allocate(len(self.lists.bias), np.int32), np.zeros(self._nlist, np.int64)
             bias[:] = kernels.HIDDEN_BIAS
-            for run in self.runs:
-                allowed = run.allowed(where)[run.owners]
-                places = self._places[run.number][allowed]
-                bias[places] = self.tiling.bias[places]
-                sizes += np.bincount(run.cells[allowed], minlength=self._cells)
+            for segment in self.segments:
+                allowed = segment.allowed(where)[segment.owners]
+                places = self._places[segment.number][allowed]
+                bias[places] = self.lists.bias[places]
+                sizes += np.bincount(segment.list_ids[allowed], minlength=self._nlist)
             self._memory.used(4 * bias.nbytes)
             if len(self._filtered) >= _REMEMBERED_FILTERS:
                 del self._filtered[next(iter(self._filtered))]
             self._filtered[where] = Selection(bias, sizes)
         return self._filtered[where]
 
-    def _hide(self, run: MirroredRun, records: np.ndarray) -> None:
-        places = self._places[run.number][records[run.owners]]
-        self.tiling.bias[places] = kernels.HIDDEN_BIAS
-        # Not from `run.cells`, which may by now be those of a newer codebook.
-        self._live.cell_sizes[:] -= np.bincount(self.tiling.cells_at(places), minlength=self._cells)
+    def _hide(self, segment: MirroredSegment, records: np.ndarray) -> None:
+        places = self._places[segment.number][records[segment.owners]]
+        self.lists.bias[places] = kernels.HIDDEN_BIAS
+        # Not from `segment.list_ids`, which may by now be those of a newer codebook.
+        self._live.list_sizes[:] -= np.bincount(self.lists.list_ids_at(places), minlength=self._nlist)
         self._filtered = {}
-        self._memory.used(self.tiling.bias.nbytes)
+        self._memory.used(self.lists.bias.nbytes)
 
-    def _steps(self, run: MirroredRun) -> list[slice]:
+    def _steps(self, segment: MirroredSegment) -> list[slice]:
         rows = max(1, _STEP_BYTES // self.codebook.spec.dim)
-        return [slice(start, start + rows) for start in range(0, run.info.rows, rows)]
+        return [slice(start, start + rows) for start in range(0, segment.info.rows, rows)]
 
-    def _fill(self, run: MirroredRun, step: slice) -> int:
-        tiling, spec = self.tiling, self.codebook.spec
-        codes, rows = self.codebook.encode(run.vectors[step]), np.flatnonzero(self._shown[run.number][run.owners[step]])
-        places = self._places[run.number][rows + step.start] = tiling.fill(codes, rows, run.cells[step][rows])
-        tiling.names[places] = rows + (run.first_name + step.start)
-        if len(tiling.owners):
-            tiling.owners[places] = run.owners[step][rows].astype(np.int64) + run.first_name
+    def _fill(self, segment: MirroredSegment, step: slice) -> int:
+        lists, spec = self.lists, self.codebook.spec
+        codes, rows = (
+            self.codebook.encode(segment.vectors[step]),
+            np.flatnonzero(self._shown[segment.number][segment.owners[step]]),
+        )
+        places = self._places[segment.number][rows + step.start] = lists.fill(codes, rows, segment.list_ids[step][rows])
+        lists.names[places] = rows + (segment.first_name + step.start)
+        if len(lists.owners):
+            lists.owners[places] = segment.owners[step][rows].astype(np.int64) + segment.first_name
         if spec.metric == "ip":
             # Clipping hides how large a product is, so such rows are always looked at again.
             clipped = ((codes.min(axis=1) == 0) | (codes.max(axis=1) == 255))[rows]
-            tiling.bias[places] = np.where(clipped, kernels.FAVOURED_BIAS, ranking_bias(spec, tiling.bias[places]))
-        self._memory.used(run.vectors[step].nbytes)
+            lists.bias[places] = np.where(clipped, kernels.FAVOURED_BIAS, ranking_bias(spec, lists.bias[places]))
+        self._memory.used(segment.vectors[step].nbytes)
         return len(codes)

@@ -8,16 +8,16 @@ import numpy as np
 
 from mediastorm.errors import UsageError
 from mediastorm.index.ivf.codebook import is_lossless
-from mediastorm.index.ivf.lists import Best
+from mediastorm.index.ivf.lists import TopK
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.limits import MAX_K
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.where import Filter
-from mediastorm.search.ivf_search import Cells
-from mediastorm.search.layout_manager import Packing
+from mediastorm.search.ivf_search import IvfSearch
+from mediastorm.search.layout_manager import LayoutManager
 from mediastorm.search.pivot_search import PivotSearch
 from mediastorm.search.results import Results, UnevenResults
-from mediastorm.search.scan import Found, RunSet, nearest_of
+from mediastorm.search.scan import Found, SegmentSet, nearest_of
 from mediastorm.search.window_search import DEFAULT_WINDOW, GlobalList
 
 _BATCH_HITS = 131_072  # queries are answered in batches of about this many hits
@@ -32,8 +32,8 @@ class Searcher:
     def __init__(self, mirror: Mirror) -> None:
         self.mirror, self._spec = mirror, mirror.stored.spec
         self._version = -1
-        self._packing = Packing(mirror.stored.codebook, mirror.memory)
-        self._cells: list[Cells] = []
+        self._manager = LayoutManager(mirror.stored.codebook, mirror.memory)
+        self._ivfs: list[IvfSearch] = []
         self._pivots = PivotSearch(mirror)
         self._list: tuple[Filter | None, GlobalList] | None = None
 
@@ -43,21 +43,23 @@ class Searcher:
         if mirror.version == self._version:
             return
         self._codebook = mirror.stored.codebook(mirror.manifest.codebook)
-        self._rows = RunSet(self._spec, (run for run in mirror.runs.values() if run.info.rows), mirror.memory)
-        self._list, self._cells = None, []
+        self._rows = SegmentSet(
+            self._spec, (segment for segment in mirror.segments.values() if segment.info.rows), mirror.memory
+        )
+        self._list, self._ivfs = None, []
         self._pivots.forget_rows()
         if self._spec.key == "cells" and (is_lossless(self._spec) or self._codebook.id):
-            self._packing.follow(self._codebook, list(self._rows.runs.values()))
-            self._group_packs()
+            self._manager.follow(self._codebook, list(self._rows.segments.values()))
+            self._group_layouts()
         self._version = mirror.version
 
-    def tidy(self, rows: int) -> bool:
+    def optimise_layout(self, rows: int) -> bool:
         """Move or join about this many rows, which speeds up searches. True if more are left."""
-        version, self._version = self._version, -1  # after an error, `refresh` must pack what is missing
-        if self._packing.advance(rows):
-            self._group_packs()
+        version, self._version = self._version, -1  # after an error, `refresh` must lay out what is missing
+        if self._manager.advance(rows):
+            self._group_layouts()
         self._version = version
-        return not self._packing.is_tidy
+        return not self._manager.is_optimal
 
     def search(self, queries: np.ndarray, options: SearchOptions, refresh: bool = True) -> Results:
         """`queries` is (n, dim) float32, as check_queries gives it."""
@@ -66,8 +68,8 @@ class Searcher:
         if not (k := options.width):
             return UnevenResults(list(self.stream(queries, options)))
         options, where = self._prepare(options)
-        if not options.exact and not self._packing.is_tidy:
-            self.tidy(len(queries) * _ROWS_MOVED_A_QUERY)
+        if not options.exact and not self._manager.is_optimal:
+            self.optimise_layout(len(queries) * _ROWS_MOVED_A_QUERY)
         batch = max(1, min(_BATCH_HITS, self.mirror.memory.budget // 2048) // k)
         parts = [
             self._answer(queries[start : start + batch], k, options, where) for start in range(0, len(queries), batch)
@@ -115,7 +117,7 @@ class Searcher:
         options, where = self._prepare(options)
         assert options.radius is not None
         names, distances, computed = np.empty(0, np.int64), np.empty(0), 0
-        if self._rows.runs:
+        if self._rows.segments:
             rows = self._pivots.numbered(self._rows, where)
             near = rows.within(query, np.flatnonzero(rows.allowed), options.radius)
             numbers, distances = rows.nearest(*near, (options.k or rows.count) + 1)
@@ -123,37 +125,37 @@ class Searcher:
         effort = np.array([[0, computed]]) if options.exact else None
         return self._describe(names[None], distances[None], options.radius, effort).nearest(options.k or len(names))
 
-    def _group_packs(self) -> None:
-        packs = self._packing.packs
-        self._cells = [
-            Cells([pack for pack in packs if pack.codebook.id == id], self.mirror.memory)
-            for id in sorted({pack.codebook.id for pack in packs})
+    def _group_layouts(self) -> None:
+        layouts = self._manager.layouts
+        self._ivfs = [
+            IvfSearch([layout for layout in layouts if layout.codebook.id == id], self.mirror.memory)
+            for id in sorted({layout.codebook.id for layout in layouts})
         ]
 
     def _find(self, queries: np.ndarray, k: int, options: SearchOptions, where: Filter | None) -> Found:
-        if self._cells:
-            parts = [cells.find(queries, k, self._probes(cells, options), where) for cells in self._cells]
+        if self._ivfs:
+            parts = [ivf.find(queries, k, self._probes(ivf, options), where) for ivf in self._ivfs]
             return parts[0] if len(parts) == 1 else nearest_of(parts, k)
-        if self._spec.key == "dvc" and self._codebook.id and not options.exact and self._rows.runs:
+        if self._spec.key == "dvc" and self._codebook.id and not options.exact and self._rows.segments:
             return self._window(queries, k, options.window or DEFAULT_WINDOW, where)
         return self._rows.scan(queries, k, where)
 
-    def _probes(self, cells: Cells, options: SearchOptions) -> int | None:
-        """The number that was asked for is of the current codebook's cells. An older one gets its like."""
+    def _probes(self, ivf: IvfSearch, options: SearchOptions) -> int | None:
+        """The number that was asked for is of the current codebook's lists. An older one gets its like."""
         if options.exact or (options.probes or 0) >= len(self._codebook.centroids):
             return None
-        return math.ceil((options.probes or self._codebook.probes) * cells.codebook.probes / self._codebook.probes)
+        return math.ceil((options.probes or self._codebook.probes) * ivf.codebook.probes / self._codebook.probes)
 
     def _window(self, queries: np.ndarray, k: int, window: int, where: Filter | None) -> Found:
         if not self._list or self._list[0] != where:
-            self._list = where, GlobalList(self._codebook, list(self._rows.runs.values()), where)
-        best, listed = Best(len(queries), k, self._rows.has_many_vectors, np.float64), self._list[1]
+            self._list = where, GlobalList(self._codebook, list(self._rows.segments.values()), where)
+        top, listed = TopK(len(queries), k, self._rows.has_many_vectors, np.float64), self._list[1]
         if len(listed.names):
-            listed.search(queries, window, best)
-        short = np.flatnonzero(best.names[:, -1] < 0)
+            listed.search(queries, window, top)
+        short = np.flatnonzero(top.names[:, -1] < 0)
         if len(short) and window < len(listed.names):
-            best.names[short] = self._window(queries[short], k, 4 * window, where)[0]
-        return best.names, self._rows.distances(queries, best.names)
+            top.names[short] = self._window(queries[short], k, 4 * window, where)[0]
+        return top.names, self._rows.distances(queries, top.names)
 
     def _describe(
         self, names: np.ndarray, distances: np.ndarray, radius: float | None, effort: np.ndarray | None = None

@@ -1,4 +1,4 @@
-"""The routes, the page and the OpenAPI document, put together behind the gate."""
+"""The routes, the page and the OpenAPI document, put together behind the middleware."""
 
 import contextlib
 import importlib.metadata
@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from mediastorm.server import duplicates, reading, watching, writing
 from mediastorm.server.access import Tokens
 from mediastorm.server.backend import Backend
-from mediastorm.server.middleware import Gate
+from mediastorm.server.middleware import RequestMiddleware
 from mediastorm.server.replies import EXPECTED_ERRORS, error_reply
 from mediastorm.settings import Settings
 
@@ -51,7 +51,7 @@ def build_app(settings: Settings, tokens: Tokens) -> FastAPI:
     app.state.backend, app.state.registry = backend, registry
     ProcessCollector(registry=registry)
     watching.register_metrics(registry, backend)
-    app.add_middleware(Gate, tokens=tokens, registry=registry)
+    app.add_middleware(RequestMiddleware, tokens=tokens, registry=registry)
     for routes in (watching, reading, writing, duplicates):
         app.router.routes += routes.router.routes  # an included router is slower to search
     app.add_route("/", _page, include_in_schema=False)

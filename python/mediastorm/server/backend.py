@@ -16,7 +16,7 @@ from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
 from mediastorm.api.uploads import Decoders
 from mediastorm.errors import NoSuchCollectionError, ServiceError, UsageError
-from mediastorm.server.pools import Lane
+from mediastorm.server.pools import BoundedPool
 from mediastorm.settings import Settings
 
 T = TypeVar("T")
@@ -33,13 +33,13 @@ class Backend:
         self._home, self._saved = Home(settings), self._when_saved()
         self._reopening = threading.Lock()
         self.decoders = Decoders()
-        self.reads = Lane("read", threads=4, room=64)
-        self.writes = Lane("write", threads=16, room=32)  # on a cluster they mostly wait
-        self.images = Lane("image", threads=2, room=16)
-        self.scans = Lane("group", threads=1, room=4)
-        self.watching = Lane("status", threads=2, room=16)
-        self.probes = Lane("probe", threads=1, room=16)
-        self.lanes = (self.reads, self.writes, self.images, self.scans, self.watching, self.probes)
+        self.reads = BoundedPool("read", threads=4, room=64)
+        self.writes = BoundedPool("write", threads=16, room=32)  # on a cluster they mostly wait
+        self.images = BoundedPool("image", threads=2, room=16)
+        self.scans = BoundedPool("group", threads=1, room=4)
+        self.watching = BoundedPool("status", threads=2, room=16)
+        self.probes = BoundedPool("probe", threads=1, room=16)
+        self.pools = (self.reads, self.writes, self.images, self.scans, self.watching, self.probes)
         self._refreshed: weakref.WeakKeyDictionary[Collection, float] = weakref.WeakKeyDictionary()
         self._looking = threading.Lock()
         self._seen: tuple[float, dict[str, Any]] = (-math.inf, {})
@@ -54,7 +54,7 @@ class Backend:
                     self._saved = saved
         return self._home
 
-    def on(self, lane: Lane, name: str, call: Callable[[Collection], T]) -> Awaitable[T]:
+    def on(self, pool: BoundedPool, name: str, call: Callable[[Collection], T]) -> Awaitable[T]:
         """Run `call` on the collection that the name means now, which an alias can change at any time."""
 
         def work() -> T:
@@ -66,7 +66,7 @@ class Backend:
                 home.release(collection.name)  # or every mistyped name would be kept
                 raise
 
-        return lane.run(work)
+        return pool.run(work)
 
     async def write(self, name: str, call: Callable[[Collection], T]) -> T:
         result = await self.on(self.writes, name, call)
@@ -101,8 +101,8 @@ class Backend:
             return self._seen[1]
 
     def close(self) -> None:
-        for lane in self.lanes:
-            lane.close()
+        for pool in self.pools:
+            pool.close()
         self.decoders.close()
         self._home.close()
 

@@ -11,7 +11,7 @@ from mediastorm.api import browse, duplicates, uploads
 from mediastorm.api.collection import Collection
 from mediastorm.server import schemas
 from mediastorm.server.backend import backend_of
-from mediastorm.server.pools import Lane
+from mediastorm.server.pools import BoundedPool
 from mediastorm.server.replies import RequestError, reply
 from mediastorm.server.schemas import Name
 
@@ -24,22 +24,22 @@ Among = Annotated[schemas.Among, Query()]
 router = schemas.router("/v1/collections", tags=["duplicates"])
 
 
-@router.post("/{name}/duplicates/image", response_model=schemas.Verdict, openapi_extra=schemas.IMAGE_BODY)
+@router.post("/{name}/duplicates/image", response_model=schemas.VerdictReply, openapi_extra=schemas.IMAGE_BODY)
 async def find_copies_of_image(name: Name, query: Among, request: Request) -> Response:
     """The copies of the image whose file is the body. It is not stored."""
     image, backend = request.state.body, backend_of(request)
     verdict = await backend.on(
-        backend.images, name, lambda one: uploads.judge_image(one, backend.decoders, image, query.where)
+        backend.images, name, lambda one: uploads.verify_image(one, backend.decoders, image, query.where)
     )
     return reply(verdict.to_json())
 
 
-@router.get("/{name}/duplicates", response_model=schemas.Verdict)
+@router.get("/{name}/duplicates", response_model=schemas.VerdictReply)
 async def find_copies(name: Name, query: Annotated[schemas.ByIdAmong, Query()], request: Request) -> Response:
     """The copies of a photo that the collection has."""
     backend = backend_of(request)
     if not (
-        verdict := await backend.on(backend.images, name, lambda one: uploads.judge_id(one, query.id, query.where))
+        verdict := await backend.on(backend.images, name, lambda one: uploads.verify_id(one, query.id, query.where))
     ):
         raise RequestError(404, f"{name} has no record with the id {query.id!r}")
     return reply(verdict.to_json())
@@ -73,10 +73,10 @@ async def list_duplicate_groups(name: Name, query: Among, request: Request) -> R
 class _GroupSearch:
     """Goes on between requests, for as long as somebody keeps asking."""
 
-    def __init__(self, lane: Lane, collection: Collection, where: str | None, state: object) -> None:
+    def __init__(self, pool: BoundedPool, collection: Collection, where: str | None, state: object) -> None:
         self._state, self.done, self.delivered = state, 0.0, False
         self.asked = time.monotonic()
-        self.answer = lane.run(lambda: self._find(collection, where))
+        self.answer = pool.run(lambda: self._find(collection, where))
         self.answer.add_done_callback(asyncio.Future.exception)  # or an abandoned search is logged as a fault
 
     def serves(self, state: object) -> bool:

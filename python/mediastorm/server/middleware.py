@@ -25,7 +25,7 @@ _FOR_DATA = [*_ALWAYS, (b"cache-control", b"no-store")]
 _FOR_PAGES = [*_ALWAYS, (b"cache-control", b"no-cache"), (b"content-security-policy", _POLICY)]
 
 
-class Gate:
+class RequestMiddleware:
     """Gives a route `request.state.body` and `request.state.may_write`."""
 
     def __init__(self, app: ASGIApp, tokens: Tokens, registry: CollectorRegistry) -> None:

@@ -11,7 +11,7 @@ from mediastorm.server.replies import RequestError
 T = TypeVar("T")
 
 
-class Lane:
+class BoundedPool:
     """Each kind of work has its own, so that slow writes cannot take the threads of searches."""
 
     def __init__(self, kind: str, threads: int, room: int) -> None:

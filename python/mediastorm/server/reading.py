@@ -25,11 +25,11 @@ router = schemas.router("/v1/collections")
     "/{name}/search",
     tags=["search"],
     response_model=schemas.Hits,
-    openapi_extra=schemas.json_body(schemas.Search) | schemas.NAME_IN_PATH,
+    openapi_extra=schemas.json_body(schemas.SearchRequest) | schemas.NAME_IN_PATH,
 )
 async def search(request: Request) -> Response:
     """The nearest records to a vector, or to a record that the collection has."""
-    asked = vars(schemas.Search.of_body(request))
+    asked = vars(schemas.SearchRequest.of_body(request))
     vector, id, backend = asked.pop("vector"), asked.pop("id"), backend_of(request)
     if asked["radius"] is not None:
         asked = vars(SearchOptions(**asked).capped())
@@ -46,7 +46,9 @@ async def search(request: Request) -> Response:
 
 
 @router.post("/{name}/search/image", tags=["search"], response_model=schemas.Hits, openapi_extra=schemas.IMAGE_BODY)
-async def search_by_image(name: Name, query: Annotated[schemas.Options, Query()], request: Request) -> Response:
+async def search_by_image(
+    name: Name, query: Annotated[schemas.SearchParameters, Query()], request: Request
+) -> Response:
     """The nearest photos to the image whose file is the body. It is not stored."""
     options, image, backend = SearchOptions(**vars(query)).capped(), request.state.body, backend_of(request)
     return await backend.on(
@@ -77,7 +79,7 @@ async def get_collection(name: Name, request: Request) -> Response:
     return reply(await backend.on(backend.reads, name, Collection.info))
 
 
-@router.get("/{name}/records", tags=["records"], response_model=schemas.Records)
+@router.get("/{name}/records", tags=["records"], response_model=schemas.RecordsReply)
 async def list_records(name: Name, query: Annotated[schemas.Browsing, Query()], request: Request) -> Response:
     """Ids and tags, the latest written first."""
     backend = backend_of(request)
@@ -85,7 +87,7 @@ async def list_records(name: Name, query: Annotated[schemas.Browsing, Query()], 
     return reply({"records": page.items, "next": page.next})
 
 
-@router.get("/{name}/record", tags=["records"], response_model=schemas.Record)
+@router.get("/{name}/record", tags=["records"], response_model=schemas.RecordReply)
 async def get_record(name: Name, query: Annotated[schemas.ById, Query()], request: Request) -> Response:
     """One record, in the form that adding takes."""
     backend = backend_of(request)

@@ -46,7 +46,7 @@ class NewCollection(_Asked):
     ttl: float | None = Field(None, gt=0, description="Records expire after this many seconds.")
 
 
-class Options(_Asked):
+class SearchParameters(_Asked):
     k: int | None = Field(
         None,
         ge=1,
@@ -56,11 +56,11 @@ class Options(_Asked):
     exact: bool = False
     radius: float | None = Field(None, description="Only records this near.")
     where: Where = None
-    probes: int | None = Field(None, ge=1, description="Cells to read. More find more.")
+    probes: int | None = Field(None, ge=1, description="IVF lists to read. More find more.")
     window: int | None = Field(None, ge=1, description="For the key dvc: entries to read on each side.")
 
 
-class Search(Options):
+class SearchRequest(SearchParameters):
     """Give either `vector` or `id`."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"vector": [0.5, 1, 2], "k": 5}]})
@@ -69,11 +69,11 @@ class Search(Options):
     id: Id | None = Field(None, description="Search with this record's vectors. It is among its own hits.")
 
 
-class Waiting(_Asked):
+class WriteParameters(_Asked):
     wait: bool = Field(True, description="Answer once the write is searchable. The embedded store always does.")
 
 
-class Upload(Waiting):
+class UploadParameters(WriteParameters):
     id: Id
     tags: str | None = Field(None, description='A flat JSON object, such as `{"site": "a"}`.')
     version: Version = None
@@ -109,7 +109,7 @@ class Error(BaseModel):
     reason: str
 
 
-class Collection(BaseModel):
+class CollectionReply(BaseModel):
     name: str
     dim: int
     dtype: str
@@ -122,10 +122,10 @@ class Collection(BaseModel):
 
 
 class Collections(BaseModel):
-    collections: list[Collection]
+    collections: list[CollectionReply]
 
 
-class CollectionInfo(Collection):
+class CollectionInfo(CollectionReply):
     count: int = Field(description="Live ids.")
     stored_bytes: int
 
@@ -135,37 +135,37 @@ class Listed(BaseModel):
     tags: Tags
 
 
-class Record(Listed):
+class RecordReply(Listed):
     vector: list[float] | None = None
     vectors: list[list[float]] | None = None
     points: list[list[float]] | None = None
     version: int | None = None
 
 
-class Records(BaseModel):
+class RecordsReply(BaseModel):
     records: list[Listed]
     next: Next
 
 
-class Hit(Listed):
+class HitItem(Listed):
     distance: float
 
 
 class Hits(BaseModel):
-    hits: list[Hit]
+    hits: list[HitItem]
     more: bool = Field(
         False, description=f"With a radius: whether k, or the limit of {MAX_RADIUS_HITS:,}, cut off hits within it."
     )
 
 
-class Refusal(BaseModel):
+class RefusalItem(BaseModel):
     source: str
     reason: str
     id: str | None = None
 
 
 class Refusals(BaseModel):
-    refusals: list[Refusal]
+    refusals: list[RefusalItem]
     next: Next
 
 
@@ -176,25 +176,25 @@ class Written(BaseModel):
     indexed: int
     refused: int
     pending: int = Field(description="Safe in Kafka, and not waited for.")
-    refusals: list[Refusal] = Field(description="The first 20.")
+    refusals: list[RefusalItem] = Field(description="The first 20.")
 
 
 class NothingWritten(Written, Error):
     pass
 
 
-class Copy(BaseModel):
+class CopyItem(BaseModel):
     id: str
     score: float
     missing: bool = Field(False, description="Its file is gone from the server's machine.")
 
 
-class Verdict(BaseModel):
+class VerdictReply(BaseModel):
     """As on the `duplicates` topic. Only `ok` with no duplicates means that there is no copy."""
 
     id: str | None
     status: Literal["ok", "blank", "error"]
-    duplicates: list[Copy]
+    duplicates: list[CopyItem]
     more: bool
     reason: str | None = Field(None, description="Of an error.")
 
@@ -227,7 +227,7 @@ class Status(BaseModel):
 
 class JobReport(BaseModel):
     status: dict[str, Any] | None = Field(description="As `filter status` or `shed status` prints it.")
-    refusals: list[Refusal] = Field(description="The latest 20, newest first.")
+    refusals: list[RefusalItem] = Field(description="The latest 20, newest first.")
 
 
 def router(prefix: str, route_class: type[StrictRoute] = StrictRoute, **options: Any) -> APIRouter:

@@ -39,5 +39,5 @@ class StrictRoute(APIRoute):
 
 
 async def _has_body(request: Request) -> bool:
-    read = getattr(request.state, "body", None)  # by the gate
+    read = getattr(request.state, "body", None)  # by the middleware
     return bool(await anext(request.stream()) if read is None else read)

@@ -66,15 +66,15 @@ def register_metrics(registry: CollectorRegistry, backend: Backend) -> None:
         return backend.snapshot()
 
     registry.register(prometheus.Collector(backend.home, take))
-    registry.register(_Lanes(backend))
+    registry.register(_PoolMetrics(backend))
 
 
-class _Lanes(Collector):
+class _PoolMetrics(Collector):
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     def collect(self) -> list[Metric]:
         held = GaugeMetricFamily("mediastorm_http_requests_held", "Requests that wait or run.", labels=["kind"])
-        for lane in self._backend.lanes:
-            held.add_metric([lane.kind], lane.held)
+        for pool in self._backend.pools:
+            held.add_metric([pool.kind], pool.held)
         return [held]

@@ -16,7 +16,7 @@ from mediastorm.server.replies import RequestError, reply
 from mediastorm.server.schemas import Name
 from mediastorm.server.strict_route import StrictRoute
 
-Waiting = Annotated[schemas.Waiting, Query()]
+Waiting = Annotated[schemas.WriteParameters, Query()]
 
 _NUMBERS = {"type": "array", "items": {"type": "number"}}
 _RECORD = {
@@ -65,7 +65,7 @@ router = schemas.router("/v1/collections", _WriteRoute)
     "",
     tags=["collections"],
     status_code=201,
-    response_model=schemas.Collection,
+    response_model=schemas.CollectionReply,
     openapi_extra=schemas.json_body(schemas.NewCollection),
 )
 async def create_collection(request: Request) -> Response:
@@ -99,7 +99,7 @@ async def add_records(name: Name, query: Waiting, request: Request) -> Response:
 
 
 @router.post("/{name}/images", openapi_extra=schemas.IMAGE_BODY, **_A_WRITE)
-async def add_image(name: Name, query: Annotated[schemas.Upload, Query()], request: Request) -> Response:
+async def add_image(name: Name, query: Annotated[schemas.UploadParameters, Query()], request: Request) -> Response:
     """Add or replace the photo whose file is the body."""
     try:
         tags = check_tags(query.tags)

@@ -23,12 +23,12 @@ from mediastorm.shed.cameras import load_frame
 from mediastorm.shed.decider import Decider, Step
 from mediastorm.shed.fitting import fit_model
 from mediastorm.shed.model_file import FILES, model_path, read_model, write_model
-from mediastorm.shed.table import Table, class_numbers
+from mediastorm.shed.table import ReadingsTable, class_numbers
 from mediastorm.shed.task_file import checked_options, read_task_file
 from mediastorm.shed.topics import ensure_topics
 from mediastorm.stack.locking import Report, ignore
 
-__all__ = ["Run", "remove", "send", "set_budget", "status", "submit", "train"]
+__all__ = ["ShedRun", "remove", "send", "set_budget", "status", "submit", "train"]
 
 _Path = str | os.PathLike[str]
 _OF_A_TABLE = {"time", "dates"}
@@ -50,7 +50,7 @@ def train(settings: Settings, name: str, table: _Path, tasks: _Path, encoding: s
     }
 
 
-class Run:
+class ShedRun:
     """Iterate, once, for the steps of a table; then see `summary`. `options` replace those of the task file."""
 
     def __init__(
@@ -178,8 +178,10 @@ def _model(settings: Settings, name: str, options: dict[str, Any]) -> Model:
     return dataclasses.replace(model, options=checked_options(name, options, model.options))
 
 
-def _read(model: Model, path: Path, encoding: str | None) -> tuple[Table, dict[str, list[Any]]]:
-    table = Table(path, {source.name: source.camera is not None for source in model.sources}, model.options, encoding)
+def _read(model: Model, path: Path, encoding: str | None) -> tuple[ReadingsTable, dict[str, list[Any]]]:
+    table = ReadingsTable(
+        path, {source.name: source.camera is not None for source in model.sources}, model.options, encoding
+    )
     table.align(model.options)
     columns = {}
     for source in model.sources:
@@ -190,7 +192,7 @@ def _read(model: Model, path: Path, encoding: str | None) -> tuple[Table, dict[s
     return table, columns
 
 
-def _sendable(reading: Any, table: Table) -> Any:
+def _sendable(reading: Any, table: ReadingsTable) -> Any:
     try:
         return base64.b64encode(load_frame(reading)).decode() if isinstance(reading, str) else reading
     except InputError as error:

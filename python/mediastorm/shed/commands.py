@@ -52,7 +52,7 @@ def run(
     from mediastorm.shed import api
 
     options = _given(ahead=ahead, seed=seed, dates=dates)
-    steps = api.Run(session.settings, name, readings, budget, method, encoding, **options)
+    steps = api.ShedRun(session.settings, name, readings, budget, method, encoding, **options)
     with decisions_file(output, ("time", "task", "decision", "risk", "observed"), readings) as write:
         for step in steps:
             for decision in step.decisions:

@@ -12,7 +12,7 @@ import numpy as np
 from mediastorm.errors import InputError
 from mediastorm.shed.algorithm import frames
 from mediastorm.shed.algorithm.model import LONGEST_PAUSE, Model
-from mediastorm.shed.algorithm.shedder import Memory, Shedder
+from mediastorm.shed.algorithm.shedder import Shedder, ShedderState
 from mediastorm.shed.cameras import read_thumbnail
 
 # A number; for a camera, text that leads to its frame; or None, for a source that sent nothing usable.
@@ -103,5 +103,7 @@ class Decider:
 
     def load_memory(self, data: bytes) -> None:
         with np.load(io.BytesIO(data), allow_pickle=False) as saved:
-            arrays = {field.name: saved[field.name] for field in dataclasses.fields(Memory)}
-        self._shedder.memory = Memory(**{name: each if each.ndim else each.item() for name, each in arrays.items()})
+            arrays = {field.name: saved[field.name] for field in dataclasses.fields(ShedderState)}
+        self._shedder.memory = ShedderState(
+            **{name: each if each.ndim else each.item() for name, each in arrays.items()}
+        )

@@ -11,16 +11,16 @@ from mediastorm.errors import InputError
 from mediastorm.io.files import cells
 from mediastorm.limits import MAX_SHED_CLASSES
 from mediastorm.shed.algorithm import frames
-from mediastorm.shed.algorithm.model import Camera, Model, Options, Source, Task
+from mediastorm.shed.algorithm.model import Camera, Model, ReadingSource, ShedOptions, Task
 from mediastorm.shed.algorithm.training import fit_source, fit_task
 from mediastorm.shed.cameras import load_frame, read_thumbnail
-from mediastorm.shed.table import Table, class_numbers, label_key
+from mediastorm.shed.table import ReadingsTable, class_numbers, label_key
 from mediastorm.shed.task_file import SourceSpec, TaskFile, TaskSpec
 
 
-def fit_model(tasks: TaskFile, path: Path, encoding: str | None = None) -> tuple[Model, Table]:
-    options = Options(**tasks.options)
-    table = Table(path, {name: bool(spec.camera) for name, spec in tasks.sources.items()}, options, encoding)
+def fit_model(tasks: TaskFile, path: Path, encoding: str | None = None) -> tuple[Model, ReadingsTable]:
+    options = ShedOptions(**tasks.options)
+    table = ReadingsTable(path, {name: bool(spec.camera) for name, spec in tasks.sources.items()}, options, encoding)
     options = dataclasses.replace(options, step=float(tasks.options.get("step") or table.usual_step()))
     table.align(options)
     if not (np.diff(table.steps) == 1).any():
@@ -30,7 +30,9 @@ def fit_model(tasks: TaskFile, path: Path, encoding: str | None = None) -> tuple
     return Model(tuple(source for source, _ in fitted.values()), classifiers, options), table
 
 
-def _source(table: Table, name: str, spec: SourceSpec, options: Options) -> tuple[Source, np.ndarray]:
+def _source(
+    table: ReadingsTable, name: str, spec: SourceSpec, options: ShedOptions
+) -> tuple[ReadingSource, np.ndarray]:
     readings, camera = table.readings(name), None
     if spec.camera:
         camera, readings = _measure(table, spec.camera, readings)
@@ -42,7 +44,9 @@ def _source(table: Table, name: str, spec: SourceSpec, options: Options) -> tupl
     return fit_source(name, values, table.steps, options.bins, cost=spec.cost, span=spec.range, camera=camera), values
 
 
-def _measure(table: Table, feature: str, paths: Sequence[str | None]) -> tuple[Camera | None, list[float | None]]:
+def _measure(
+    table: ReadingsTable, feature: str, paths: Sequence[str | None]
+) -> tuple[Camera | None, list[float | None]]:
     thumbnails = {}
     for slot, path in enumerate(paths):
         try:
@@ -56,7 +60,7 @@ def _measure(table: Table, feature: str, paths: Sequence[str | None]) -> tuple[C
     return camera, [frames.measure(camera, thumbnails[at]) if at in thumbnails else None for at in range(len(paths))]
 
 
-def _task(table: Table, name: str, spec: TaskSpec, fitted: dict[str, tuple[Source, np.ndarray]]) -> Task:
+def _task(table: ReadingsTable, name: str, spec: TaskSpec, fitted: dict[str, tuple[ReadingSource, np.ndarray]]) -> Task:
     where = f"{table.path}, column {spec.label}"
     labels = table.labels(spec.label)
     classes = [_spelled(each) for each in spec.classes] if spec.classes else _classes(labels)

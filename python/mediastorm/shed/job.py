@@ -20,8 +20,8 @@ from mediastorm.runtime.flink.workers import Counters
 from mediastorm.settings import Settings
 from mediastorm.shed.algorithm.model import Model
 from mediastorm.shed.model_file import decode_model, encode_model, model_path, read_model
-from mediastorm.shed.stream import INPUTS, OUTPUTS, Message, Stream
-from mediastorm.shed.topics import ensure_topics, lane_offsets
+from mediastorm.shed.stream import INPUTS, OUTPUTS, ShedMessage, Stream
+from mediastorm.shed.topics import ensure_topics, partition_offsets
 
 _TURN_MS = 100
 
@@ -41,7 +41,7 @@ class Shed(KeyedCoProcessFunction):
         self._tags = {kind: OutputTag(kind, bytes_type()) for kind in OUTPUTS}
         self._limits = {kind: SizeLimit(self._settings, topic_name(self._name, kind)) for kind in OUTPUTS}
         self._topics = Topics(self._settings)
-        self._earliest = lane_offsets(self._topics, self._name, earliest=True)
+        self._earliest = partition_offsets(self._topics, self._name, earliest=True)
         self._stream: Stream | None = None
         self._turn_is_set = False
 
@@ -63,7 +63,7 @@ class Shed(KeyedCoProcessFunction):
             model = decode_model(zlib.decompress(self._packed_model), "the job's model")
             self._stream = Stream(model, self._state, self._end_offsets, time.time)
         batch = [
-            Message(kind, topic_name(self._name, kind), partition, offset, arrived / 1000, bytes(payload))
+            ShedMessage(kind, topic_name(self._name, kind), partition, offset, arrived / 1000, bytes(payload))
             for kind, partition, offset, arrived, payload in self._inbox.get()
         ]
         if batch:
@@ -88,8 +88,12 @@ class Shed(KeyedCoProcessFunction):
             ctx.timer_service().register_processing_time_timer((int(time.time() * 1000) // _TURN_MS + 1) * _TURN_MS)
 
     def _end_offsets(self) -> dict[str, int]:
-        ends = lane_offsets(self._topics, self._name, earliest=False)
-        return {lane: end for lane, end in ends.items() if end > self._earliest.get(lane, 0)}
+        ends = partition_offsets(self._topics, self._name, earliest=False)
+        return {
+            topic_partition: end
+            for topic_partition, end in ends.items()
+            if end > self._earliest.get(topic_partition, 0)
+        }
 
 
 class Count(MapFunction):

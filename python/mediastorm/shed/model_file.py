@@ -10,7 +10,7 @@ import orjson
 from mediastorm import limits
 from mediastorm.runtime.model_files import ModelFiles
 from mediastorm.shed.algorithm.frames import FEATURES, THUMBNAIL
-from mediastorm.shed.algorithm.model import LEVELS, Camera, Model, Source, Task
+from mediastorm.shed.algorithm.model import LEVELS, Camera, Model, ReadingSource, Task
 from mediastorm.shed.task_file import checked_options
 
 FILES = ModelFiles("shed", version=1)
@@ -45,7 +45,7 @@ def _model(document: dict[str, Any]) -> Model:
     return Model(tuple(sources.values()), tasks, checked_options("options", document["options"]))
 
 
-def _source(entry: dict[str, Any]) -> Source:
+def _source(entry: dict[str, Any]) -> ReadingSource:
     bins = len(entry["levels"])
     _require(1 <= bins <= limits.MAX_SHED_BINS, f"a source has {bins} bins")
     camera = None
@@ -53,7 +53,7 @@ def _source(entry: dict[str, Any]) -> Source:
         _require(lens["feature"] in FEATURES, f"there is no feature {lens['feature']!r}")
         background = _array(lens["background"], THUMBNAIL) if lens["feature"] == "foreground" else None
         camera = Camera(lens["feature"], None if background is None else background.astype(np.uint8))
-    return Source(
+    return ReadingSource(
         name=str(entry["name"]),
         edges=_array(entry["edges"], (bins - 1,)),
         levels=_array(entry["levels"], (bins, LEVELS)),
@@ -64,7 +64,7 @@ def _source(entry: dict[str, Any]) -> Source:
     )
 
 
-def _task(entry: dict[str, Any], sources: dict[str, Source]) -> Task:
+def _task(entry: dict[str, Any], sources: dict[str, ReadingSource]) -> Task:
     count, names = len(entry["classes"]), tuple(entry["sources"])
     _require(1 <= count <= limits.MAX_SHED_CLASSES, f"a task has {count} classes")
     _require(1 <= len(names) <= limits.MAX_SHED_SOURCES_PER_TASK, f"a task has {len(names)} sources")

@@ -16,7 +16,7 @@ from mediastorm.io.kafka.poison import blaming_the_message, check_size, encode_r
 from mediastorm.limits import MAX_MESSAGE_RECORDS
 from mediastorm.shed import messages
 from mediastorm.shed.algorithm.model import Model
-from mediastorm.shed.algorithm.step_closer import Gate, Progress, budget_for
+from mediastorm.shed.algorithm.step_closer import StepCloser, StepProgress, budget_for
 from mediastorm.shed.decider import Decider, Step
 from mediastorm.shed.model_file import fingerprint
 
@@ -29,7 +29,7 @@ _FURTHEST_AHEAD = 86_400.0
 Output = tuple[str, bytes]
 
 
-class Message(NamedTuple):
+class ShedMessage(NamedTuple):
     kind: str  # one of INPUTS
     topic: str
     partition: int
@@ -46,14 +46,14 @@ class State(Protocol):
     def __delitem__(self, key: str, /) -> None: ...
 
 
-def lane(kind: str, partition: int) -> str:
+def topic_partition(kind: str, partition: int) -> str:
     return f"{kind}:{partition}"
 
 
 class Stream:
     """Everything that a restart needs is in `state` by the time `turn` is exhausted.
 
-    `end_offsets` gives the end of each lane that holds messages.
+    `end_offsets` gives the end of each partition that holds messages.
     """
 
     def __init__(
@@ -73,14 +73,14 @@ class Stream:
         self._open: dict[int, dict[str, Any]] = {}  # the open steps that this turn has loaded
         self._changed: set[int] = set()
         self.tally: collections.Counter[str] = collections.Counter()  # of the last turn, in the words of all jobs
-        self._gate = Gate(model.options, len(model.sources), self._restore())
+        self._closer = StepCloser(model.options, len(model.sources), self._restore())
 
     @property
     def waiting(self) -> bool:
         """Whether a later turn may have work to do without a new message."""
-        return bool(self._gate.progress.arrived)
+        return bool(self._closer.progress.arrived)
 
-    def turn(self, batch: Iterable[Message]) -> Iterator[Output]:
+    def turn(self, batch: Iterable[ShedMessage]) -> Iterator[Output]:
         """Take in these messages, and decide every step that can be closed."""
         oldest = now = self._clock()
         received = decided = False
@@ -89,11 +89,11 @@ class Stream:
         for message in batch:
             received, oldest = True, min(oldest, message.arrived)
             yield from self._receive(message, now)
-        progress = self._gate.progress
+        progress = self._closer.progress
         end_offsets = functools.cache(self._end_offsets)
         while not (self.waiting and self._control_is_unread(end_offsets(), now)):
             first = progress.next_step
-            if not (closed := self._gate.close_next(now, self._is_complete, end_offsets)):
+            if not (closed := self._closer.close_next(now, self._is_complete, end_offsets)):
                 break
             step, arrived = closed
             # Time that a step spent waiting for a silent source is no backlog.
@@ -112,10 +112,10 @@ class Stream:
 
     def _control_is_unread(self, ends: dict[str, int], now: float) -> bool:
         """A budget that was sent before a reading holds for it, although Flink keeps no order between topics."""
-        return self._gate.awaits({name: end for name, end in ends.items() if name.startswith("control:")}, now)
+        return self._closer.awaits({name: end for name, end in ends.items() if name.startswith("control:")}, now)
 
-    def _receive(self, message: Message, now: float) -> Iterator[Output]:
-        self._gate.note_message(lane(message.kind, message.partition), message.offset, now)
+    def _receive(self, message: ShedMessage, now: float) -> Iterator[Output]:
+        self._closer.note_message(topic_partition(message.kind, message.partition), message.offset, now)
         for document in _documents(message.payload):
             try:
                 with blaming_the_message:
@@ -134,11 +134,11 @@ class Stream:
             self.tally["read"] += sum(values[name] is not None or bool(fault) for name, fault in faults)
             yield from (self._refuse(message, name, *fault) for name, fault in faults if fault)
 
-    def _file(self, message: Message, name: str, step: int, value: object) -> tuple[str, str] | None:
+    def _file(self, message: ShedMessage, name: str, step: int, value: object) -> tuple[str, str] | None:
         """Put a reading in its step, or return the count that it adds to and the reason."""
         if name not in self._is_camera:
             return "unknown", "the model has no such source; check its name, or train again with it"
-        if not self._gate.admit(lane(message.kind, message.partition), name, step, message.arrived):
+        if not self._closer.admit(topic_partition(message.kind, message.partition), name, step, message.arrived):
             return "late", f"step {step} was already decided; send sooner, or raise lateness"
         readings = self._readings(step)
         if readings.get(name) is not None:
@@ -150,7 +150,7 @@ class Stream:
             return "not_numeric", f"{reprlib.repr(value)} is not {'a frame in base64' if camera else 'a number'}"
         return None
 
-    def _refuse(self, message: Message, name: str | None, count: str, reason: str) -> Output:
+    def _refuse(self, message: ShedMessage, name: str | None, count: str, reason: str) -> Output:
         self._decider.counts[count] += 1
         self.tally["refused"] += message.kind == "readings"
         where = f"{message.topic}, partition {message.partition}, offset {message.offset}"
@@ -219,21 +219,21 @@ class Stream:
             "version": _STATE_VERSION,
             "model": self._fingerprint,
             "step": self._options.step,
-            "progress": dataclasses.asdict(self._gate.progress),
+            "progress": dataclasses.asdict(self._closer.progress),
             "budgets": self._budgets,
             "plan": self._plan,
             "counts": self._decider.counts,
         }
         self._state["head"] = orjson.dumps(head, option=orjson.OPT_NON_STR_KEYS)
 
-    def _restore(self) -> Progress:
+    def _restore(self) -> StepProgress:
         """A model that was trained again starts learning afresh, and keeps its place in the stream."""
         if not (saved := self._state.get("head")):
-            return Progress()
+            return StepProgress()
         head = orjson.loads(saved)
         if head["version"] != _STATE_VERSION:
             raise DamagedError(f"the job's saved state has version {head['version']}; use the release that wrote it")
-        progress = Progress(**head["progress"])
+        progress = StepProgress(**head["progress"])
         progress.arrived = {int(step): time for step, time in progress.arrived.items()}
         self._budgets = [(first, budget) for first, budget in head["budgets"]]
         self._decider.counts.update(head["counts"])
@@ -247,7 +247,7 @@ class Stream:
             for step in progress.arrived:
                 self._forget(f"step:{step}")
             self._budgets = [(first, budget) for first, budget in self._budgets if first is None]
-            progress = Progress(read=progress.read)
+            progress = StepProgress(read=progress.read)
         return progress
 
 

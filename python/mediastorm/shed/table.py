@@ -12,7 +12,7 @@ from mediastorm.errors import InputError
 from mediastorm.io.files import cells
 from mediastorm.io.files.named_columns import Sheet, name_key
 from mediastorm.shed import times
-from mediastorm.shed.algorithm.model import Options
+from mediastorm.shed.algorithm.model import ShedOptions
 
 _TIME_NAMES = ("time", "timestamp", "datetime", "date time", "date")
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -21,10 +21,12 @@ _NO_LABEL = cells.MISSING - {"none", "-"}
 _REFUSALS_KEPT = 20
 
 
-class Table:
+class ReadingsTable:
     """`cameras` says of each source whether its cells are paths of frames. Faults are counted, and the first kept."""
 
-    def __init__(self, path: Path, cameras: Mapping[str, bool], options: Options, encoding: str | None = None) -> None:
+    def __init__(
+        self, path: Path, cameras: Mapping[str, bool], options: ShedOptions, encoding: str | None = None
+    ) -> None:
         self.path = path
         self.counts: collections.Counter[str] = collections.Counter()
         self.refusals: list[str] = []
@@ -53,7 +55,7 @@ class Table:
         usual = float(np.quantile(gaps, 0.5, method="lower"))
         return float(round(usual)) if usual >= 10 else max(float(f"{usual:.3g}"), 0.001)
 
-    def align(self, options: Options) -> None:
+    def align(self, options: ShedOptions) -> None:
         """Put the rows in steps. `steps` then lists those that have a row, and columns have an entry for each."""
         if self.seconds is None:
             timed = {row: row for row in range(len(self._sheet.rows))}

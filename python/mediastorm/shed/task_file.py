@@ -10,7 +10,7 @@ from msgspec import Meta
 from mediastorm.errors import UsageError
 from mediastorm.limits import MAX_SHED_CLASSES, MAX_SHED_SOURCES, MAX_SHED_SOURCES_PER_TASK
 from mediastorm.shed.algorithm.frames import FEATURES
-from mediastorm.shed.algorithm.model import Options
+from mediastorm.shed.algorithm.model import ShedOptions
 from mediastorm.toml_schema import Finite, Positive, Text, advise, at_least, check_keys, one_of, pop_tables, read_toml
 
 _Cost = Annotated[float, at_least(0)]
@@ -45,7 +45,7 @@ class TaskFile:
 def read_task_file(path: Path) -> TaskFile:
     document = read_toml(path)
     given, described = pop_tables(path, document, "tasks"), pop_tables(path, document, "sources")
-    options = check_keys(path, document, Options, tasks=TaskSpec, sources=SourceSpec)
+    options = check_keys(path, document, ShedOptions, tasks=TaskSpec, sources=SourceSpec)
     if not (tasks := {name: _task(f"{path}, task {name}", {"label": name} | keys) for name, keys in given.items()}):
         raise UsageError(f'{path} has no tasks; add [tasks.NAME] with sources = ["COLUMN", ...]')
     sources = {name: SourceSpec() for task in tasks.values() for name in task.sources}
@@ -55,19 +55,19 @@ def read_task_file(path: Path) -> TaskFile:
         if name not in sources:
             raise UsageError(f"{path}: no task uses the source {name!r}; {advise(name, sources)}")
         sources[name] = SourceSpec(
-            **check_keys(f"{path}, source {name}", keys, SourceSpec, top=Options, tasks=TaskSpec)
+            **check_keys(f"{path}, source {name}", keys, SourceSpec, top=ShedOptions, tasks=TaskSpec)
         )
         if (span := sources[name].range) and span[0] >= span[1]:
             raise UsageError(f"{path}, source {name}: range is {list(span)}; it must be [LOW, HIGH]")
     return TaskFile(options, sources, tasks)
 
 
-def checked_options(where: str, values: dict[str, Any], base: Options | None = None) -> Options:
-    return dataclasses.replace(base or Options(), **check_keys(where, values, Options))
+def checked_options(where: str, values: dict[str, Any], base: ShedOptions | None = None) -> ShedOptions:
+    return dataclasses.replace(base or ShedOptions(), **check_keys(where, values, ShedOptions))
 
 
 def _task(where: str, keys: dict[str, Any]) -> TaskSpec:
-    task = TaskSpec(**check_keys(where, keys, TaskSpec, top=Options, sources=SourceSpec))
+    task = TaskSpec(**check_keys(where, keys, TaskSpec, top=ShedOptions, sources=SourceSpec))
     if not 0 < len(task.sources) == len(set(task.sources)):
         raise UsageError(f'{where} needs sources = ["COLUMN", ...], with no column twice')
     if task.label in task.sources:

@@ -3,7 +3,7 @@
 from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.runtime.control_topics import prepare
 from mediastorm.settings import Settings
-from mediastorm.shed.stream import INPUTS, OUTPUTS, lane
+from mediastorm.shed.stream import INPUTS, OUTPUTS, topic_partition
 
 
 def ensure_topics(settings: Settings, name: str) -> str:
@@ -14,9 +14,9 @@ def ensure_topics(settings: Settings, name: str) -> str:
     return " ".join(prepare(settings, topics, [topic_name(name, kind) for kind in INPUTS]))
 
 
-def lane_offsets(topics: Topics, name: str, *, earliest: bool) -> dict[str, int]:
+def partition_offsets(topics: Topics, name: str, *, earliest: bool) -> dict[str, int]:
     return {
-        lane(kind, partition): offset
+        topic_partition(kind, partition): offset
         for kind in INPUTS
         for partition, offset in topics.offsets(topic_name(name, kind), earliest=earliest).items()
     }

@@ -16,7 +16,7 @@ import yaml
 from mediastorm.errors import ServiceError
 from mediastorm.settings import Settings, user_cache
 from mediastorm.stack.jars import connector_jars
-from mediastorm.stack.layout import HOST, Layout, Plan, write_file
+from mediastorm.stack.layout import HOST, StackLayout, StackPlan, write_file
 from mediastorm.stack.locking import ignore, locked
 from mediastorm.stack.loopback import write_patch
 from mediastorm.stack.probes import PROBE_SECONDS
@@ -70,10 +70,10 @@ def _python_jar() -> Path:
 
 def flink_conf_dir(settings: Settings) -> Path:
     """The FLINK_CONF_DIR with which `flink run` submits to this home's stack."""
-    return Layout(settings).conf("flink")
+    return StackLayout(settings).conf("flink")
 
 
-def configure(layout: Layout, plan: Plan) -> None:
+def configure(layout: StackLayout, plan: StackPlan) -> None:
     hosts = ["jobmanager.rpc.address", "rest.address", "taskmanager.host"]
     hosts += ["jobmanager.bind-host", "rest.bind-address", "taskmanager.bind-host"]
     local = {
@@ -98,7 +98,7 @@ def write_config(folder: Path, additions: dict[str, Any], kafka: bool = True) ->
     write_file(folder / "log4j-cli.properties", Path(__file__).with_name("flink-log4j.properties").read_text())
 
 
-def launch_jobmanager(layout: Layout) -> Launch:
+def launch_jobmanager(layout: StackLayout) -> Launch:
     options = [
         f"-Xmx{_megabytes('jobmanager', 'heap.size')}m",
         f"-XX:MaxMetaspaceSize={_megabytes('jobmanager', 'jvm-metaspace.size')}m",
@@ -110,7 +110,7 @@ def launch_jobmanager(layout: Layout) -> Launch:
     return _launch(layout, options, "entrypoint.StandaloneSessionClusterEntrypoint", [])
 
 
-def launch_taskmanager(layout: Layout, name: str) -> Launch:
+def launch_taskmanager(layout: StackLayout, name: str) -> Launch:
     direct = _megabytes("taskmanager", "framework.off-heap.size", "task.off-heap.size", "network.max")
     options = [
         "-Xms512m",
@@ -124,7 +124,7 @@ def launch_taskmanager(layout: Layout, name: str) -> Launch:
     return _launch(layout, options, "taskexecutor.TaskManagerRunner", overrides)
 
 
-def _launch(layout: Layout, options: list[str], main_class: str, overrides: list[str]) -> Launch:
+def _launch(layout: StackLayout, options: list[str], main_class: str, overrides: list[str]) -> Launch:
     """Flink's own scripts would start three more JVMs first, only to read the settings."""
     conf = flink_conf_dir(layout.settings)
     libraries = sorted(_libraries().glob("*.jar"), key=lambda jar: (jar.name.startswith("flink-dist"), jar.name))
@@ -163,7 +163,7 @@ def taskmanager_id(process: psutil.Process | None) -> str | None:
     return next((word.removeprefix(_ID_OPTION) for word in words if word.startswith(_ID_OPTION)), None)
 
 
-def registered_taskmanagers(plan: Plan) -> dict[str, str] | None:
+def registered_taskmanagers(plan: StackPlan) -> dict[str, str] | None:
     """The address of each TaskManager by its id, or None if the JobManager does not answer."""
     connection = http.client.HTTPConnection(HOST, plan.ports["rest"], timeout=PROBE_SECONDS)
     try:

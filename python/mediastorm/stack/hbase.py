@@ -5,22 +5,22 @@ from pathlib import Path
 
 from mediastorm.stack.durability import make_synchronous
 from mediastorm.stack.jars import fetch, locked_jars
-from mediastorm.stack.layout import HOST, PORTS, Layout, Plan, is_free, server_settings
+from mediastorm.stack.layout import HOST, PORTS, StackLayout, StackPlan, is_free, server_settings
 from mediastorm.stack.probes import PROBE_SECONDS
 from mediastorm.stack.processes import LOG4J_OPTION, Launch
 
 
-def launch(layout: Layout, plan: Plan) -> Launch:
+def launch(layout: StackLayout, plan: StackPlan) -> Launch:
     make_synchronous(layout.data("hbase"))
     return _launch(layout, plan, ["-Xms1g", "-Xmx3g", "org.apache.hadoop.hbase.master.HMaster", "start"])
 
 
-def launch_thrift(layout: Layout, plan: Plan) -> Launch:
+def launch_thrift(layout: StackLayout, plan: StackPlan) -> Launch:
     server = ["org.apache.hadoop.hbase.thrift.ThriftServer", "start", "-b", HOST, "-p", str(plan.ports["thrift"])]
     return _launch(layout, plan, ["-Xms256m", "-Xmx1g", *server])
 
 
-def _launch(layout: Layout, plan: Plan, arguments: list[str]) -> Launch:
+def _launch(layout: StackLayout, plan: StackPlan, arguments: list[str]) -> Launch:
     options = [f"@{server_settings('hbase') / 'jvm.options'}", *jvm_options(layout.data("hbase"), plan.ports)]
     return Launch(class_path(), [*options, *arguments])
 
@@ -35,7 +35,7 @@ def jvm_options(data: Path, ports: dict[str, int]) -> list[str]:
     return [LOG4J_OPTION, f"-Dmediastorm.data={data}", *port_options]
 
 
-def is_ready(plan: Plan, tables: bool = True) -> bool:
+def is_ready(plan: StackPlan, tables: bool = True) -> bool:
     """Whether a row of every table, or of HBase's own, can be read through Thrift. Open ports come long before that."""
     import happybase
     from thriftpy2.thrift import TException

@@ -7,12 +7,12 @@ import uuid
 
 from mediastorm.errors import ServiceError
 from mediastorm.stack.jars import fetch, locked_jars
-from mediastorm.stack.layout import HOST, Layout, Plan, server_settings, write_file
+from mediastorm.stack.layout import HOST, StackLayout, StackPlan, server_settings, write_file
 from mediastorm.stack.probes import API_VERSIONS, reply
 from mediastorm.stack.processes import LOG4J_OPTION, Launch, ServiceProcess
 
 
-def launch(layout: Layout, plan: Plan) -> Launch:
+def launch(layout: StackLayout, plan: StackPlan) -> Launch:
     """How to start the broker, after writing its settings and formatting its storage if that is new."""
     broker, controller = plan.address("kafka"), f"{HOST}:{plan.ports['controller']}"
     local = {
@@ -36,6 +36,6 @@ def launch(layout: Layout, plan: Plan) -> Launch:
     return Launch(class_path, ["-Xmx1g", "-Xmn128m", "-XX:+UseParallelGC", LOG4J_OPTION, "kafka.Kafka", str(file)])
 
 
-def is_ready(plan: Plan) -> bool:
+def is_ready(plan: StackPlan) -> bool:
     """The broker answers no request until it has recovered its logs and the controller has let it in."""
     return reply(plan.address("kafka"), API_VERSIONS)[4:10] == struct.pack(">ih", 1, 0)

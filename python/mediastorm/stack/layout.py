@@ -24,7 +24,7 @@ _FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Layout:
+class StackLayout:
     settings: Settings
 
     @property
@@ -49,7 +49,7 @@ class Layout:
 
 
 @dataclass
-class Plan:
+class StackPlan:
     """What `up` remembers from one call to the next."""
 
     ports: dict[str, int]
@@ -77,7 +77,7 @@ class Plan:
         write_file(path, json.dumps({"format": _FORMAT, **asdict(self)}, indent=2))
 
     @classmethod
-    def load(cls, path: Path) -> "Plan":
+    def load(cls, path: Path) -> "StackPlan":
         if not path.exists():
             return cls({})
         try:

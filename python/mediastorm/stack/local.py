@@ -11,7 +11,7 @@ from mediastorm.settings import Settings
 from mediastorm.stack import flink, hbase, kafka, probes
 from mediastorm.stack.jars import fetch, locked_jars
 from mediastorm.stack.java import java_home
-from mediastorm.stack.layout import HOST, PORTS, Layout, Plan
+from mediastorm.stack.layout import HOST, PORTS, StackLayout, StackPlan
 from mediastorm.stack.locking import Report, ignore, locked
 from mediastorm.stack.processes import Launch, ServiceProcess
 
@@ -33,7 +33,7 @@ class ServiceState:
 
 class LocalStack:
     def __init__(self, settings: Settings) -> None:
-        self._layout = Layout(settings)
+        self._layout = StackLayout(settings)
 
     @property
     def exists(self) -> bool:
@@ -41,7 +41,7 @@ class LocalStack:
         return self._layout.plan.exists()
 
     def services(self) -> dict[str, ServiceState]:
-        plan = Plan.load(self._layout.plan)
+        plan = StackPlan.load(self._layout.plan)
         processes = {name: self._process(name).find() for name in _names(plan)}
         registered = (self._is_awake("jobmanager") and flink.registered_taskmanagers(plan)) or {}
         states = {}
@@ -57,7 +57,7 @@ class LocalStack:
         """Whether this service works now. It is not blamed for another through which it is asked."""
         if not self._is_awake(name):
             return False
-        plan = Plan.load(self._layout.plan)
+        plan = StackPlan.load(self._layout.plan)
         match name:
             case "kafka":
                 return kafka.is_ready(plan)
@@ -76,7 +76,7 @@ class LocalStack:
         self._check(taskmanagers)
         try:
             with locked(self._layout.root, report):
-                settings, plan = Settings.load(self._layout.settings.home), Plan.load(self._layout.plan)
+                settings, plan = Settings.load(self._layout.settings.home), StackPlan.load(self._layout.plan)
                 _refuse_other_cluster(settings, plan)
                 if dead := self._dead(plan):
                     java_home()
@@ -130,7 +130,7 @@ class LocalStack:
     def _is_awake(self, name: str) -> bool:
         return bool(self._process(name).find()) and not self._process(name).paused()
 
-    def _start_and_wait(self, plan: Plan, report: Report) -> None:
+    def _start_and_wait(self, plan: StackPlan, report: Report) -> None:
         deadline = time.monotonic() + _READY_SECONDS
         started: dict[str, Popen[bytes]] = {}
         waiting = _names(plan)
@@ -149,17 +149,17 @@ class LocalStack:
             waiting = [name for name in waiting if not self._is_ready(name, plan)]
             time.sleep(0.2 if waiting else 0)
 
-    def _dead(self, plan: Plan) -> list[str]:
+    def _dead(self, plan: StackPlan) -> list[str]:
         return [name for name in _names(plan) if not self._process(name).find()]
 
-    def _start(self, names: list[str], plan: Plan, report: Report) -> dict[str, Popen[bytes]]:
+    def _start(self, names: list[str], plan: StackPlan, report: Report) -> dict[str, Popen[bytes]]:
         for name in names:
             self._await_ports(name, plan)
         report(f"Starting {', '.join(names)}")
         with ThreadPoolExecutor(len(names)) as pool:
             return dict(pool.map(lambda name: (name, self._process(name).start(self._launch(name, plan))), names))
 
-    def _await_ports(self, name: str, plan: Plan) -> None:
+    def _await_ports(self, name: str, plan: StackPlan) -> None:
         self._process(name).stop()
         deadline = time.monotonic() + 3  # A killed JVM holds its ports for a moment.
         while taken := plan.taken_ports(name):
@@ -170,7 +170,7 @@ class LocalStack:
                 )
             time.sleep(0.05)
 
-    def _launch(self, name: str, plan: Plan) -> Launch:
+    def _launch(self, name: str, plan: StackPlan) -> Launch:
         match name:
             case "kafka":
                 return kafka.launch(self._layout, plan)
@@ -182,7 +182,7 @@ class LocalStack:
                 return flink.launch_jobmanager(self._layout)
         return flink.launch_taskmanager(self._layout, name)
 
-    def _is_ready(self, name: str, plan: Plan) -> bool:
+    def _is_ready(self, name: str, plan: StackPlan) -> bool:
         if name in PORTS:
             return hbase.is_ready(plan) if name == "hbase" else self.answers(name)
         # A dead TaskManager must be off the list too, or the next job could be sent to it.
@@ -199,7 +199,7 @@ class LocalStack:
         )
 
 
-def _names(plan: Plan) -> list[str]:
+def _names(plan: StackPlan) -> list[str]:
     return [*PORTS, "taskmanager", *(f"taskmanager{number}" for number in range(2, plan.taskmanagers + 1))]
 
 
@@ -207,7 +207,7 @@ def _addresses(settings: Settings) -> dict[str, str]:
     return {"kafka": settings.kafka, "hbase": settings.hbase, "flink": settings.flink}
 
 
-def _refuse_other_cluster(settings: Settings, plan: Plan) -> None:
+def _refuse_other_cluster(settings: Settings, plan: StackPlan) -> None:
     if not settings.embedded and (not plan.ports or _addresses(settings) != plan.addresses):
         raise UsageError(
             f"{settings.path} names a cluster that `up` did not start (Kafka at {settings.kafka}). "
@@ -215,5 +215,5 @@ def _refuse_other_cluster(settings: Settings, plan: Plan) -> None:
         )
 
 
-def _point_at(settings: Settings, plan: Plan) -> Settings:
+def _point_at(settings: Settings, plan: StackPlan) -> Settings:
     return settings if _addresses(settings) == plan.addresses else settings.save(**plan.addresses)

@@ -13,7 +13,7 @@ import psutil
 
 from mediastorm.errors import ServiceError
 from mediastorm.stack.java import java_environment
-from mediastorm.stack.layout import Layout, write_file
+from mediastorm.stack.layout import StackLayout, write_file
 
 LOG4J_OPTION = f"-Dlog4j.configuration={Path(__file__).with_name('log4j.properties').as_uri()}"
 # A pid may have passed to a stranger. Only a process that carries this variable, naming its pid file, is ours.
@@ -31,7 +31,7 @@ class Launch:
 class ServiceProcess:
     """A JVM that leads a session of its own, which its children stay in even as orphans."""
 
-    def __init__(self, layout: Layout, name: str) -> None:
+    def __init__(self, layout: StackLayout, name: str) -> None:
         self.name = name
         self.log = layout.log(name)
         self.output = self.log.with_suffix(".out")
@@ -39,7 +39,7 @@ class ServiceProcess:
         self._pid_file = layout.root / "pids" / name
 
     @classmethod
-    def recorded(cls, layout: Layout) -> list["ServiceProcess"]:
+    def recorded(cls, layout: StackLayout) -> list["ServiceProcess"]:
         return [cls(layout, file.name) for file in sorted(layout.root.glob("pids/*")) if not file.suffix]
 
     def find(self) -> psutil.Process | None:

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mediastorm.index.ivf.centroids import Grouped
-from mediastorm.index.ivf.lists import Best, Tiling, signed, squared_distances
+from mediastorm.index.ivf.lists import InvertedLists, TopK, signed, squared_distances
 from mediastorm.index.ivf.training import value_cardinalities
 from mediastorm.index.storage.segments import stored_rows, stripe_order
 from mediastorm.records.hashing import hash_ids, shard_of_id, shard_slots, shards_of, slots_of
-from mediastorm.records.watermarks import WHOLE, Progress
+from mediastorm.records.watermarks import WHOLE, Watermark
 from support.model import clustered
 
 
@@ -22,11 +22,11 @@ def test_a_scan_gives_exact_integer_distances_even_at_the_extremes(rows, dim, qu
     random = np.random.default_rng(dim)
     codes, asked = (random.integers(0, 256, (count, dim), dtype=np.uint8) for count in (rows, queries))
     codes[0], asked[0], codes[-1], asked[-1] = 0, 255, 255, 0
-    best = Best(queries, rows)
-    Tiling.of(codes).scan(signed(asked), None, best)
+    top = TopK(queries, rows)
+    InvertedLists.of(codes).scan(signed(asked), None, top)
     truth = ((codes.astype(int) - asked[:, None]) ** 2).sum(axis=2)
-    assert (squared_distances(best.scores, signed(asked)) == np.sort(truth)).all()
-    assert (np.take_along_axis(truth, best.names, axis=1) == np.sort(truth)).all()
+    assert (squared_distances(top.scores, signed(asked)) == np.sort(truth)).all()
+    assert (np.take_along_axis(truth, top.names, axis=1) == np.sort(truth)).all()
 
 
 @pytest.mark.parametrize("queries", [1, 2, 7])
@@ -34,8 +34,8 @@ def test_a_scan_gives_exact_integer_distances_even_at_the_extremes(rows, dim, qu
 def test_the_unordered_best_are_the_best_even_among_ties(values, count, queries):
     random = np.random.default_rng(count)
     codes, asked = (random.integers(0, values, (rows, 5), dtype=np.uint8) for rows in (70, queries))
-    tiling, truth = Tiling.of(codes), ((codes.astype(int) - asked[:, None]) ** 2).sum(axis=2)
-    found = tiling.nearest_unordered(signed(asked), count, tiling.bias)
+    lists, truth = InvertedLists.of(codes), ((codes.astype(int) - asked[:, None]) ** 2).sum(axis=2)
+    found = lists.nearest_unordered(signed(asked), count, lists.bias)
     assert all(len(set(row)) == count for row in found.tolist())
     assert (np.sort(np.take_along_axis(truth, found, axis=1)) == np.sort(truth)[:, :count]).all()
 
@@ -51,7 +51,7 @@ def test_the_scan_for_other_processors_gives_the_same(tmp_path):
 def test_grouped_centroids_nearly_always_give_the_nearest():
     codes = clustered(np.random.default_rng(0), 3000, 32, "uint8")
     centroids, asked = codes[:1000], signed(codes[1000:])
-    assert (Grouped(centroids).near(asked) == Tiling.of(centroids).nearest(asked, 1)[:, 0]).mean() > 0.95
+    assert (Grouped(centroids).near(asked) == InvertedLists.of(centroids).nearest(asked, 1)[:, 0]).mean() > 0.95
     assert (Grouped(np.zeros((600, 32), np.uint8)).near(asked) >= 0).all()
 
 
@@ -93,9 +93,9 @@ def test_value_cardinality_counts_distinct_values():
     )
 )
 def test_a_receipt_waits_for_every_shard_in_any_order_with_repeats(deliveries):
-    progress, seen = Progress(), set()
-    for lane, first, more in deliveries:
-        progress.add(lane, [[first, first + more]])
-        seen |= {(lane, offset) for offset in range(first, first + more + 1)}
+    progress, seen = Watermark(), set()
+    for shard, first, more in deliveries:
+        progress.add(shard, [[first, first + more]])
+        seen |= {(shard, offset) for offset in range(first, first + more + 1)}
         done = [any(all((f"{i}/{n}", offset) in seen for i in range(n)) for n in (1, 2, 3)) for offset in range(10)]
         assert progress.through == done.index(False) - 1

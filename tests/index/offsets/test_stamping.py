@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import mediastorm
 from mediastorm.index.offsets.stamping import Stamper
-from mediastorm.records.watermarks import WHOLE, Progress, thinned
+from mediastorm.records.watermarks import WHOLE, Watermark, thinned
 
 
 def test_a_witness_is_kept_before_a_pause_and_before_offsets_go_back():
@@ -16,11 +16,11 @@ def test_a_witness_is_kept_before_a_pause_and_before_offsets_go_back():
 
 
 def test_rewinding_forgets_published_and_pending_offsets_alike():
-    progress = Progress(20, {"0/2": [[22, 30]], "1/2": [[21, 21], [28, 40]]}, [[15, 100], [40, 5000]])
+    progress = Watermark(20, {"0/2": [[22, 30]], "1/2": [[21, 21], [28, 40]]}, [[15, 100], [40, 5000]])
     progress.rewind(25, 5000)
-    assert progress == Progress(20, {"0/2": [[22, 24]], "1/2": [[21, 21]]}, [[15, 100], [24, 5000]])
+    assert progress == Watermark(20, {"0/2": [[22, 24]], "1/2": [[21, 21]]}, [[15, 100], [24, 5000]])
     progress.rewind(10, 100)
-    assert progress == Progress(9, {}, [[9, 100]])
+    assert progress == Watermark(9, {}, [[9, 100]])
 
 
 @given(st.lists(st.tuples(st.integers(-(10**7), 10**7), st.booleans()), min_size=2, max_size=12), st.data())
@@ -38,7 +38,9 @@ def test_times_never_fall_along_a_partition_and_no_replay_raises_one(tmp_path_fa
         assert first == sorted(first)
         assert min(first) >= now - 10**7
         published = data.draw(st.integers(1, len(clocks)))
-        stored.commit(lambda manifest: manifest.progress.setdefault("1:0", Progress()).add(WHOLE, [[0, published - 1]]))
+        stored.commit(
+            lambda manifest: manifest.watermarks.setdefault("1:0", Watermark()).add(WHOLE, [[0, published - 1]])
+        )
         start = data.draw(st.integers(0, published))
         again = stamps(start)
         assert all(new <= old for new, old in zip(again, first[start:published], strict=False))

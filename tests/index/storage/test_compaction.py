@@ -6,7 +6,7 @@ from mediastorm.index import phases
 from mediastorm.index.ivf import training
 from mediastorm.index.storage import compaction, rows
 from mediastorm.index.storage.purge import PURGE_SECONDS
-from mediastorm.index.storage.segments import RunReader
+from mediastorm.index.storage.segments import SegmentReader
 from mediastorm.records.stamps import Stamp
 
 DAY = 24 * 3600
@@ -17,7 +17,7 @@ def batch(prefix, count, **fields):
 
 
 def stored_records(clocked):
-    return sum(run.records for run in clocked.stored.manifest().runs)
+    return sum(segment.records for segment in clocked.stored.manifest().segments)
 
 
 @pytest.mark.parametrize("census", ["exact", "sketch"])
@@ -25,18 +25,18 @@ def stored_records(clocked):
 def test_stored_records_and_work_level_off_under_a_time_to_live(clocked, monkeypatch, versioned, census):
     monkeypatch.setattr(compaction, "_EXACT_CENSUS_RECORDS", 10**6 if census == "exact" else 0)
     monkeypatch.setattr(compaction, "PURGE_SECONDS", 10**9)
-    collection, sizes, read, table = clocked.create(ttl=DAY, versioned=versioned), [], [], RunReader.table
-    monkeypatch.setattr(RunReader, "table", lambda reader: read.append(reader.info.records) or table(reader))
+    collection, sizes, read, table = clocked.create(ttl=DAY, versioned=versioned), [], [], SegmentReader.table
+    monkeypatch.setattr(SegmentReader, "table", lambda reader: read.append(reader.info.records) or table(reader))
     for turn in range(18):
         read.clear()
         clocked.write(batch(turn, 400, **{"version": 1} if versioned else {}))
-        clocked.upkeep()
+        clocked.compact()
         sizes.append((stored_records(clocked), sum(read)))
         clocked.now += 3 * DAY
     for figure in zip(*sizes, strict=True):
         assert max(figure[12:]) <= 1.2 * max(figure[6:12])
     clocked.now += 7 * DAY
-    clocked.upkeep()
+    clocked.compact()
     assert (stored_records(clocked), collection.info()["stored_bytes"]) == (0, 0)
 
 
@@ -49,18 +49,18 @@ def test_a_replay_brings_nothing_back_once_the_tombstones_are_gone(clocked):
         clocked.write(batch("a", 5), first)
         assert collection.info()["count"] == 0
         clocked.now += 45
-        clocked.upkeep()
+        clocked.compact()
     assert stored_records(clocked) == 0
 
 
-@pytest.mark.parametrize("by", ["merge", "purge"])
+@pytest.mark.parametrize("by", ["compaction", "purge"])
 @pytest.mark.parametrize("outranked_by", ["version", "epoch"])
 def test_an_old_tombstone_stays_while_it_hides_a_younger_record(clocked, outranked_by, by):
     versioned = outranked_by == "version"
     collection = clocked.create(ttl=DAY, versioned=versioned)
     clocked.write(batch("a", 1, **{"version": 9} if versioned else {}), Stamp(1, int(clocked.now * 1000), 0, 0))
     clocked.now += 1.5 * DAY if versioned else 0
-    clocked.upkeep()
+    clocked.compact()
     clocked.now += 7.4 * DAY
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(phases, "_ABSORBED_BYTES", 0)
@@ -69,51 +69,51 @@ def test_an_old_tombstone_stays_while_it_hides_a_younger_record(clocked, outrank
     for _ in range(2):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(compaction, "PURGE_SECONDS", 10**9)
-            clocked.upkeep() if by == "merge" else collection.purge()
+            clocked.compact() if by == "compaction" else collection.purge()
         assert (collection.get("a-0"), collection.info()["count"]) == ([None], 99)
-    assert stored_records(clocked) == (101 if by == "merge" else 99)
+    assert stored_records(clocked) == (101 if by == "compaction" else 99)
 
 
 def test_a_version_hides_lower_ones_for_a_week_after_it_expired(clocked):
     collection = clocked.create(ttl=60, versioned=True)
     clocked.write(batch("a", 1, version=9))
     clocked.now += 60 + 7 * DAY
-    clocked.upkeep()
+    clocked.compact()
     late = clocked.write(batch("a", 1, version=8))
     for _ in range(3):
         assert collection.get("a-0") == [None]
         clocked.now += 35
-        clocked.upkeep()
+        clocked.compact()
         clocked.write(batch("a", 1, version=8), late)
 
 
-def test_a_damaged_run_is_reported_and_the_rest_is_merged_trained_and_purged(clocked, monkeypatch):
+def test_a_damaged_segment_is_reported_and_the_rest_is_compacted_trained_and_purged(clocked, monkeypatch):
     monkeypatch.setattr(phases, "_ABSORBED_BYTES", 0)
     collection, stored = clocked.create(), clocked.stored
     clocked.write(batch("first", 10))
-    key = rows.chunk_key(stored.uid, stored.manifest().runs[0].id, 0)
+    key = rows.chunk_key(stored.uid, stored.manifest().segments[0].id, 0)
     (sound,) = stored.store.get([key])
     stored.store.put([(key, sound[:-1])])
     for turn in range(24):
         clocked.write(batch(turn, 100))
         clocked.now += compaction.RETRY_SECONDS / 5
-        clocked.upkeep()
+        clocked.compact()
     clocked.write([{"id": "0-0", "delete": True}])
     clocked.now += PURGE_SECONDS
-    clocked.upkeep()
+    clocked.compact()
     manifest = stored.manifest()
-    assert len(manifest.runs) < 12
+    assert len(manifest.segments) < 12
     assert manifest.codebook
     assert manifest.rows == 10 + 2400 - 1
     (problem,) = manifest.problems()
     assert key in problem
     stored.store.put([(key, sound)])
     clocked.now += compaction.RETRY_SECONDS
-    clocked.upkeep()
+    clocked.compact()
     assert (stored.manifest().problems(), collection.info()["count"]) == ([], 10 + 2400 - 1)
 
 
-def test_status_reports_a_training_that_fails_while_merges_go_on(home, cli, monkeypatch):
+def test_status_reports_a_training_that_fails_while_compactions_go_on(home, cli, monkeypatch):
     def fail(*_):
         raise MemoryError("no room for the sample")
 

@@ -1,4 +1,4 @@
-"""A crash, a stall or a lost reply at every store write of a flush, a merge and a sweep, on the real stores."""
+"""A crash, a stall or a lost reply at every store write of a flush, a compaction and a sweep, on the real stores."""
 
 import contextlib
 import itertools
@@ -11,7 +11,7 @@ from mediastorm.index import phases
 from mediastorm.index.storage import compaction, manifest, rows
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.compaction import Merger
+from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.lookup import get_records
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
@@ -81,12 +81,12 @@ class World:
 
     def work(self, stored, message):
         self.flush(stored, message)
-        Merger(stored).settle()
+        Compactor(stored).settle()
         self.now += ABANDONED_SECONDS
         sweep(stored, grace=0)
 
     def others_work(self):
-        """A replay, new writes, merges and enough sweeps to take away whatever a stalled writer has begun."""
+        """A replay, new writes, compactions and enough sweeps to take away whatever a stalled writer has begun."""
         for message in (self.sent[self.random.integers(len(self.sent))], self.new_message(), self.new_message()):
             self.work(self.stored, message)
 
@@ -106,8 +106,8 @@ class World:
         for _ in range(3):
             self.now += ABANDONED_SECONDS
             sweep(self.stored, grace=0)
-        listed = {run.id for run in self.stored.manifest().runs}
-        prefixes = (rows.runs_prefix(self.stored.uid, salt) for salt in rows.SALTS)
+        listed = {segment.id for segment in self.stored.manifest().segments}
+        prefixes = (rows.segments_prefix(self.stored.uid, salt) for salt in rows.SALTS)
         return [
             key for start in prefixes for key in self.store.keys(*prefixed(start)) if key.split("/")[-2] not in listed
         ]
@@ -115,7 +115,7 @@ class World:
 
 @pytest.fixture(params=["sqlite", pytest.param("hbase", marks=pytest.mark.stack)])
 def store(request, home, monkeypatch):
-    # Small limits, so that a few records make runs of several rows, merges and training.
+    # Small limits, so that a few records make segments of several rows, compactions and training.
     monkeypatch.setattr(manifest, "_SINGLE_ROW_BYTES", 0)
     monkeypatch.setattr(manifest, "_CHUNK_BYTES", 2000)
     monkeypatch.setattr(compaction, "_TIERS", ((2**20, 3),))
@@ -131,7 +131,7 @@ def store(request, home, monkeypatch):
 def test_a_fault_at_any_write_changes_nothing(store, key, fault):
     world, struck = World(store, key, seed=len(fault)), set()
     rounds = 3 if type(store).__name__ == "SqliteStore" else 1
-    # Not every turn has a merge, and so that many writes. A place that no fault reached is tried again.
+    # Not every turn has a compaction, and so that many writes. A place that no fault reached is tried again.
     again = (countdown for countdown in [*range(1, 7)] * 4 if countdown not in struck)
     for countdown in itertools.chain([*range(1, 11)] * rounds, again):
         faulty, message = Faulty(store, fault, countdown, world.others_work), world.new_message()
@@ -148,15 +148,15 @@ def test_a_fault_at_any_write_changes_nothing(store, key, fault):
     Catalog(store).drop(world.stored.name)
 
 
-def test_two_merges_do_not_both_drop_a_replayed_record(store, monkeypatch):
+def test_two_compactions_do_not_both_drop_a_replayed_record(store, monkeypatch):
     world = World(store, "cells", seed=0)
     monkeypatch.setattr(phases, "_ABSORBED_BYTES", 0)
     message = world.new_message()
     for _ in range(2):
         world.flush(world.stored, message)
-    both, worker = world.stored.manifest(), Merger(world.stored)
-    for mine, theirs in itertools.permutations(both.runs):
-        worker._merge(both, [mine], [theirs])
-    assert len(world.stored.manifest().runs) == 1
+    both, worker = world.stored.manifest(), Compactor(world.stored)
+    for mine, theirs in itertools.permutations(both.segments):
+        worker._compact(both, [mine], [theirs])
+    assert len(world.stored.manifest().segments) == 1
     assert world.contents() == world.expected() != {}
     Catalog(store).drop(world.stored.name)

@@ -14,7 +14,7 @@ from mediastorm.index.storage import garbage, purge
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.pivot_sets import read_pivots
 from mediastorm.index.storage.refusals import REFUSAL_SECONDS, Refused, lost_offsets, put_refusals
-from mediastorm.index.storage.segments import RunReader, sort_and_write
+from mediastorm.index.storage.segments import SegmentReader, sort_and_write
 from mediastorm.index.storage.sweep import held, sweep, unpublished
 from mediastorm.io.stores.sqlite import SqliteStore
 from mediastorm.records.block import Refusal
@@ -45,20 +45,20 @@ def test_one_dead_record_among_many_leaves_the_store_and_is_in_no_backup(clocked
     clocked.write([SECRET])
     clocked.now += 10**6 - 1
     clocked.write(plain(300))
-    clocked.upkeep()
+    clocked.compact()
     assert in_backup(collection, tmp_path / "before", TRACES) == TRACES
     if fate == "expired":
         clocked.now += 2
     else:
         clocked.write([{"id": "victim"} | ({"delete": True} if fate == "deleted" else {"vector": [0, 0, 0, 0]})])
-    clocked.upkeep()
+    clocked.compact()
     assert holds(clocked.stored, *TRACES) == TRACES
     assert in_backup(collection, tmp_path / "after", TRACES) == []
     if by == "request":
         assert collection.purge().stored_bytes == collection.info()["stored_bytes"]
     else:
         clocked.now += purge.PURGE_SECONDS
-        clocked.upkeep()
+        clocked.compact()
     assert holds(clocked.stored, *TRACES) == []
     assert collection.info()["count"] == 300 + (fate == "replaced")
 
@@ -104,7 +104,7 @@ def test_purges_and_replays_keep_to_a_dictionary(clocked, monkeypatch, versioned
         if turn % 3 == 2:
             collection.purge()
             model.check(collection, [1, 2, 3, 4])
-    tables = [RunReader(clocked.stored, run).table() for run in clocked.stored.manifest().runs]
+    tables = [SegmentReader(clocked.stored, segment).table() for segment in clocked.stored.manifest().segments]
     kept = {(row["id"], row["offset"], row["row"]) for table in tables for row in table.to_pylist()}
     assert len(kept) == len(model.latest)
 
@@ -141,14 +141,14 @@ def test_refusals_are_in_no_backup_lose_their_reasons_to_a_purge_and_expire(cloc
     collection, lost = clocked.create(), lost_offsets("c", 1, 0, range(5))
     put_refusals(clocked.stored, [Refused("place", [Refusal("row 1", "'Zq7-secret' is no number", "a")]), lost])
     clocked.now += REFUSAL_SECONDS - purge.PURGE_SECONDS
-    clocked.upkeep()
+    clocked.compact()
     assert holds(clocked.stored, b"Zq7-secret")
     assert in_backup(collection, tmp_path / "backup", TRACES) == []
     collection.purge()
     assert holds(clocked.stored, *TRACES) == []
     assert [refusal.id for refusal in collection.refused()] == [None, "a"]
     clocked.now += purge.PURGE_SECONDS
-    clocked.upkeep()
+    clocked.compact()
     assert list(collection.refused()) == lost.refusals
 
 
@@ -157,7 +157,9 @@ def test_a_purge_takes_the_rows_of_a_dead_writer(clocked, monkeypatch):
     collection, stored = clocked.create(), clocked.stored
     clocked.write([SECRET])
     manifest = stored.manifest()
-    sort_and_write(stored, RunReader(stored, manifest.runs[0]).records(), stored.codebook(""), "0/1", manifest.sequence)
+    sort_and_write(
+        stored, SegmentReader(stored, manifest.segments[0]).records(), stored.codebook(""), "0/1", manifest.sequence
+    )
     clocked.write([{"id": "victim", "delete": True}])
     assert unpublished(stored)
     collection.purge()
@@ -166,20 +168,20 @@ def test_a_purge_takes_the_rows_of_a_dead_writer(clocked, monkeypatch):
     assert collection.info()["count"] == 1
 
 
-def test_a_purge_follows_garbage_into_the_run_that_absorbed_it(clocked, monkeypatch):
+def test_a_purge_follows_garbage_into_the_segment_that_absorbed_it(clocked, monkeypatch):
     monkeypatch.setattr(purge, "_SORTING_SECONDS", 0)
     collection = clocked.create()
     clocked.write([SECRET, *plain(5)])
     monkeypatch.setattr(phases, "_ABSORBED_BYTES", 0)
     clocked.write([{"id": "victim", "delete": True}])
-    old, late = clocked.stored.manifest().runs[0], []
-    records = RunReader(clocked.stored, old).records()
+    old, late = clocked.stored.manifest().segments[0], []
+    records = SegmentReader(clocked.stored, old).records()
 
     def publish_late(stage, _):
         if (
-            stage == "Rewriting" and not late and old not in clocked.stored.manifest().runs
-        ):  # as a writer does that had read the run before it was rewritten
-            late.extend(sort_and_write(clocked.stored, records, clocked.stored.codebook(""), old.lane, 10**6))
+            stage == "Rewriting" and not late and old not in clocked.stored.manifest().segments
+        ):  # as a writer does that had read the segment before it was rewritten
+            late.extend(sort_and_write(clocked.stored, records, clocked.stored.codebook(""), old.shard, 10**6))
         elif stage == purge.WAITING:
             phases.reduce(clocked.stored, phases.Sublist(late[0], [old.id], 0, {}, []))
 
@@ -192,14 +194,14 @@ def test_each_reader_has_a_hold_of_its_own_which_keeps_only_what_it_may_need(clo
     collection, stored = clocked.create(), clocked.stored
     clocked.write(plain(1))
     clocked.write(plain(2))
-    (earlier,), (needed,) = stored.manifest().retired, stored.manifest().runs
+    (earlier,), (needed,) = stored.manifest().retired, stored.manifest().segments
     with held(stored):
         clocked.now += 1
         collection.export(tmp_path / "short.jsonl")
         clocked.write(plain(4))
         sweep(stored, grace=0)
         assert list(stored.manifest().retired) == [needed.id] != [earlier]
-        assert len(RunReader(stored, needed).records()) == 2
+        assert len(SegmentReader(stored, needed).records()) == 2
         clocked.now += 120  # the reader has died
         sweep(stored, grace=0)
         assert stored.manifest().retired == {}

@@ -5,7 +5,7 @@ from PIL import Image
 from mediastorm.errors import InputError
 from mediastorm.features import mpeg7
 from mediastorm.features.extractors import choose_extractor
-from mediastorm.features.sandbox import Guard
+from mediastorm.features.sandbox import ExtractorSandbox
 from mediastorm.io.images import REDUCTION, decode
 from support.pictures import encoded, mean_error
 
@@ -18,8 +18,8 @@ def formats(shared):
 @pytest.fixture(scope="module")
 def outcomes(formats):
     paths = sorted(path for path in formats.rglob("*") if path.is_file())
-    with Guard(choose_extractor("mpeg7").description, thumbnails=True) as guard:
-        return dict(zip((str(path.relative_to(formats)) for path in paths), guard.extract(paths), strict=True))
+    with ExtractorSandbox(choose_extractor("mpeg7").description, thumbnails=True) as sandbox:
+        return dict(zip((str(path.relative_to(formats)) for path in paths), sandbox.extract(paths), strict=True))
 
 
 def nearest(outcomes, query, leaving_out=()):

@@ -1,4 +1,4 @@
-"""The second look: lay one thumbnail over the other, and measure how much of their detail agrees.
+"""Lay one thumbnail over the other, and measure how much of their detail agrees.
 
 A coarse search over turns, mirrorings and crops finds where one lies in the other. Evangelidis and Psarakis's ECC
 refines that to an affine map. Pictures are handled as squares, so that a stretched copy needs no case of its own.
@@ -67,7 +67,7 @@ def _unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-class Look:
+class PreparedThumbnail:
     """A thumbnail, (rows, cols) uint8, with what comparisons need of it."""
 
     def __init__(self, grey: np.ndarray) -> None:
@@ -91,10 +91,10 @@ class Look:
 class Comparison:
     """One picture against any number of others."""
 
-    def __init__(self, look: Look) -> None:
-        self._look, self._parts = look, look.parts()
+    def __init__(self, prepared: PreparedThumbnail) -> None:
+        self._prepared, self._parts = prepared, prepared.parts()
 
-    def score(self, other: Look) -> float:
+    def score(self, other: PreparedThumbnail) -> float:
         """From 0 to 1. A copy has at least LEAST_SCORE."""
         best = self._score_in_place(other)
         if best >= LEAST_SCORE:
@@ -104,28 +104,30 @@ class Comparison:
                 return 0.0 if other.is_blank else best
         return best
 
-    def _score_in_place(self, other: Look) -> float:
+    def _score_in_place(self, other: PreparedThumbnail) -> float:
         """Most edits move nothing. Those need no fit, which a bold caption on a plain picture would lead astray."""
-        own, turned = self._look.wholes[0], other.wholes
+        own, turned = self._prepared.wholes[0], other.wholes
         match = np.max(
             [_unit_rows(turned[:, kept].copy()) @ _unit_rows(own[None, kept].copy())[0] for kept in _BANDS], axis=0
         )
         if match[orientation := int(match.argmax())] < _LEAST_IN_PLACE:
             return 0.0
-        greys = _oriented(other.grey, orientation).astype(np.float32), self._look.grey.astype(np.float32)
-        pixels = np.minimum(other.shape[::-1] if orientation & 4 else other.shape, self._look.shape)
+        greys = _oriented(other.grey, orientation).astype(np.float32), self._prepared.grey.astype(np.float32)
+        pixels = np.minimum(other.shape[::-1] if orientation & 4 else other.shape, self._prepared.shape)
         score = _agreement(*greys, np.ones_like(greys[0]), pixels)
         return score if score >= _SURE else 0.0
 
-    def _guesses(self, other: Look) -> Iterator[tuple[Look, Look, int, np.ndarray]]:
+    def _guesses(
+        self, other: PreparedThumbnail
+    ) -> Iterator[tuple[PreparedThumbnail, PreparedThumbnail, int, np.ndarray]]:
         """Which lies in which, how it is turned, and where: as a map between unit squares. The likeliest first."""
-        matches = np.concatenate([other.wholes @ self._parts.T, self._look.wholes @ other.parts().T])
+        matches = np.concatenate([other.wholes @ self._parts.T, self._prepared.wholes @ other.parts().T])
         peaks = matches.max(axis=1)
         for row in np.argsort(-peaks, kind="stable")[:_TRIES].tolist():
             if peaks[row] < max(_LEAST_COARSE, peaks.max() - 0.1):
                 return
             (top, height), (left, width) = _SPANS[list(divmod(int(matches[row].argmax()), len(_SPANS)))]
-            part, whole = (other, self._look) if row < 8 else (self._look, other)
+            part, whole = (other, self._prepared) if row < 8 else (self._prepared, other)
             yield part, whole, row % 8, np.array([[width, 0, left], [0, height, top]])
 
 
@@ -149,7 +151,7 @@ def _fitted(
     return correlation, np.column_stack([warp[:, :2], (warp[:, 2] - (warp[:, :2].sum(axis=1) - 1) / 2) / side])
 
 
-def _score(part: Look, whole: Look, orientation: int, place: np.ndarray) -> float:
+def _score(part: PreparedThumbnail, whole: PreparedThumbnail, orientation: int, place: np.ndarray) -> float:
     correlation, place = _fitted(_oriented(part.coarse, orientation), whole.coarse, place)
     if correlation < _LEAST_FITTED:
         return 0.0
@@ -168,7 +170,7 @@ def _score(part: Look, whole: Look, orientation: int, place: np.ndarray) -> floa
     return _agreement(grey, *_laid(whole, place), np.minimum(own, whole.shape * np.abs(place.diagonal()[::-1]) + 1e-6))
 
 
-def _laid(whole: Look, place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _laid(whole: PreparedThumbnail, place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """That place of the picture as a square, and which of its pixels lie inside the picture."""
     grey, warp, size = whole.grey.astype(np.float32), _in_pixels(place, _SIDE, _SIDE), (_SIDE, _SIDE)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

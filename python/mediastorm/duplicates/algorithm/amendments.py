@@ -1,4 +1,4 @@
-"""Two copies that arrive together: the first may be judged before the second is indexed, and must still hear of it."""
+"""Two copies that arrive together: the first may be verified before the second is indexed, and must hear of it."""
 
 from dataclasses import dataclass
 from typing import Any

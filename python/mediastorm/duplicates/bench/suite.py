@@ -44,7 +44,7 @@ def photos_in(folder: Path) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _CopyTrial:
     photos: list[Path]
     names: list[str]  # relative to their folder
     reported: list[int]  # thresholds were set on the others
@@ -68,11 +68,11 @@ def measure(data: Path, queries: int, peers: bool, page: Path | None, report: Re
         ids = [photo_id(path) for path in trial.photos]
         numbers, found = {id: number for number, id in enumerate(ids)}, {}
         for edit, files in trial.copies.items():
-            report(f"Judging: {edit}")
-            judged = zip(trial.originals, verdicts(collection, files), strict=True)
-            found[edit] = np.mean([ids[photo] in {copy.id for copy in one.duplicates} for photo, one in judged])
+            report(f"Verifying: {edit}")
+            verified = zip(trial.originals, verdicts(collection, files), strict=True)
+            found[edit] = np.mean([ids[photo] in {copy.id for copy in one.duplicates} for photo, one in verified])
         yield from _found_figures("mediastorm", found, True)
-        report(f"Judging {len(trial.reported):,} unedited photos")
+        report(f"Verifying {len(trial.reported):,} unedited photos")
         start, unedited = time.process_time(), list(verdicts(collection, [ids[photo] for photo in trial.reported]))
         yield Figure("a verdict, processor time", 1000 * (time.process_time() - start) / len(unedited), "ms")
         pairs = [(numbers[one.id or ""], numbers[copy.id]) for one in unedited for copy in one.duplicates]
@@ -94,7 +94,7 @@ def measure(data: Path, queries: int, peers: bool, page: Path | None, report: Re
             write_contact_sheet(page, "Pairs that count as wrong", rows)
 
 
-def _trial(folder: Path, queries: int, scratch: Path) -> _Trial:
+def _trial(folder: Path, queries: int, scratch: Path) -> _CopyTrial:
     photos = photos_in(folder)
     names = [path.relative_to(folder.resolve()).as_posix() for path in photos]
     reported = [number for number, name in enumerate(names) if zlib.crc32(name.encode(errors="replace")) % 2] or [0]
@@ -109,7 +109,7 @@ def _trial(folder: Path, queries: int, scratch: Path) -> _Trial:
     )
     groups = ([numbers[name] for name in line.split() if name in numbers] for line in lines.splitlines())
     real = {pair for group in groups for pair in itertools.permutations(group, 2)}
-    return _Trial(photos, names, reported, originals, copies, real)
+    return _CopyTrial(photos, names, reported, originals, copies, real)
 
 
 def _found_figures(name: str, found: dict, has_targets: bool) -> Iterator[Figure]:
@@ -120,7 +120,7 @@ def _found_figures(name: str, found: dict, has_targets: bool) -> Iterator[Figure
     )
 
 
-def _peer_bits(trial: _Trial, scratch: Path, report: Report) -> dict[str, np.ndarray]:
+def _peer_bits(trial: _CopyTrial, scratch: Path, report: Report) -> dict[str, np.ndarray]:
     """They take minutes, so they are kept in the user's cache."""
     files, listing = list(itertools.chain(trial.photos, *trial.copies.values())), scratch / "files.json"
     digest = hashlib.sha256(repr((PEERS, [zlib.crc32(file.read_bytes()) for file in files])).encode()).hexdigest()
@@ -135,7 +135,7 @@ def _peer_bits(trial: _Trial, scratch: Path, report: Report) -> dict[str, np.nda
     return dict(np.load(out))
 
 
-def _peer_figures(name: str, bits: np.ndarray, trial: _Trial, doubted: dict[str, list[Pair]]) -> Iterator[Figure]:
+def _peer_figures(name: str, bits: np.ndarray, trial: _CopyTrial, doubted: dict[str, list[Pair]]) -> Iterator[Figure]:
     """A peer gets the widest threshold that keeps it within MOST_WRONG on the very photos that it is judged by."""
     signs, count = np.where(bits, np.float32(1), np.float32(-1)), len(trial.photos)
 

@@ -166,7 +166,7 @@ class Probit(Learner):
 LEARNERS: dict[str, type[Learner]] = {"probit": Probit, "safe": Safe, "local": Local, "drift": Drift}
 
 
-class Team:
+class LearnerGroup:
     def __init__(self, trellis: Trellis, learner: str, start: Sequence[float]) -> None:
         """`start` has a point for each stage. Routes start even."""
         self.stages: list[int] = []

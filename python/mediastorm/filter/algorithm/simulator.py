@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from mediastorm.filter.algorithm.curves import Curve
-from mediastorm.filter.algorithm.learners import FURTHEST, Team
+from mediastorm.filter.algorithm.learners import FURTHEST, LearnerGroup
 from mediastorm.filter.algorithm.trellis import Trellis, hand_on, shared_utility, stream_utilities
 
 _GRID_POINTS = 70_000
@@ -64,14 +64,14 @@ def simulate(
     worlds: Sequence[World], learner: str, start: Sequence[float], seeds: Sequence[int], noise: float = 0.0
 ) -> History:
     """One interval in each of `worlds`, whose changes nobody announces. `noise` is relative to the utility."""
-    teams = [Team(worlds[0].trellis, learner, start) for _ in seeds]
+    teams = [LearnerGroup(worlds[0].trellis, learner, start) for _ in seeds]
     randoms = [np.random.default_rng(seed) for seed in seeds]
     baseline, played = [], []
     for world in worlds:
-        utilities = world.utility(np.array([team.played() for team in teams]))
-        for team, random, found in zip(teams, randoms, utilities, strict=True):
-            team.learn((found * (1 + noise * random.standard_normal())).tolist(), random)
-        actions = np.array([team.baseline() for team in teams])
+        utilities = world.utility(np.array([group.played() for group in teams]))
+        for group, random, found in zip(teams, randoms, utilities, strict=True):
+            group.learn((found * (1 + noise * random.standard_normal())).tolist(), random)
+        actions = np.array([group.baseline() for group in teams])
         played.append(utilities[:, 0])
         baseline.append(world.utility(actions)[:, 0])
     return History(np.array(baseline).T, np.array(played).T, actions)

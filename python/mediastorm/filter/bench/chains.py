@@ -11,7 +11,7 @@ from mediastorm.bench.datasets import photo_folder
 from mediastorm.errors import InputError
 from mediastorm.filter.fitting import fit_chain
 from mediastorm.filter.model import Chain
-from mediastorm.filter.stage_file import Options, StageSpec
+from mediastorm.filter.stage_file import ChainOptions, StageSpec
 from mediastorm.progress import no_progress
 
 # name: the table, the `top` label to keep, and the `group` labels to drop
@@ -52,6 +52,6 @@ def train_query(data: Path, name: str) -> Query:
         writer.writeheader()
         writer.writerows([row for row in rows if row["split"] == "train"] + tests[::2])
         labels.flush()
-        chain = fit_chain(Path(labels.name), Options(split="split"), stages, no_progress).chain
+        chain = fit_chain(Path(labels.name), ChainOptions(split="split"), stages, no_progress).chain
     wanted = [row["top"] == top and row["group"] not in groups for row in tests[1::2]]
     return Query(name, chain, [Path(row["file"]) for row in tests[1::2]], wanted)

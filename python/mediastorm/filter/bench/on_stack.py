@@ -47,7 +47,7 @@ class Tally:
         return self.detections - self.false_alarms
 
 
-class _Feed:
+class _PhotoDriver:
     def __init__(self, settings: Settings, name: str, query: Query, sender: Sender, reader: Any) -> None:
         self.name, self._query, self._sender, self._reader = name, query, sender, reader
         self._settings, self._photos = settings, [photo.read_bytes() for photo in query.photos]
@@ -94,27 +94,27 @@ class _Feed:
 
 
 @contextlib.contextmanager
-def _job(settings: Settings, query: Query, chain: Chain) -> Iterator[_Feed]:
+def _job(settings: Settings, query: Query, chain: Chain) -> Iterator[_PhotoDriver]:
     """Warm, with every stage pinned at the points that did best on the held-out labels."""
     with scratch_name(settings, FILES) as name:
         write_chain(chain, chain_path(settings, name))
         with Sender(settings, linger_ms=10) as sender, contextlib.closing(consumer(settings)) as reader:
-            feed = _Feed(settings, name, query, sender, reader)
-            feed.pin({stage.name: stage.start for stage in chain.stages})
+            driver = _PhotoDriver(settings, name, query, sender, reader)
+            driver.pin({stage.name: stage.start for stage in chain.stages})
             api.submit(settings, name)
             reader.assign([TopicPartition(topic_name(name, "decisions"), 0)])
-            feed.offer(np.arange(20))
-            yield feed
+            driver.offer(np.arange(20))
+            yield driver
 
 
 def run_policies(settings: Settings, query: Query) -> dict[str, Tally]:
     tallies = {}
-    with _job(settings, query, query.chain(_PAPERS_LOAD * _CAPACITY, **_OPTIONS)) as feed:
-        tallies[_PAPERS] = feed.measure(_WARM_SECONDS)
-    with _job(settings, query, query.chain(_CAPACITY, **_OPTIONS)) as feed:
-        tallies[_FULL] = feed.measure(_WARM_SECONDS)
-        feed.pin({stage.name: "auto" for stage in query.trained.stages})
-        tallies[_TUNED] = feed.measure(_LEARNING_SECONDS)
+    with _job(settings, query, query.chain(_PAPERS_LOAD * _CAPACITY, **_OPTIONS)) as driver:
+        tallies[_PAPERS] = driver.measure(_WARM_SECONDS)
+    with _job(settings, query, query.chain(_CAPACITY, **_OPTIONS)) as driver:
+        tallies[_FULL] = driver.measure(_WARM_SECONDS)
+        driver.pin({stage.name: "auto" for stage in query.trained.stages})
+        tallies[_TUNED] = driver.measure(_LEARNING_SECONDS)
     return tallies
 
 

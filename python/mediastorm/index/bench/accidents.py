@@ -11,7 +11,7 @@ from kafka import TopicPartition
 from mediastorm.errors import ServiceError
 from mediastorm.settings import Settings
 from mediastorm.stack import kafka
-from mediastorm.stack.layout import Layout, Plan
+from mediastorm.stack.layout import StackLayout, StackPlan
 from mediastorm.stack.processes import ServiceProcess
 
 SERVICES = ("kafka", "hbase", "thrift", "jobmanager", "taskmanager")
@@ -19,7 +19,7 @@ SERVICES = ("kafka", "hbase", "thrift", "jobmanager", "taskmanager")
 
 def service(settings: Settings, name: str) -> list[psutil.Process]:
     """Its process, if it runs."""
-    return [process] if (process := ServiceProcess(Layout(settings), name).find()) else []
+    return [process] if (process := ServiceProcess(StackLayout(settings), name).find()) else []
 
 
 def workers(settings: Settings) -> list[psutil.Process]:
@@ -57,12 +57,12 @@ def paused(processes: list[psutil.Process]) -> Iterator[None]:
 
 def cut_logs(settings: Settings, lost_bytes: Mapping[TopicPartition, int]) -> None:
     """Kill Kafka and shorten these partitions' files, as a power cut does where it does not sync. Then start it."""
-    layout = Layout(settings)
+    layout = StackLayout(settings)
     kill(service(settings, "kafka"))
     for place, count in lost_bytes.items():
         newest = max((layout.data("kafka") / f"{place.topic}-{place.partition}").glob("*.log"))
         os.truncate(newest, max(0, newest.stat().st_size - count))
-    plan = Plan.load(layout.plan)
+    plan = StackPlan.load(layout.plan)
     broker = ServiceProcess(layout, "kafka").start(kafka.launch(layout, plan))  # `up` would wake a paused service
     while not kafka.is_ready(plan):
         if broker.returncode is not None:

@@ -25,7 +25,7 @@ _PATIENCE_MS = 600_000
 _FAILURES = (confluent_kafka.KafkaException, kafka.errors.KafkaError, MediastormError)
 
 
-class Client:
+class FaultClient:
     """A careful writer: it repeats a write until it succeeds, before it makes the next."""
 
     partition: int | None = None
@@ -98,7 +98,7 @@ class Client:
         raise NotImplementedError
 
 
-class KafkaPython(Client):
+class KafkaPython(FaultClient):
     partition = 0
 
     def disconnect(self) -> None:
@@ -115,7 +115,7 @@ class KafkaPython(Client):
         return self._connection.send(self.topic, _lines(writes), partition=self.partition).get().offset
 
 
-class Confluent(Client):
+class Confluent(FaultClient):
     partition = 1
 
     def _connect(self, **more: Any) -> Any:
@@ -154,7 +154,7 @@ class Transactional(Confluent):
         return offset
 
 
-class Library(Client):
+class Library(FaultClient):
     """Our own `add`. What it reports as done must be found at once."""
 
     def disconnect(self) -> None:

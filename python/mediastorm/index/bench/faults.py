@@ -20,7 +20,7 @@ from mediastorm.bench.harness import Watcher, scratch_name
 from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import MediastormError, ServiceError
 from mediastorm.index.bench import accidents
-from mediastorm.index.bench.fault_clients import DIM, Client, Confluent, KafkaPython, Library, Transactional
+from mediastorm.index.bench.fault_clients import DIM, Confluent, FaultClient, KafkaPython, Library, Transactional
 from mediastorm.io.kafka.client import Topics
 
 _RECOVERY_SECONDS = 600
@@ -127,7 +127,7 @@ class FaultTrial(contextlib.AbstractContextManager):
             self._home.up()
 
     @contextlib.contextmanager
-    def _writers_waiting(self, *kinds: type[Client]) -> Iterator[None]:
+    def _writers_waiting(self, *kinds: type[FaultClient]) -> Iterator[None]:
         with contextlib.ExitStack() as turns:
             for client in self.clients:
                 if type(client) in kinds:
@@ -135,7 +135,7 @@ class FaultTrial(contextlib.AbstractContextManager):
             yield
 
 
-def _until(condition: Callable[[], bool], deadline: float, client: Client) -> None:
+def _until(condition: Callable[[], bool], deadline: float, client: FaultClient) -> None:
     while True:
         with contextlib.suppress(ServiceError):
             if condition():

@@ -14,7 +14,7 @@ from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.workers import Target
 from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.stores import open_store
-from mediastorm.runtime.flink.batching import Gathering
+from mediastorm.runtime.flink.batching import Batching
 from mediastorm.runtime.flink.environment import Submission, even_keys, run_job
 from mediastorm.runtime.flink.kafka_sink import write_topic
 from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
@@ -25,7 +25,7 @@ _CELL_BYTES = 512 * 1024
 _PLACE = "<iq"  # partition and offset
 
 
-class Write(Gathering):
+class PassThrough(Batching):
     def __init__(self, target: Target) -> None:
         super().__init__(_BUFFER_BYTES, _BUFFER_MS, bounded=False)
         self._target = target
@@ -35,9 +35,9 @@ class Write(Gathering):
         self._store = open_store(self._target.settings, 60)
 
     def batch(self, key: str, items: list[bytes]) -> list[bytes]:
-        content, run = b"".join(items), secrets.token_hex(8)
+        content, segment = b"".join(items), secrets.token_hex(8)
         cells = enumerate(content[start : start + _CELL_BYTES] for start in range(0, len(content), _CELL_BYTES))
-        self._store.put([(rows.chunk_key(self._target.uid, run, number), cell) for number, cell in cells])
+        self._store.put([(rows.chunk_key(self._target.uid, segment, number), cell) for number, cell in cells])
         topic, through = (
             topic_name(self._target.name, "records"),
             dict(struct.unpack_from(_PLACE, item) for item in items),
@@ -61,7 +61,7 @@ def build(submission: Submission) -> None:
         read_topic(env, settings, topic_name(name, "records"), f"mediastorm.{stored.uid}.pass")
         .map(keyed, Types.TUPLE([Types.STRING(), bytes_type()]))
         .key_by(lambda value: value[0], Types.STRING())
-        .process(Write(Target.of(settings, stored)), Types.PICKLED_BYTE_ARRAY())
+        .process(PassThrough(Target.of(settings, stored)), Types.PICKLED_BYTE_ARRAY())
         .flat_map(each, bytes_type())
     )
     write_topic(receipts, settings, topic_name(name, "receipts"))

@@ -31,9 +31,10 @@ def measure(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[
                 for name, used in spent.items():
                     yield Figure(f"TaskManagers {count}: {name}, for a million", used / millions, "processor seconds")
                 found.append(pipe.collection.search(data.queries[:200], exact=True).distances)
-                lanes = [run.lane for run in pipe.stored.manifest().runs]
+                by_shard = [segment.shard for segment in pipe.stored.manifest().segments]
                 sizes = np.bincount(
-                    np.unique(lanes, return_inverse=True)[1], [run.rows for run in pipe.stored.manifest().runs]
+                    np.unique(by_shard, return_inverse=True)[1],
+                    [segment.rows for segment in pipe.stored.manifest().segments],
                 )
     finally:
         stack.up(report, 1)

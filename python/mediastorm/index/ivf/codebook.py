@@ -7,8 +7,8 @@ import numpy as np
 
 from mediastorm.features.distances import euclidean_form
 from mediastorm.index.ivf import kernels
-from mediastorm.index.ivf.centroids import FEW_CELLS, Grouped
-from mediastorm.index.ivf.lists import Tiling, signed, squared_distances
+from mediastorm.index.ivf.centroids import FEW_LISTS, Grouped
+from mediastorm.index.ivf.lists import InvertedLists, signed, squared_distances
 from mediastorm.records.spec import Spec
 
 IDENTITY = ""  # the id of the codebook that a collection starts with
@@ -26,8 +26,8 @@ class Codebook:
     centre: np.ndarray  # (dim,) float64: the value of code 128
     step: float  # one for all dimensions, which keeps distances in proportion
     priority: np.ndarray  # (dim,) dimensions by falling value cardinality
-    centroids: np.ndarray  # (cells, dim) codes; none for the identity and for `dvc`
-    probes: int = 0  # how many cells a search reads unless told otherwise
+    centroids: np.ndarray  # (lists, dim) codes; none for the identity and for `dvc`
+    probes: int = 0  # how many lists a search reads unless told otherwise
 
     @classmethod
     def identity(cls, spec: Spec) -> "Codebook":
@@ -44,9 +44,9 @@ class Codebook:
         kernels.quantise(floats, self.spec.metric == "cosine", self.centre, self.step, codes)
         return codes
 
-    def cells(self, codes: np.ndarray) -> np.ndarray:
+    def assign(self, codes: np.ndarray) -> np.ndarray:
         """Each code's nearest centroid, or among many centroids one that is nearly so."""
-        if len(self.centroids) > FEW_CELLS:
+        if len(self.centroids) > FEW_LISTS:
             return self._grouped.near(signed(codes))
         if not len(self.centroids):
             return np.zeros(len(codes), np.int64)
@@ -80,12 +80,12 @@ class Codebook:
         least = np.maximum(np.sqrt(np.maximum(squares, 0)) - 1.5, 0) * self.step
         return least**2 / 2 if self.spec.metric == "cosine" else least
 
-    def nearest_cells(self, scan_queries: np.ndarray, count: int) -> np.ndarray:
+    def nearest_lists(self, scan_queries: np.ndarray, count: int) -> np.ndarray:
         """In any order."""
         return self._centroids.nearest_unordered(scan_queries, min(count, len(self.centroids)), self._probe_bias)
 
-    def cell_scores(self, scan_queries: np.ndarray) -> np.ndarray:
-        """(queries, cells): what `nearest_cells` takes the lowest of."""
+    def list_scores(self, scan_queries: np.ndarray) -> np.ndarray:
+        """(queries, lists): what `nearest_lists` takes the lowest of."""
         products = scan_queries[:, : self.spec.dim].astype(np.float64) @ self.centroids.T.astype(np.float64)
         return self._probe_bias[: len(self.centroids)] - 2 * products
 
@@ -94,8 +94,8 @@ class Codebook:
         return Grouped(self.centroids)
 
     @cached_property
-    def _centroids(self) -> Tiling:
-        return Tiling.of(self.centroids)
+    def _centroids(self) -> InvertedLists:
+        return InvertedLists.of(self.centroids)
 
     @cached_property
     def _probe_bias(self) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit, types
 from numba.cpython.unsafe import numbers
 
-from mediastorm.index.ivf.simd import TILE_ROWS, score_tile, takes_bytes
+from mediastorm.index.ivf.simd import BLOCK_ROWS, score_block, takes_bytes
 from mediastorm.jit import kernel, reads, writes
 
 # With 4,096 dimensions a real score stays within +-2**29, so these never meet one.
@@ -15,7 +15,7 @@ NO_SCORE = 2**29
 HIDDEN_BIAS = 2**30
 FAVOURED_BIAS = -(2**30)
 
-_BLOCK_BYTES = 128 * 1024  # tiles that stay in the cache while every query visits them
+_CACHED_BYTES = 128 * 1024  # blocks that stay in the cache while every query visits them
 
 trailing_zeros: Any = numbers.trailing_zeros
 
@@ -39,13 +39,13 @@ def quantise(vectors: Any, normalise: bool, centre: Any, step: float, codes: Any
 
 
 @kernel(reads(_u8, 2), reads(_i64), reads(_i32), writes(_u32, 3), writes(_i32))
-def fill_tiles(codes: Any, rows: Any, places: Any, tiles: Any, norms: Any) -> None:
+def fill_blocks(codes: Any, rows: Any, places: Any, blocks: Any, norms: Any) -> None:
     """Put codes[rows[i]] at places[i], with its squared distance from the middle code. Codes are padded already."""
     for index in range(len(rows)):
         code, place = codes[rows[index]], places[index]
-        words, tile = code.view(np.uint32), tiles[place // TILE_ROWS]
+        words, block = code.view(np.uint32), blocks[place // BLOCK_ROWS]
         for word in range(len(words)):
-            tile[word, place % TILE_ROWS] = words[word]
+            block[word, place % BLOCK_ROWS] = words[word]
         norm = np.int32(0)
         for dimension in range(len(code)):
             value = np.int32(np.int32(code[dimension]) - np.int32(128))
@@ -60,8 +60,8 @@ def _addresses(rows: Any, a: int, b: int, c: int, d: int) -> Any:
 
 
 @njit(inline="always")
-def _for_tiles(queries: Any) -> Any:
-    """The bytes of each query, as `score_tile` takes them."""
+def _for_blocks(queries: Any) -> Any:
+    """The bytes of each query, as `score_block` takes them."""
     if takes_bytes():
         return queries.copy()
     narrow, wide = queries.reshape(-1), np.empty(queries.size, np.int16)
@@ -97,7 +97,7 @@ def _keep(scores: Any, found: Any, owned: Any, query: int, score: int, name: int
     *(writes(_i32, 2), writes(_i64, 2), writes(_i64, 2)),
 )
 def scan(
-    tiles: Any,
+    blocks: Any,
     bias: Any,
     names: Any,
     owners: Any,
@@ -108,53 +108,53 @@ def scan(
     found: Any,
     owned: Any,
 ) -> None:
-    """Improve each query's best `scores` and their `found` names with the cells that it probes.
+    """Improve each query's best `scores` and their `found` names with the lists that it probes.
 
-    Cell c is tiles[starts[c]:starts[c + 1]]. The work goes cell by cell, so a batch reads each cell from memory once.
+    List c is blocks[starts[c]:starts[c + 1]]. The work goes list by list, so a batch reads each list from memory once.
     A probe of -1 is none. `owners` is empty unless records have many vectors.
     """
     ends = np.zeros(len(starts), np.int64)
     for query in range(len(probes)):
-        for cell in probes[query]:
-            ends[cell + 1] += cell >= 0
-    for cell in range(1, len(ends)):
-        ends[cell] += ends[cell - 1]
+        for list_id in probes[query]:
+            ends[list_id + 1] += list_id >= 0
+    for list_id in range(1, len(ends)):
+        ends[list_id] += ends[list_id - 1]
     visitors = np.empty(probes.size, np.int64)
     for query in range(len(probes)):
-        for cell in probes[query]:
-            if cell >= 0:
-                visitors[ends[cell]] = query
-                ends[cell] += 1
+        for list_id in probes[query]:
+            if list_id >= 0:
+                visitors[ends[list_id]] = query
+                ends[list_id] += 1
 
     width, worst = queries.shape[1], scores.shape[1] - 1
-    tile_bytes = width * TILE_ROWS
-    block = max(1, _BLOCK_BYTES // tile_bytes)
-    latest = np.empty(4 * TILE_ROWS, np.int32)
-    tiles_at, bias_at = np.int64(tiles.ctypes.data), np.int64(bias.ctypes.data)
-    asked, latest_at = _for_tiles(queries), np.int64(latest.ctypes.data)
-    for cell in range(len(starts) - 1):
-        begin, end = ends[cell - 1] if cell else 0, ends[cell]
+    block_bytes = width * BLOCK_ROWS
+    cached = max(1, _CACHED_BYTES // block_bytes)
+    latest = np.empty(4 * BLOCK_ROWS, np.int32)
+    blocks_at, bias_at = np.int64(blocks.ctypes.data), np.int64(bias.ctypes.data)
+    asked, latest_at = _for_blocks(queries), np.int64(latest.ctypes.data)
+    for list_id in range(len(starts) - 1):
+        begin, end = ends[list_id - 1] if list_id else 0, ends[list_id]
         if begin == end:
             continue
-        for first_tile in range(starts[cell], starts[cell + 1], block):
+        for first_block in range(starts[list_id], starts[list_id + 1], cached):
             visitor = begin
             while visitor < end:
                 four = visitor + 4 <= end
                 a = visitors[visitor]
                 b, c, d = (visitors[visitor + 1], visitors[visitor + 2], visitors[visitor + 3]) if four else (a, a, a)
                 at = _addresses(asked, a, b, c, d)
-                for tile in range(first_tile, min(first_tile + block, starts[cell + 1])):
-                    tile_at, tile_bias_at = tiles_at + tile * tile_bytes, bias_at + tile * TILE_ROWS * 4
+                for block in range(first_block, min(first_block + cached, starts[list_id + 1])):
+                    block_at, block_bias_at = blocks_at + block * block_bytes, bias_at + block * BLOCK_ROWS * 4
                     if four:
                         limits = (scores[a, worst], scores[b, worst], scores[c, worst], scores[d, worst])
-                        better = score_tile(tile_at, width, tile_bias_at, at, limits, latest_at)
+                        better = score_block(block_at, width, block_bias_at, at, limits, latest_at)
                     else:
-                        better = score_tile(tile_at, width, tile_bias_at, (at[0],), (scores[a, worst],), latest_at)
+                        better = score_block(block_at, width, block_bias_at, (at[0],), (scores[a, worst],), latest_at)
                     while better:
                         bit = trailing_zeros(better)
                         better &= ~(1 << bit)
-                        place = tile * TILE_ROWS + bit % TILE_ROWS
-                        query, owner = visitors[visitor + bit // TILE_ROWS], owners[place] if len(owners) else -1
+                        place = block * BLOCK_ROWS + bit % BLOCK_ROWS
+                        query, owner = visitors[visitor + bit // BLOCK_ROWS], owners[place] if len(owners) else -1
                         _keep(scores, found, owned, query, latest[bit], names[place], owner)
                 visitor += 4 if four else 1
 
@@ -183,30 +183,34 @@ def _lowest(scores: Any, chosen: Any) -> None:
 
 
 @kernel(reads(_u32, 3), reads(_i32), reads(_i8, 2), writes(_i64, 2))
-def nearest_unordered(tiles: Any, bias: Any, queries: Any, found: Any) -> None:
+def nearest_unordered(blocks: Any, bias: Any, queries: Any, found: Any) -> None:
     """Each query's best places, in any order. For few rows and many places, where a sorted best costs too much."""
-    width, last, asked = queries.shape[1], len(queries) - 1, _for_tiles(queries)
-    latest, scores = np.empty((4, TILE_ROWS), np.int32), np.empty((4, len(bias)), np.int32)
-    tiles_at, bias_at, latest_at = np.int64(tiles.ctypes.data), np.int64(bias.ctypes.data), np.int64(latest.ctypes.data)
+    width, last, asked = queries.shape[1], len(queries) - 1, _for_blocks(queries)
+    latest, scores = np.empty((4, BLOCK_ROWS), np.int32), np.empty((4, len(bias)), np.int32)
+    blocks_at, bias_at, latest_at = (
+        np.int64(blocks.ctypes.data),
+        np.int64(bias.ctypes.data),
+        np.int64(latest.ctypes.data),
+    )
     unused = np.int32(0)
     for first in range(0, len(queries), 4):
         count = min(4, len(queries) - first)
         at = _addresses(asked, first, min(first + 1, last), min(first + 2, last), min(first + 3, last))
-        for place in range(0, len(bias), TILE_ROWS):
-            tile_at, tile_bias_at = tiles_at + place * width, bias_at + place * 4
+        for place in range(0, len(bias), BLOCK_ROWS):
+            block_at, block_bias_at = blocks_at + place * width, bias_at + place * 4
             if count > 1:
-                score_tile(tile_at, width, tile_bias_at, at, (unused, unused, unused, unused), latest_at)
+                score_block(block_at, width, block_bias_at, at, (unused, unused, unused, unused), latest_at)
             else:
-                score_tile(tile_at, width, tile_bias_at, (at[0],), (unused,), latest_at)
+                score_block(block_at, width, block_bias_at, (at[0],), (unused,), latest_at)
             for query in range(count):
-                for row in range(TILE_ROWS):
+                for row in range(BLOCK_ROWS):
                     scores[query, np.uint64(place + row)] = latest[query, row]
         for query in range(count):
             _lowest(scores[query], found[first + query])
 
 
 @kernel(reads(types.float64, 2), reads(_i64), reads(_i64), writes(types.float64, 2), writes(_i64, 2), writes(_i64, 2))
-def keep_best(latest: Any, names: Any, owners: Any, scores: Any, found: Any, owned: Any) -> None:
+def keep_top_k(latest: Any, names: Any, owners: Any, scores: Any, found: Any, owned: Any) -> None:
     """Improve each query's best with a (queries, rows) matrix of scores."""
     for query in range(len(latest)):
         for row in range(len(names)):
@@ -215,16 +219,16 @@ def keep_best(latest: Any, names: Any, owners: Any, scores: Any, found: Any, own
 
 
 @kernel(reads(_u8, 2), reads(_i64), writes(_i64, 2))
-def add_to_cells(codes: Any, cells: Any, sums: Any) -> None:
+def add_to_lists(codes: Any, list_ids: Any, sums: Any) -> None:
     for row in range(len(codes)):
-        total, code = sums[cells[row]], codes[row]
+        total, code = sums[list_ids[row]], codes[row]
         for dimension in range(len(code)):
             total[dimension] += code[dimension]
 
 
 @kernel(reads(_i64), writes(_i64), writes(_i32))
-def take_places(cells: Any, free: Any, places: Any) -> None:
-    """Give each row the next free place of its cell."""
-    for row in range(len(cells)):
-        places[row] = free[cells[row]]
-        free[cells[row]] += 1
+def take_places(list_ids: Any, free: Any, places: Any) -> None:
+    """Give each row the next free place of its list."""
+    for row in range(len(list_ids)):
+        places[row] = free[list_ids[row]]
+        free[list_ids[row]] += 1

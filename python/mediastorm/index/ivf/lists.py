@@ -1,11 +1,11 @@
-"""Codes laid out for scanning, cell by cell, and the best rows that a scan has found."""
+"""IVF lists, with their codes in blocks of 16 rows for scanning, and the best rows that a scan has found."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from mediastorm.index.ivf import kernels
-from mediastorm.index.ivf.simd import DIMENSION_MULTIPLE, TILE_ROWS
+from mediastorm.index.ivf.simd import BLOCK_ROWS, DIMENSION_MULTIPLE
 
 Allocate = Callable[[int, type], np.ndarray]  # (length, type) -> an array with any contents
 
@@ -29,7 +29,7 @@ def squared_distances(scores: np.ndarray, queries: np.ndarray) -> np.ndarray:
     return scores + (wide * (wide + 256)).sum(axis=1, keepdims=True)
 
 
-class Best:
+class TopK:
     """For each query, the lowest scores so far in rising order, and the names of their rows (-1 for none)."""
 
     def __init__(self, queries: int, size: int, distinct: bool = False, kind: type = np.int32) -> None:
@@ -39,62 +39,60 @@ class Best:
 
     def keep(self, scores: np.ndarray, names: np.ndarray, owners: np.ndarray, which: slice = slice(None)) -> None:
         """Take in float64 scores, a row for each query in `which` and a column for each name."""
-        kernels.keep_best(scores, names, owners, self.scores[which], self.names[which], self.owners[which])
+        kernels.keep_top_k(scores, names, owners, self.scores[which], self.names[which], self.owners[which])
 
 
-class Tiling:
-    """Room for sizes[c] rows in cell c. Each cell starts on a tile; the places left over stay hidden."""
+class InvertedLists:
+    """Room for sizes[c] rows in list c. Each list starts on a block; the places left over stay hidden."""
 
     def __init__(self, sizes: np.ndarray, dim: int, allocate: Allocate = np.empty, owned: bool = False) -> None:
-        self.starts = np.concatenate([[0], np.cumsum(-(-sizes // TILE_ROWS))]).astype(np.int64)
-        self._free = self.starts[:-1] * TILE_ROWS
-        words, places = (dim + -dim % DIMENSION_MULTIPLE) // 4, int(self.starts[-1]) * TILE_ROWS
+        self.starts = np.concatenate([[0], np.cumsum(-(-sizes // BLOCK_ROWS))]).astype(np.int64)
+        self._free = self.starts[:-1] * BLOCK_ROWS
+        words, places = (dim + -dim % DIMENSION_MULTIPLE) // 4, int(self.starts[-1]) * BLOCK_ROWS
         # A load that straddles two cache lines costs two.
-        room = allocate(places * words + TILE_ROWS, np.uint32)
+        room = allocate(places * words + BLOCK_ROWS, np.uint32)
         skip = -room.ctypes.data % 64 // 4
-        self.tiles = room[skip : skip + places * words].reshape(-1, words, TILE_ROWS)
+        self.blocks = room[skip : skip + places * words].reshape(-1, words, BLOCK_ROWS)
         self.bias = allocate(places, np.int32)
         self.bias[:] = kernels.HIDDEN_BIAS
         self.names = allocate(places, np.int64)
         self.owners = allocate(places, np.int64) if owned else _NO_OWNERS
 
     @classmethod
-    def of(cls, codes: np.ndarray) -> "Tiling":
-        """One cell with every row, named by its index."""
-        tiling, rows = cls(np.array([len(codes)]), codes.shape[1]), np.arange(len(codes))
-        tiling.names[tiling.fill(codes, rows, np.zeros_like(rows))] = rows
-        return tiling
+    def of(cls, codes: np.ndarray) -> "InvertedLists":
+        """One list with every row, named by its index."""
+        lists, rows = cls(np.array([len(codes)]), codes.shape[1]), np.arange(len(codes))
+        lists.names[lists.fill(codes, rows, np.zeros_like(rows))] = rows
+        return lists
 
-    def fill(self, codes: np.ndarray, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """Add codes[rows] to `cells`, with the bias that ranks by distance, and return their places."""
+    def fill(self, codes: np.ndarray, rows: np.ndarray, list_ids: np.ndarray) -> np.ndarray:
+        """Add codes[rows] to the lists `list_ids`, with the bias that ranks by distance, and return their places."""
         places = np.empty(len(rows), np.int32)
-        kernels.take_places(cells.astype(np.int64, copy=False), self._free, places)
-        kernels.fill_tiles(padded(codes), rows, places, self.tiles, self.bias)
+        kernels.take_places(list_ids.astype(np.int64, copy=False), self._free, places)
+        kernels.fill_blocks(padded(codes), rows, places, self.blocks, self.bias)
         return places
 
-    def cells_at(self, places: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.starts, places // TILE_ROWS, "right") - 1
+    def list_ids_at(self, places: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, places // BLOCK_ROWS, "right") - 1
 
-    def scan(self, queries: np.ndarray, probes: np.ndarray | None, best: Best, bias: np.ndarray | None = None) -> None:
-        """Improve `best` with each query's cells in `probes`, or with all cells."""
+    def scan(self, queries: np.ndarray, probes: np.ndarray | None, top: TopK, bias: np.ndarray | None = None) -> None:
+        """Improve `top` with each query's lists in `probes`, or with all lists."""
         starts = self.starts
         if probes is None:
             starts, probes = starts[[0, -1]], np.zeros((len(queries), 1), np.int64)
-        owners = self.owners if len(best.owners) else _NO_OWNERS
-        if len(best.owners) and not len(owners):
+        owners = self.owners if len(top.owners) else _NO_OWNERS
+        if len(top.owners) and not len(owners):
             owners = self.names
         bias = self.bias if bias is None else bias
-        kernels.scan(
-            self.tiles, bias, self.names, owners, starts, queries, probes, best.scores, best.names, best.owners
-        )
+        kernels.scan(self.blocks, bias, self.names, owners, starts, queries, probes, top.scores, top.names, top.owners)
 
     def nearest(self, queries: np.ndarray, count: int, bias: np.ndarray | None = None) -> np.ndarray:
-        best = Best(len(queries), count)
-        self.scan(queries, None, best, bias)
-        return best.names
+        top = TopK(len(queries), count)
+        self.scan(queries, None, top, bias)
+        return top.names
 
     def nearest_unordered(self, queries: np.ndarray, count: int, bias: np.ndarray) -> np.ndarray:
-        """For a tiling made by `of`, with at least `count` rows."""
+        """For lists made by `of`, with at least `count` rows."""
         found = np.empty((len(queries), count), np.int64)
-        kernels.nearest_unordered(self.tiles, bias, queries, found)
+        kernels.nearest_unordered(self.blocks, bias, queries, found)
         return found

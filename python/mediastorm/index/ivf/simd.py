@@ -1,6 +1,6 @@
 """The innermost step of every scan: 16 rows of 8-bit codes against one or four queries.
 
-A tile holds 16 rows as [dimension // 4][row][dimension % 4], so one 64-byte load and one multiply-add advance all 16
+A block holds 16 rows as [dimension // 4][row][dimension % 4], so one 64-byte load and one multiply-add advance all 16
 and nothing is summed across lanes. Numba cannot find that instruction by itself, so this is written in LLVM's terms.
 """
 
@@ -11,13 +11,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-TILE_ROWS = 16
+BLOCK_ROWS = 16
 DIMENSION_MULTIPLE = 16  # a turn of the loop takes up to four loads of four dimensions
 
 _PREFETCH_BYTES = 2048
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-_LANES = ir.VectorType(_I32, TILE_ROWS)
+_LANES = ir.VectorType(_I32, BLOCK_ROWS)
 
 
 def _pick(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: Any) -> ir.Value:
@@ -40,7 +40,7 @@ def _prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
 
 def _spread(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     single = builder.insert_element(ir.Constant(_LANES, None), value, _I32(0))
-    return _pick(builder, single, single, [0] * TILE_ROWS)
+    return _pick(builder, single, single, [0] * BLOCK_ROWS)
 
 
 def _multiplies_bytes(context: Any) -> bool:
@@ -68,19 +68,19 @@ def _add_word_products(builder: ir.IRBuilder, total: Any, codes: Any, query: Any
 
 
 def _takes_bytes(_typing: Any) -> Any:
-    """Whether `score_tile` takes a query as int8. Else it takes int16, each four dimensions in the order 0, 2, 1, 3."""
+    """Whether `score_block` takes a query as int8. Else as int16, each four dimensions in the order 0, 2, 1, 3."""
     return types.boolean(), lambda context, *_: context.get_constant(types.boolean, _multiplies_bytes(context))
 
 
-def _score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, limits: Any, scores: Any) -> Any:
+def _score_block(_typing: Any, block: Any, width: Any, bias: Any, queries: Any, limits: Any, scores: Any) -> Any:
     """Write bias - 2 * (row . query) as 16 int32 a query, and return a bit for each score below its query's limit.
 
-    `tile`, `bias`, `scores` and the tuple `queries` are addresses; `width` is the padded number of dimensions.
+    `block`, `bias`, `scores` and the tuple `queries` are addresses; `width` is the padded number of dimensions.
     """
     count = len(queries)
 
     def generate(context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> ir.Value:
-        tile, width, bias, queries, limits, scores = arguments
+        block, width, bias, queries, limits, scores = arguments
         # Independent sums hide the fused multiply's latency. With 16 narrow registers, longer turns only spill.
         add_products, chains, steps = _add_word_products, 1, 4 if count == 1 else 1
         if _multiplies_bytes(context):
@@ -90,7 +90,7 @@ def _score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, li
         with cgutils.for_range_slice(builder, _I64(0), width, _I64(4 * steps)) as (start, _):
             for step in range(steps):
                 dimension = builder.add(start, _I64(4 * step))
-                address = builder.add(tile, builder.mul(dimension, _I64(TILE_ROWS)))
+                address = builder.add(block, builder.mul(dimension, _I64(BLOCK_ROWS)))
                 codes = _load(builder, address, _LANES)
                 _prefetch(builder, builder.add(address, _I64(_PREFETCH_BYTES)))
                 for number, sums in enumerate(totals):
@@ -103,11 +103,11 @@ def _score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, li
             for total in sums[1:]:
                 dot = builder.add(dot, builder.load(total))
             score = builder.sub(score, builder.add(dot, dot))
-            place = builder.add(scores, _I64(4 * TILE_ROWS * number))
+            place = builder.add(scores, _I64(4 * BLOCK_ROWS * number))
             builder.store(score, builder.inttoptr(place, _LANES.as_pointer()), align=1)
             below = builder.icmp_signed("<", score, _spread(builder, builder.extract_value(limits, number)))
             bits = builder.zext(builder.bitcast(below, _I16), _I64)
-            found = builder.or_(found, builder.shl(bits, _I64(TILE_ROWS * number)))
+            found = builder.or_(found, builder.shl(bits, _I64(BLOCK_ROWS * number)))
         return found
 
     address = types.int64
@@ -115,5 +115,5 @@ def _score_tile(_typing: Any, tile: Any, width: Any, bias: Any, queries: Any, li
     return types.int64(address, types.int64, address, *tuples, address), generate
 
 
-score_tile: Any = intrinsic(_score_tile)
+score_block: Any = intrinsic(_score_block)
 takes_bytes: Any = intrinsic(_takes_bytes)

@@ -8,13 +8,13 @@ import numpy as np
 from mediastorm.features.distances import euclidean_form
 from mediastorm.index.ivf.centroids import k_means
 from mediastorm.index.ivf.codebook import Codebook, is_lossless, ranking_bias
-from mediastorm.index.ivf.lists import Tiling
+from mediastorm.index.ivf.lists import InvertedLists
 from mediastorm.records.spec import Spec
 
-MAX_CELLS = 4096
+MAX_LISTS = 4096
 DVC_SAMPLE = 10_000
 
-_SAMPLE_PER_CELL = 40
+_SAMPLE_PER_LIST = 40
 _MAX_SAMPLE_BYTES = 64 * 2**20
 _RANGE_SAMPLE = 4096
 _TRIAL_QUERIES = 300
@@ -22,14 +22,14 @@ _TRIAL_RECALL = 0.95
 _MIN_PROBES = 8
 
 
-def cell_count(rows: int) -> int:
+def list_count(rows: int) -> int:
     """Generous, because the collection grows fourfold before it is trained again."""
-    return max(1, min(MAX_CELLS, round(2 * math.sqrt(rows))))
+    return max(1, min(MAX_LISTS, round(2 * math.sqrt(rows))))
 
 
 def sample_size(spec: Spec, rows: int) -> int:
     return min(
-        rows, _SAMPLE_PER_CELL * cell_count(rows), _MAX_SAMPLE_BYTES // np.dtype(spec.dtype).itemsize // spec.dim
+        rows, _SAMPLE_PER_LIST * list_count(rows), _MAX_SAMPLE_BYTES // np.dtype(spec.dtype).itemsize // spec.dim
     )
 
 
@@ -57,8 +57,8 @@ def train(id: str, spec: Spec, sample: np.ndarray, rows: int) -> Codebook:
     distinct = np.unique(np.ascontiguousarray(codes).view(f"S{spec.dim}")[:, 0], return_index=True)[1]
     random.shuffle(distinct)
     trial, learning = np.split(distinct, [min(_TRIAL_QUERIES, len(distinct) // 10)])
-    cells = max(1, min(cell_count(rows), len(learning) // 10))
-    codebook = dataclasses.replace(codebook, centroids=k_means(codes[learning], cells, random))
+    nlist = max(1, min(list_count(rows), len(learning) // 10))
+    codebook = dataclasses.replace(codebook, centroids=k_means(codes[learning], nlist, random))
     return dataclasses.replace(codebook, probes=_probes_needed(codebook, sample[trial], codes[learning]))
 
 
@@ -70,13 +70,13 @@ def _quantiser(vectors: np.ndarray) -> dict:
 
 
 def _probes_needed(codebook: Codebook, queries: np.ndarray, codes: np.ndarray) -> int:
-    """How many cells hold nearly all the 10 nearest neighbours of queries that were left out of the training."""
-    cells = len(codebook.centroids)
-    if cells <= _MIN_PROBES or not len(queries):
-        return cells
+    """How many lists hold nearly all the 10 nearest neighbours of queries that were left out of the training."""
+    nlist = len(codebook.centroids)
+    if nlist <= _MIN_PROBES or not len(queries):
+        return nlist
     scan_queries = codebook.scan_queries(queries)
-    tiling = Tiling.of(codes)
-    neighbours = tiling.nearest(scan_queries, 10, ranking_bias(codebook.spec, tiling.bias))
-    homes = codebook.cells(codes[neighbours.ravel()]).reshape(neighbours.shape)
-    ranks = np.argsort(np.argsort(codebook.cell_scores(scan_queries), axis=1), axis=1)
+    lists = InvertedLists.of(codes)
+    neighbours = lists.nearest(scan_queries, 10, ranking_bias(codebook.spec, lists.bias))
+    homes = codebook.assign(codes[neighbours.ravel()]).reshape(neighbours.shape)
+    ranks = np.argsort(np.argsort(codebook.list_scores(scan_queries), axis=1), axis=1)
     return max(_MIN_PROBES, int(np.quantile(np.take_along_axis(ranks, homes, axis=1), _TRIAL_RECALL)) + 1)

@@ -7,7 +7,7 @@ from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.refusals import Refused, input_partition, message_place, put_refusals
 from mediastorm.io.kafka.log import Log
 from mediastorm.records.block import Refusal
-from mediastorm.records.watermarks import Progress
+from mediastorm.records.watermarks import Watermark
 
 _REASON = (
     "lost: Kafka's log lost its tail, as after a power cut or an unclean election. What had been indexed stays, and "
@@ -20,11 +20,11 @@ def audit(stored: StoredCollection, log: Log, doubted_only: bool = False) -> Man
     while True:
         manifest = stored.manifest()
         streams = {
-            TopicPartition(*input_partition(stored.name, partition)): (partition, progress)
+            TopicPartition(*input_partition(stored.name, partition)): (partition, watermark)
             for partition in manifest.through(manifest.topic_epoch)
-            if len((progress := manifest.progress[f"{manifest.topic_epoch}:{partition}"]).witnesses) > doubted_only
+            if len((watermark := manifest.watermarks[f"{manifest.topic_epoch}:{partition}"]).witnesses) > doubted_only
         }
-        lost = log.divergences({place: progress.witnesses for place, (_, progress) in streams.items()})
+        lost = log.divergences({place: watermark.witnesses for place, (_, watermark) in streams.items()})
         for place, (offset, witness) in lost.items():
             _rewind(stored, manifest.topic_epoch, streams[place][0], offset, witness)
         if not lost:
@@ -34,10 +34,10 @@ def audit(stored: StoredCollection, log: Log, doubted_only: bool = False) -> Man
 
 def _rewind(stored: StoredCollection, epoch: int, partition: int, offset: int, witness: list[int]) -> None:
     def rewind(manifest: Manifest) -> None:
-        progress = manifest.progress.get(f"{epoch}:{partition}")
-        if progress and witness in progress.witnesses:  # or another reader has noticed too
-            progress.witnesses.remove(witness)
-            progress.rewind(offset, witness[1])
+        watermark = manifest.watermarks.get(f"{epoch}:{partition}")
+        if watermark and witness in watermark.witnesses:  # or another reader has noticed too
+            watermark.witnesses.remove(witness)
+            watermark.rewind(offset, witness[1])
 
     topic, number = input_partition(stored.name, partition)
     place = message_place(epoch, partition, offset).replace("/topic/", "/truncated/")
@@ -45,13 +45,13 @@ def _rewind(stored: StoredCollection, epoch: int, partition: int, offset: int, w
     stored.commit(rewind)
 
 
-def _forget_confirmed(stored: StoredCollection, epoch: int, checked: dict[int, Progress]) -> None:
+def _forget_confirmed(stored: StoredCollection, epoch: int, checked: dict[int, Watermark]) -> None:
     """The witness of each partition's highest offset now vouches for the others."""
     confirmed = {f"{epoch}:{partition}": sorted(one.witnesses)[:-1] for partition, one in checked.items()}
 
     def forget(manifest: Manifest) -> None:
-        for stream in confirmed.keys() & manifest.progress.keys():
-            held = manifest.progress[stream].witnesses
+        for stream in confirmed.keys() & manifest.watermarks.keys():
+            held = manifest.watermarks[stream].witnesses
             held[:] = [one for one in held if one not in confirmed[stream] or one == max(held)]
 
     if any(confirmed.values()):

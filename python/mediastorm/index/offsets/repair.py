@@ -19,7 +19,7 @@ from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.refusals import Refused, lost_offsets
 from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.log import Log
-from mediastorm.records.watermarks import WHOLE, Progress
+from mediastorm.records.watermarks import WHOLE, Watermark
 
 Keyed = tuple[Message, bytes | None]  # with its key
 
@@ -61,31 +61,31 @@ class Repairer:
         if (through := manifest.through(self._epoch)) != self._through:
             self._through, self._advanced = through, now
         for number, end in self._log.topics.offsets(self._topic, earliest=False).items():
-            progress = manifest.progress.get(f"{self._epoch}:{stamp_partition(self._kind, number)}") or Progress()
-            if progress.through + 1 >= end:
+            watermark = manifest.watermarks.get(f"{self._epoch}:{stamp_partition(self._kind, number)}") or Watermark()
+            if watermark.through + 1 >= end:
                 self._stalls.pop(number, None)
-            elif self._has_stalled(number, progress, now):
+            elif self._has_stalled(number, watermark, now):
                 del self._stalls[number]
                 began = time.monotonic()
-                for _ in self._fill(number, progress.through + 1, progress.highest + 1 if progress.pending else end):
+                for _ in self._fill(number, watermark.through + 1, watermark.highest + 1 if watermark.pending else end):
                     yield True
-                    if not progress.pending and time.monotonic() - began > self._patience:
+                    if not watermark.pending and time.monotonic() - began > self._patience:
                         break  # the source may only have been slow to start
                 yield True
 
-    def _has_stalled(self, number: int, progress: Progress, now: float) -> bool:
+    def _has_stalled(self, number: int, watermark: Watermark, now: float) -> bool:
         stall = self._stalls.get(number)
-        if not stall or stall.through != progress.through:
+        if not stall or stall.through != watermark.through:
             records = topic_name(self._stored.name, "records")
             upstream = self._log.topics.offsets(records, earliest=False) if self._kind == "images" else {}
-            self._stalls[number] = _Stall(progress.through, now, upstream)
+            self._stalls[number] = _Stall(watermark.through, now, upstream)
             return False
         if any(self._through.get(partition, -1) + 1 < end for partition, end in stall.upstream.items()):
             if now - stall.since >= self._patience:
                 del self._stalls[number]
             return False
         # Under a backlog a partition may wait its turn. It is stuck once the source has passed it, or has gone idle.
-        return now - max(stall.since, 0 if progress.pending else self._advanced) >= self._patience
+        return now - max(stall.since, 0 if watermark.pending else self._advanced) >= self._patience
 
     def _fill(self, number: int, start: int, stop: int) -> Iterator[None]:
         place, partition = TopicPartition(self._topic, number), stamp_partition(self._kind, number)
@@ -108,7 +108,7 @@ class Repairer:
 
     def _account(self, partition: int, offsets: range, refused: list[Refused]) -> None:
         stream = f"{self._epoch}:{partition}"
-        known = self._stored.manifest().progress.get(stream, Progress()).witnesses  # the broker's clock may be ahead
+        known = self._stored.manifest().watermarks.get(stream, Watermark()).witnesses  # the broker's clock may be ahead
         witness = [offsets[-1], max([int(time.time() * 1000), *(milliseconds for _, milliseconds in known)])]
         account = Slice(WHOLE, {stream: [[offsets[0], offsets[-1]]]}, refused, witnesses={stream: [witness]})
         phases.write_messages(self._stored, self._topic, [account])

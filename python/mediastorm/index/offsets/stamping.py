@@ -15,14 +15,14 @@ from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.refusals import input_partition
 from mediastorm.io.kafka.log import Log
-from mediastorm.records.watermarks import Progress
+from mediastorm.records.watermarks import Watermark
 
 _TICK_MS = 250  # less than a write takes to become searchable, so whatever follows it on another partition wins
 
 
 @dataclass
 class _Position:
-    progress: Progress  # as it was last read
+    watermark: Watermark  # as it was last read
     offset: int
     time: int = 0
 
@@ -36,42 +36,42 @@ class Stamper:
         """The message's time, and its first offset: those from there to its own hold no other message."""
         at, first = self._positions.get(partition), offset
         if at is None or offset <= at.offset:
-            at = self._positions[partition] = _Position(self._progress(self._stored.manifest(), partition), offset)
+            at = self._positions[partition] = _Position(self._watermark(self._stored.manifest(), partition), offset)
         elif offset > at.offset + 1 and self._still_holds(partition, at.offset + 1):
             first = at.offset + 1  # markers of transactions, and what they aborted
-        least = _least_time(at.progress, offset)
+        least = _least_time(at.watermark, offset)
         wanted = max(at.time, timestamp if by_broker else int(time.time() * 1000))
-        if wanted > (max(least, timestamp) if by_broker else least + _TICK_MS) and _is_open(at.progress, offset):
-            at.progress = self._tick(partition, offset, wanted)
-            least = _least_time(at.progress, offset)
+        if wanted > (max(least, timestamp) if by_broker else least + _TICK_MS) and _is_open(at.watermark, offset):
+            at.watermark = self._tick(partition, offset, wanted)
+            least = _least_time(at.watermark, offset)
         at.offset, at.time = offset, max(least, timestamp) if by_broker else least
         return at.time, first
 
-    def _progress(self, manifest: Manifest, partition: int) -> Progress:
-        return manifest.progress.get(f"{self._epoch}:{partition}") or Progress()
+    def _watermark(self, manifest: Manifest, partition: int) -> Watermark:
+        return manifest.watermarks.get(f"{self._epoch}:{partition}") or Watermark()
 
-    def _tick(self, partition: int, offset: int, milliseconds: int) -> Progress:
+    def _tick(self, partition: int, offset: int, milliseconds: int) -> Watermark:
         def tick(manifest: Manifest) -> None:
-            progress = manifest.progress.setdefault(f"{self._epoch}:{partition}", Progress())
-            if _is_open(progress, offset):
-                later = max(milliseconds, _least_time(progress, offset))
-                progress.ticks = [*(earlier for earlier in progress.ticks if earlier[0] < offset), [offset, later]]
+            watermark = manifest.watermarks.setdefault(f"{self._epoch}:{partition}", Watermark())
+            if _is_open(watermark, offset):
+                later = max(milliseconds, _least_time(watermark, offset))
+                watermark.ticks = [*(earlier for earlier in watermark.ticks if earlier[0] < offset), [offset, later]]
 
-        return self._progress(self._stored.commit(tick), partition)
+        return self._watermark(self._stored.commit(tick), partition)
 
     def _still_holds(self, partition: int, offset: int) -> bool:
         place = TopicPartition(*input_partition(self._stored.name, partition))
         return self._log.topics.first_offsets([place])[place] <= offset
 
 
-def _is_open(progress: Progress, offset: int) -> bool:
+def _is_open(watermark: Watermark, offset: int) -> bool:
     """Whether no later offset is known to have its time yet."""
-    if not progress.ticks:
-        return offset > progress.through
-    return offset > progress.highest and offset >= progress.ticks[-1][0]
+    if not watermark.ticks:
+        return offset > watermark.through
+    return offset > watermark.highest and offset >= watermark.ticks[-1][0]
 
 
-def _least_time(progress: Progress, offset: int) -> int:
+def _least_time(watermark: Watermark, offset: int) -> int:
     """0 before the ticks that are kept. Those offsets are published, so a copy with a lower time changes nothing."""
-    passed = bisect_right(progress.ticks, offset, key=lambda tick: tick[0])
-    return progress.ticks[passed - 1][1] if passed else 0
+    passed = bisect_right(watermark.ticks, offset, key=lambda tick: tick[0])
+    return watermark.ticks[passed - 1][1] if passed else 0

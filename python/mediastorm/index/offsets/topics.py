@@ -9,7 +9,7 @@ from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.io.kafka.log import Log
-from mediastorm.records.watermarks import Progress
+from mediastorm.records.watermarks import Watermark
 from mediastorm.settings import Settings
 
 
@@ -25,7 +25,7 @@ def bind_topics(settings: Settings, stored: StoredCollection, topics: Topics) ->
     )
     topics.ensure({topic_name(stored.name, kind): count for kind, count in counts.items()})
     ids, manifest = {kind: topics.describe(topic_name(stored.name, kind))[0] for kind in inputs}, stored.manifest()
-    starts: dict[int, Progress] = {}
+    starts: dict[int, Watermark] = {}
 
     def start_epoch(fresh: Manifest) -> None:
         # A new topic counts from offset 0 again, so only a later epoch can put its messages after the old ones.
@@ -33,12 +33,12 @@ def bind_topics(settings: Settings, stored: StoredCollection, topics: Topics) ->
             fresh.epoch += 1
             kept = [kind for kind in inputs if fresh.topic_ids.get(kind) == ids[kind]]
             carried = {
-                partition: Progress(old.through, {}, old.witnesses, old.ticks)
+                partition: Watermark(old.through, {}, old.witnesses, old.ticks)
                 for partition in fresh.through(fresh.topic_epoch)
                 if ("images" if partition < 0 else "records") in kept
-                for old in [fresh.progress[f"{fresh.topic_epoch}:{partition}"]]
+                for old in [fresh.watermarks[f"{fresh.topic_epoch}:{partition}"]]
             }
-            fresh.progress = {f"{fresh.epoch}:{partition}": one for partition, one in (starts | carried).items()}
+            fresh.watermarks = {f"{fresh.epoch}:{partition}": one for partition, one in (starts | carried).items()}
             fresh.topic_ids, fresh.topic_epoch = ids, fresh.epoch
 
     with Log(settings, topics) as log:
@@ -51,14 +51,14 @@ def bind_topics(settings: Settings, stored: StoredCollection, topics: Topics) ->
     return stored.commit(start_epoch).topic_epoch
 
 
-def _starts(log: Log, name: str, kind: str, first_ever: bool) -> dict[int, Progress]:
+def _starts(log: Log, name: str, kind: str, first_ever: bool) -> dict[int, Watermark]:
     """For the partitions that were written before the collection met them."""
     topic, starts = topic_name(name, kind), {}
     firsts, now = log.topics.offsets(topic, earliest=True), int(time.time() * 1000)
     for number, end in log.topics.offsets(topic, earliest=False).items():
         if end:
             # What expired before there was a collection is no loss of that collection's.
-            start = starts[stamp_partition(kind, number)] = Progress(firsts[number] - 1 if first_ever else -1)
+            start = starts[stamp_partition(kind, number)] = Watermark(firsts[number] - 1 if first_ever else -1)
             oldest = log.first_message(TopicPartition(topic, number), range(firsts[number], end))
             if oldest and not oldest.by_broker:
                 start.ticks = [[0, now], [end, now]]

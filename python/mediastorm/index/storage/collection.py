@@ -11,7 +11,7 @@ import numpy as np
 from mediastorm.errors import DamagedError, NoSuchCollectionError, ServiceError
 from mediastorm.index.ivf.codebook import IDENTITY, Codebook
 from mediastorm.index.storage import rows
-from mediastorm.index.storage.manifest import Manifest, RunInfo
+from mediastorm.index.storage.manifest import Manifest, SegmentInfo
 from mediastorm.io.stores import Store
 from mediastorm.records.spec import Spec
 
@@ -60,7 +60,7 @@ class StoredCollection:
             # A refusal leaves doubt too: HBase's own client repeats a call whose reply it lost.
             in_doubt_since = manifest.sequence - 1
             try:
-                if self.store.compare_and_set(self._key, value, rows.seal_json(self._key, manifest)):
+                if self.store.compare_and_set(self._key, value, rows.seal_json(self._key, manifest.to_json())):
                     return manifest
                 time.sleep(random.uniform(0, 0.005))
             except ServiceError:
@@ -69,14 +69,14 @@ class StoredCollection:
                     raise
 
     def consistently(self, read: Callable[[Manifest], T]) -> T:
-        """Call `read` again if a run or the pivots that it needed were replaced and swept while it read."""
+        """Call `read` again if a segment or the pivots that it needed were replaced and swept while it read."""
         for _ in range(_READ_ATTEMPTS):
             manifest = self.manifest()
             try:
                 return read(manifest)
             except DamagedError:
                 fresh = self.manifest()
-                if not _lost_runs(manifest.runs, fresh.runs) and fresh.pivots == manifest.pivots:
+                if not _lost_segments(manifest.segments, fresh.segments) and fresh.pivots == manifest.pivots:
                     raise
         raise ServiceError(f"{self.name} changed {_READ_ATTEMPTS} times while it was being read; try again")
 
@@ -134,5 +134,5 @@ class StoredCollection:
         return Manifest.from_json(rows.unseal_json(self._key, value))
 
 
-def _lost_runs(before: list[RunInfo], after: list[RunInfo]) -> set[str]:
-    return {run.id for run in before} - {run.id for run in after}
+def _lost_segments(before: list[SegmentInfo], after: list[SegmentInfo]) -> set[str]:
+    return {segment.id for segment in before} - {segment.id for segment in after}

@@ -1,4 +1,4 @@
-"""Upkeep beside the stream: train codebooks, merge runs and drop what is dead. It holds no unstored data."""
+"""Compaction beside the stream: train codebooks, merge segments and drop what is dead. It holds no unstored data."""
 
 import logging
 import secrets
@@ -14,18 +14,18 @@ from mediastorm.index.ivf import training
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.garbage import younger
 from mediastorm.index.storage.liveness import Liveness
-from mediastorm.index.storage.manifest import Manifest, RunInfo
+from mediastorm.index.storage.manifest import Manifest, SegmentInfo
 from mediastorm.index.storage.purge import PURGE_SECONDS, WAITING, Steps, purge_steps
-from mediastorm.index.storage.segments import RunReader, replace_runs
+from mediastorm.index.storage.segments import SegmentReader, replace_segments
 from mediastorm.index.storage.sweep import sweep
 from mediastorm.records.block import Records, column, concat, concat_tables, take
 from mediastorm.records.stamps import among, expire, matching, winners
 
 RETRY_SECONDS = 60  # how long what failed is set aside
-MAX_MERGE_BYTES = 48 * 2**20  # bounds the merger's memory
+MAX_COMPACTION_BYTES = 48 * 2**20  # bounds the compactor's memory
 
-# (runs below this many bytes, how many of them in one shard make a merge). Searchers repack what they mirror, so a
-# big run costs little more than its line in the manifest, and rewriting it is put off.
+# (segments below this many bytes, how many of them in one shard make a compaction). Searchers have their own layout, so
+# a big segment costs little more than its line in the manifest, and rewriting it is put off.
 _TIERS = ((256 * 2**10, 12), (2 * 2**20, 16), (16 * 2**20, 32))
 _FIRST_TRAINING_ROWS = 2048
 _RETRAINING_GROWTH = 3
@@ -33,12 +33,12 @@ _DEAD_SHARE = 0.25
 _EXACT_CENSUS_RECORDS = 32_768
 
 
-class _Task(NamedTuple):
-    subjects: list[str]  # what to set aside if it fails: the ids of its runs, or its name
+class _CompactorTask(NamedTuple):
+    subjects: list[str]  # what to set aside if it fails: the ids of its segments, or its name
     work: Callable[[Manifest], bool | None]  # False if there was nothing to do after all
 
 
-class Merger:
+class Compactor:
     """One is enough for a collection, and several do no harm.
 
     What fails is recorded in the manifest and set aside for a while, so that it stops nothing else.
@@ -50,9 +50,11 @@ class Merger:
         self._purge: Steps | None = None
 
     def due(self) -> bool:
-        """Whether a training or a merge is."""
+        """Whether a training or a compaction is due."""
         return self._stored.consistently(
-            lambda now: bool(self._training_is_due(now) or _crowded_tier(_healthy(now)) or self._wasteful_runs(now)[0])
+            lambda now: bool(
+                self._training_is_due(now) or _crowded_tier(_healthy(now)) or self._wasteful_segments(now)[0]
+            )
         )
 
     def step(self) -> bool:
@@ -64,29 +66,31 @@ class Merger:
         while self.step():
             pass
 
-    def upkeep(self, grace: float) -> bool:
+    def compact(self, grace: float) -> bool:
         """A sweep and a step."""
         if "sweep" not in (manifest := self._stored.manifest()).failures:
-            self._attempt(_Task(["sweep"], lambda _: sweep(self._stored, grace)), manifest)
+            self._attempt(_CompactorTask(["sweep"], lambda _: sweep(self._stored, grace)), manifest)
         return self.step()
 
-    def _tasks(self, manifest: Manifest) -> list[_Task]:
+    def _tasks(self, manifest: Manifest) -> list[_CompactorTask]:
         now, failures = self._stored.clock(), manifest.failures
         tasks = []
         if self._training_is_due(manifest) and "training" not in failures:
-            tasks.append(_Task(["training"], self._train))
-        if runs := _crowded_tier(_healthy(manifest)):
-            tasks.append(_Task([run.id for run in runs], partial(self._merge, runs=runs)))
+            tasks.append(_CompactorTask(["training"], self._train))
+        if segments := _crowded_tier(_healthy(manifest)):
+            tasks.append(
+                _CompactorTask([segment.id for segment in segments], partial(self._compact, segments=segments))
+            )
         if "rewrite" not in failures:
-            tasks.append(_Task(["rewrite"], self._rewrite_waste))
+            tasks.append(_CompactorTask(["rewrite"], self._rewrite_waste))
         if abs(now - manifest.purged_at) < PURGE_SECONDS:
             self._purge = None
         elif "purge" not in failures:
-            tasks.append(_Task(["purge"], self._purge_step))
+            tasks.append(_CompactorTask(["purge"], self._purge_step))
         again = [subject for subject, (when, _) in failures.items() if abs(now - when) >= RETRY_SECONDS]
-        return tasks + [_Task([subject], partial(self._retry, subject)) for subject in again]
+        return tasks + [_CompactorTask([subject], partial(self._retry, subject)) for subject in again]
 
-    def _attempt(self, task: _Task, manifest: Manifest) -> bool:
+    def _attempt(self, task: _CompactorTask, manifest: Manifest) -> bool:
         try:
             return task.work(manifest) is not False
         except NoSuchCollectionError:
@@ -98,12 +102,13 @@ class Merger:
     def _set_aside(self, subjects: list[str], manifest: Manifest, error: Exception) -> None:
         known = isinstance(error, MediastormError)
         message, stored = str(error) if known else repr(error), self._stored
-        runs = {run.id for run in manifest.runs}
-        # The error of a damaged row has its key, and so its run, which alone is to blame.
-        subjects = [run for run in runs if run in message] or subjects
+        segments = {segment.id for segment in manifest.segments}
+        # The error of a damaged row has its key, and so its segment, which alone is to blame.
+        subjects = [segment for segment in segments if segment in message] or subjects
 
         def record(fresh: Manifest) -> None:
-            gone = runs - {run.id for run in fresh.runs}  # swept while it was being read, which is no failure
+            # Swept while it was being read, which is no failure.
+            gone = segments - {segment.id for segment in fresh.segments}
             fresh.failures |= {subject: (stored.clock(), message[:500]) for subject in subjects if subject not in gone}
 
         if stored.commit(record).failures.keys() & set(subjects):
@@ -111,9 +116,9 @@ class Merger:
             logging.getLogger(__name__).warning(text, stored.name, message, exc_info=None if known else error)
 
     def _retry(self, subject: str, manifest: Manifest) -> None:
-        """A run is rewritten alone, which shows whether it is sound. A task may simply come up again."""
-        if runs := [run for run in manifest.runs if run.id == subject]:
-            self._merge(manifest, runs)
+        """A segment is rewritten alone, which shows whether it is sound. A task may simply come up again."""
+        if segments := [segment for segment in manifest.segments if segment.id == subject]:
+            self._compact(manifest, segments)
         else:
             self._stored.commit(lambda fresh: fresh.failures.pop(subject, None))
 
@@ -124,7 +129,7 @@ class Merger:
         return not step or step[0] != WAITING
 
     def _training_is_due(self, manifest: Manifest) -> bool:
-        rows = sum(run.rows for run in _healthy(manifest))
+        rows = sum(segment.rows for segment in _healthy(manifest))
         if self._stored.spec.key == "dvc":
             return not manifest.codebook and rows >= training.DVC_SAMPLE
         # Counting writes, not size, also follows a collection whose content turns over.
@@ -145,93 +150,107 @@ class Merger:
         stored.commit(adopt)
 
     def _rewrite_waste(self, manifest: Manifest) -> bool:
-        runs, others = self._wasteful_runs(manifest)
-        merge = _Task([run.id for run in runs], partial(self._merge, runs=runs, others=others))
-        return bool(runs) and self._attempt(merge, manifest)
+        segments, others = self._wasteful_segments(manifest)
+        compact = _CompactorTask(
+            [segment.id for segment in segments], partial(self._compact, segments=segments, others=others)
+        )
+        return bool(segments) and self._attempt(compact, manifest)
 
-    def _wasteful_runs(self, manifest: Manifest) -> tuple[list[RunInfo], list[RunInfo] | None]:
-        """Runs with many dead records, and the `others` to merge them with. A big collection is judged by sketches."""
-        runs, cutoff = _healthy(manifest), self._stored.expiry_cutoff()
-        census, horizon = self._take_census(runs), self._horizon(manifest)
+    def _wasteful_segments(self, manifest: Manifest) -> tuple[list[SegmentInfo], list[SegmentInfo] | None]:
+        """Segments with many dead records, and the `others` to merge them with.
+
+        A big collection is judged by sketches.
+        """
+        segments, cutoff = _healthy(manifest), self._stored.expiry_cutoff()
+        census, horizon = self._take_census(segments), self._horizon(manifest)
         young = None
         if horizon is not None and any((column(table, "time") < horizon).any() for table in census.tables.values()):
             young = np.sort(np.concatenate([younger(table, horizon) for table in census.tables.values()]))
         expired, wasteful = [], []
-        for run in (run for run in runs if run.id in census.tables):
-            table, kept = census.tables[run.id], census.wins[run.id]
+        for segment in (segment for segment in segments if segment.id in census.tables):
+            table, kept = census.tables[segment.id], census.wins[segment.id]
             weights = column(table, "count") + 0.25  # a record's own columns take some room too
             if young is not None:
                 kept = kept & among(column(table, "hash"), young)
-            lapsed = kept & ~column(table, "deleted") & ~census.live(run.id, cutoff)
+            lapsed = kept & ~column(table, "deleted") & ~census.live(segment.id, cutoff)
             if weights[lapsed].sum() > _DEAD_SHARE * weights.sum():
-                expired.append(run)
+                expired.append(segment)
             elif weights[lapsed | ~kept].sum() > _DEAD_SHARE * weights.sum():
-                wasteful.append(run)
+                wasteful.append(segment)
         chosen = expired or wasteful
-        chosen = _fitting([run for run in chosen if run.lane == chosen[0].lane])
-        # Expiry needs no look at the other runs, which would cost as much as the collection is big.
-        return chosen, None if expired else [run for run in runs if run not in chosen]
+        chosen = _fitting([segment for segment in chosen if segment.shard == chosen[0].shard])
+        # Expiry needs no look at the other segments, which would cost as much as the collection is big.
+        return chosen, None if expired else [segment for segment in segments if segment not in chosen]
 
-    def _take_census(self, runs: list[RunInfo]) -> Liveness:
-        exact = sum(run.records for run in runs) <= _EXACT_CENSUS_RECORDS
+    def _take_census(self, segments: list[SegmentInfo]) -> Liveness:
+        exact = sum(segment.records for segment in segments) <= _EXACT_CENSUS_RECORDS
         if exact != self._census_is_exact:
             self._census, self._census_is_exact = Liveness(), exact
         tables = {}
-        for run in runs:
-            if run.id in self._census.tables:
-                tables[run.id] = self._census.tables[run.id]
-            elif exact or run.ends[0]:
-                reader = RunReader(self._stored, run)
-                tables[run.id] = reader.table() if exact else reader.sketch()
+        for segment in segments:
+            if segment.id in self._census.tables:
+                tables[segment.id] = self._census.tables[segment.id]
+            elif exact or segment.ends[0]:
+                reader = SegmentReader(self._stored, segment)
+                tables[segment.id] = reader.table() if exact else reader.sketch()
         self._census.update(tables)
         return self._census
 
     def _horizon(self, manifest: Manifest) -> int | None:
-        """No tombstone ends while a run is set aside, since it may be hiding a record in there."""
-        return self._stored.tombstone_horizon() if len(_healthy(manifest)) == len(manifest.runs) else None
+        """No tombstone ends while a segment is set aside, since it may be hiding a record in there."""
+        return self._stored.tombstone_horizon() if len(_healthy(manifest)) == len(manifest.segments) else None
 
-    def _merge(self, manifest: Manifest, runs: list[RunInfo], others: list[RunInfo] | None = None) -> None:
-        """Replace `runs` by one run. Given all the `others`, leave out what they replaced, and old tombstones."""
-        stored, witnesses = self._stored, list[RunInfo]()
-        records = concat([RunReader(stored, run).records() for run in runs])
+    def _compact(
+        self, manifest: Manifest, segments: list[SegmentInfo], others: list[SegmentInfo] | None = None
+    ) -> None:
+        """Replace `segments` by one segment.
+
+        Given all the `others`, leave out what they replaced, and old tombstones.
+        """
+        stored, witnesses = self._stored, list[SegmentInfo]()
+        records = concat([SegmentReader(stored, segment).records() for segment in segments])
         if others is not None:
-            records, witnesses = _without_dead(stored, records, runs, others, self._horizon(manifest))
+            records, witnesses = _without_dead(stored, records, segments, others, self._horizon(manifest))
         if (cutoff := stored.expiry_cutoff()) is not None:
             records = expire(records, cutoff)
-        replace_runs(stored, manifest, runs, records, witnesses)
+        replace_segments(stored, manifest, segments, records, witnesses)
 
 
-def _healthy(manifest: Manifest) -> list[RunInfo]:
-    return [run for run in manifest.runs if run.id not in manifest.failures]
+def _healthy(manifest: Manifest) -> list[SegmentInfo]:
+    return [segment for segment in manifest.segments if segment.id not in manifest.failures]
 
 
-def _fitting(runs: Sequence[RunInfo]) -> list[RunInfo]:
-    sizes = np.cumsum([run.size for run in runs])
-    return list(runs[: max(1, int((sizes <= MAX_MERGE_BYTES).sum()))])
+def _fitting(segments: Sequence[SegmentInfo]) -> list[SegmentInfo]:
+    sizes = np.cumsum([segment.size for segment in segments])
+    return list(segments[: max(1, int((sizes <= MAX_COMPACTION_BYTES).sum()))])
 
 
-def _crowded_tier(runs: Sequence[RunInfo]) -> list[RunInfo]:
+def _crowded_tier(segments: Sequence[SegmentInfo]) -> list[SegmentInfo]:
     tiers = defaultdict(list)
-    for run in runs:
-        if tier := next((tier for tier in _TIERS if run.size < tier[0]), None):
-            tiers[tier, run.lane].append(run)
+    for segment in segments:
+        if tier := next((tier for tier in _TIERS if segment.size < tier[0]), None):
+            tiers[tier, segment.shard].append(segment)
     return next((_fitting(held) for ((_, most), _), held in sorted(tiers.items()) if len(held) >= most), [])
 
 
 def _without_dead(
-    stored: StoredCollection, records: Records, runs: list[RunInfo], others: list[RunInfo], horizon: int | None
-) -> tuple[Records, list[RunInfo]]:
-    """Also returns the runs that hold an equal copy of a dropped record.
+    stored: StoredCollection,
+    records: Records,
+    segments: list[SegmentInfo],
+    others: list[SegmentInfo],
+    horizon: int | None,
+) -> tuple[Records, list[SegmentInfo]]:
+    """Also returns the segments that hold an equal copy of a dropped record.
 
-    Those must still be listed at the commit, or two merges could each drop their copy for the other's sake.
+    Those must still be listed at the commit, or two compactions could each drop their copy for the other's sake.
     """
-    slots = range(min(run.slots[0] for run in runs), max(run.slots[1] for run in runs) + 1)
-    others = [run for run in others if run.overlaps(slots)]
+    slots = range(min(segment.slots[0] for segment in segments), max(segment.slots[1] for segment in segments) + 1)
+    others = [segment for segment in others if segment.overlaps(slots)]
     kept, witnesses = winners(records.table), []
     hashes = column(records.table, "hash")
     needed = np.ones(len(hashes), bool) if horizon is None else column(records.table, "time") >= horizon
     for other in others:
-        theirs = RunReader(stored, other).table()
+        theirs = SegmentReader(stored, other).table()
         rivals = np.flatnonzero(kept & among(hashes, column(theirs, "hash")))
         if len(rivals):
             mine = take(records.table, rivals)
@@ -245,21 +264,23 @@ def _without_dead(
     return records.take(np.flatnonzero(kept & needed)), witnesses
 
 
-def _even_sample(stored: StoredCollection, runs: list[RunInfo]) -> np.ndarray:
-    rows = sum(run.rows for run in runs)
+def _even_sample(stored: StoredCollection, segments: list[SegmentInfo]) -> np.ndarray:
+    rows = sum(segment.rows for segment in segments)
     share = training.sample_size(stored.spec, rows) / rows
-    return np.concatenate([RunReader(stored, run).vectors(0, int(np.ceil(run.rows * share))) for run in runs])
+    return np.concatenate(
+        [SegmentReader(stored, segment).vectors(0, int(np.ceil(segment.rows * share))) for segment in segments]
+    )
 
 
-def _earliest(stored: StoredCollection, runs: list[RunInfo]) -> np.ndarray:
+def _earliest(stored: StoredCollection, segments: list[SegmentInfo]) -> np.ndarray:
     """The first vectors that the collection was given."""
     parts: list[Records] = []
-    for run in runs:
-        if sum(len(part.vectors) for part in parts) >= training.DVC_SAMPLE and run.lane in {
-            earlier.lane for earlier in runs[: len(parts)]
+    for segment in segments:
+        if sum(len(part.vectors) for part in parts) >= training.DVC_SAMPLE and segment.shard in {
+            earlier.shard for earlier in segments[: len(parts)]
         }:
             break
-        parts.append(RunReader(stored, run).records())
+        parts.append(SegmentReader(stored, segment).records())
     records = concat(parts)
     order = np.lexsort([column(records.table, name) for name in ("row", "offset", "partition", "time", "epoch")])
     return records.take(order).vectors[: training.DVC_SAMPLE]

@@ -8,9 +8,9 @@ from mediastorm.index.storage import pivot_sets, rows
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.garbage import Garbage
-from mediastorm.index.storage.manifest import Manifest, RunInfo
+from mediastorm.index.storage.manifest import Manifest, SegmentInfo
 from mediastorm.index.storage.pivot_table import fill_table, table_keys
-from mediastorm.index.storage.segments import RunReader, sort_and_write
+from mediastorm.index.storage.segments import SegmentReader, sort_and_write
 from mediastorm.io.stores.base import prefixed
 from mediastorm.records.block import column
 
@@ -48,16 +48,16 @@ class _Copier:
 
     def copy(self, manifest: Manifest) -> Manifest:
         source, target = self._source, self._target
-        garbage = Garbage(source, manifest.runs, lambda: self._report(self._done))
+        garbage = Garbage(source, manifest.segments, lambda: self._report(self._done))
         copy = Manifest(**{field: getattr(manifest, field) for field in _KEPT})
-        for number, run in enumerate(manifest.runs):
-            self._done = number / len(manifest.runs)
-            copy.runs += self._copy_run(manifest, run, garbage)
-        codebooks = {copy.codebook, *(run.codebook for run in copy.runs)} - {""}
+        for number, segment in enumerate(manifest.segments):
+            self._done = number / len(manifest.segments)
+            copy.segments += self._copy_segment(manifest, segment, garbage)
+        codebooks = {copy.codebook, *(segment.codebook for segment in copy.segments)} - {""}
         self._transfer([rows.codebook_key(source.uid, codebook) for codebook in codebooks])
         if manifest.pivots:
             self._copy_pivots(manifest, copy)
-        listed = {run.id for run in copy.runs}
+        listed = {segment.id for segment in copy.segments}
         target.store.delete([key for key in self._written if key.split("/")[3] not in listed])
         self._report(1)
         return copy
@@ -74,32 +74,34 @@ class _Copier:
             self._copied.update(some)
             self._report(self._done)
 
-    def _copy_run(self, manifest: Manifest, run: RunInfo, garbage: Garbage) -> list[RunInfo]:
-        source, reader = self._source, RunReader(self._source, run)
+    def _copy_segment(self, manifest: Manifest, segment: SegmentInfo, garbage: Garbage) -> list[SegmentInfo]:
+        source, reader = self._source, SegmentReader(self._source, segment)
         table, keeps_tombstones = reader.table(), source.spec.versioned
         if not garbage.is_in(table) and (keeps_tombstones or not column(table, "deleted").any()):
-            self._written.update(_chunk_keys(self._target, run))
-            self._transfer(_chunk_keys(source, run))
-            return [run]
+            self._written.update(_chunk_keys(self._target, segment))
+            self._transfer(_chunk_keys(source, segment))
+            return [segment]
         records = garbage.removed_from(reader.records())
         if not keeps_tombstones:
             records = records.take(np.flatnonzero(~column(records.table, "deleted")))
-        runs = sort_and_write(self._target, records, source.codebook(run.codebook), run.lane, manifest.sequence)
-        self._written.update(key for new in runs for key in _chunk_keys(self._target, new))
+        segments = sort_and_write(
+            self._target, records, source.codebook(segment.codebook), segment.shard, manifest.sequence
+        )
+        self._written.update(key for new in segments for key in _chunk_keys(self._target, new))
         self._report(self._done)
-        return runs
+        return segments
 
     def _copy_pivots(self, manifest: Manifest, copy: Manifest) -> None:
         before = pivot_sets.read_pivots(self._source, manifest.pivots)
-        kept = pivot_sets.still_stored(self._target, copy.runs, before)
+        kept = pivot_sets.still_stored(self._target, copy.segments, before)
         copy.pivots = pivot_sets.put_pivots(self._target, kept, manifest.pivots)
         if len(kept) == len(before):
-            tabled = [run for run in copy.runs if run.id in manifest.tables]
-            copy.tables = {run.id: manifest.tables[run.id] for run in tabled}
+            tabled = [segment for segment in copy.segments if segment.id in manifest.tables]
+            copy.tables = {segment.id: manifest.tables[segment.id] for segment in tabled}
             self._transfer(
-                [key for run in tabled for band in table_keys(self._source.uid, manifest, run) for key in band]
+                [key for segment in tabled for band in table_keys(self._source.uid, manifest, segment) for key in band]
             )
 
 
-def _chunk_keys(stored: StoredCollection, run: RunInfo) -> list[str]:
-    return [rows.chunk_key(stored.uid, run.id, chunk) for chunk in range(len(run.cuts()) - 1)]
+def _chunk_keys(stored: StoredCollection, segment: SegmentInfo) -> list[str]:
+    return [rows.chunk_key(stored.uid, segment.id, chunk) for chunk in range(len(segment.cuts()) - 1)]

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.manifest import RunInfo
-from mediastorm.index.storage.segments import RunReader
+from mediastorm.index.storage.manifest import SegmentInfo
+from mediastorm.index.storage.segments import SegmentReader
 from mediastorm.records.block import Records, column, concat_tables, take
 from mediastorm.records.hashing import SLOTS, shard_slots, shards_of
 from mediastorm.records.stamps import among, expire, winners
@@ -17,20 +17,20 @@ _IDENTITY = ("version", "epoch", "time", "partition", "offset", "row", "deleted"
 
 
 class Garbage:
-    """It knows records by id and stamp, not by place, so it stays true while compaction moves them between runs."""
+    """It knows records by id and stamp, not by place, so it stays true while compaction moves them between segments."""
 
     def __init__(
-        self, stored: StoredCollection, runs: Sequence[RunInfo], tick: Callable[[], object], whole: bool = True
+        self, stored: StoredCollection, segments: Sequence[SegmentInfo], tick: Callable[[], object], whole: bool = True
     ) -> None:
-        """`tick` is called often. Tombstones can end only if `runs` are the `whole` collection."""
+        """`tick` is called often. Tombstones can end only if `segments` are the `whole` collection."""
         self._cutoff, horizon = stored.expiry_cutoff(), stored.tombstone_horizon() if whole else None
-        parts = min(SLOTS, 1 + sum(run.records for run in runs) // _RECORDS_AT_ONCE)
+        parts = min(SLOTS, 1 + sum(segment.records for segment in segments) // _RECORDS_AT_ONCE)
         found = [np.empty(0, "S16")]
         for part in range(parts):
             tables = []
-            for run in (run for run in runs if run.overlaps(shard_slots(part, parts))):
+            for segment in (segment for segment in segments if segment.overlaps(shard_slots(part, parts))):
                 tick()
-                table = RunReader(stored, run).table().drop_columns(["tags"])
+                table = SegmentReader(stored, segment).table().drop_columns(["tags"])
                 start, stop = shards_of(column(table, "hash"), parts).searchsorted([part, part + 1])  # sorted by hash
                 tables.append(table[start:stop])
             if tables:
@@ -60,7 +60,7 @@ def _dead_keys(table: pa.RecordBatch, horizon: int | None) -> np.ndarray:
     if not len(dead := np.flatnonzero(~needed)):
         return np.empty(0, "S16")
     contested = among(column(table, "hash"), np.unique(column(table, "hash")[dead]))
-    # A replay leaves equal copies of a winner. All stay, as a merge may be dropping one for another's sake.
+    # A replay leaves equal copies of a winner. All stay, as a compaction may be dropping one for another's sake.
     return np.setdiff1d(_keys(take(table, dead)), _keys(take(table, np.flatnonzero(needed & contested))))
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from mediastorm.index.storage.mirror import Mirror, MirroredRun
-from mediastorm.index.storage.segments import RunReader
+from mediastorm.index.storage.mirror import Mirror, MirroredSegment
+from mediastorm.index.storage.segments import SegmentReader
 from mediastorm.records.arrays import from_utf8
 from mediastorm.records.block import Records, column, take, vector_rows
 from mediastorm.records.hashing import hash_ids
@@ -38,16 +38,16 @@ class Record(NamedTuple):
 def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
     """The live records among `ids`, as of the mirror's last refresh."""
     found = {}
-    for run, chosen, _ in located(mirror, ids):
-        reader = RunReader(mirror.stored, run.info)
-        rows = reader.stored_rows()[vector_rows(column(run.table, "count"), chosen)]
+    for segment, chosen, _ in located(mirror, ids):
+        reader = SegmentReader(mirror.stored, segment.info)
+        rows = reader.stored_rows()[vector_rows(column(segment.table, "count"), chosen)]
         all_points = reader.points()
         if len(rows) > 4:
             vectors = reader.vectors()[rows]
         else:
             vectors = np.concatenate([reader.vectors(0, 0), *(reader.vectors(row, row + 1) for row in rows.tolist())])
         start = 0
-        for record in take(run.table, chosen).to_pylist():
+        for record in take(segment.table, chosen).to_pylist():
             own = slice(start, start := start + record["count"])
             points = None if all_points is None or np.isnan(all_points[rows[own]]).all() else all_points[rows[own]]
             version = record["version"] if mirror.stored.spec.versioned else None
@@ -58,23 +58,31 @@ def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
 
 def get_attachments(mirror: Mirror, ids: Sequence[str]) -> dict[str, bytes]:
     found: dict[str, bytes] = {}
-    for run, chosen, names in located(mirror, ids):
-        found.update(zip(names, RunReader(mirror.stored, run.info).attachments(chosen.tolist()), strict=True))
+    for segment, chosen, names in located(mirror, ids):
+        found.update(zip(names, SegmentReader(mirror.stored, segment.info).attachments(chosen.tolist()), strict=True))
     return found
 
 
-def located(mirror: Mirror, ids: Sequence[str]) -> Iterator[tuple[MirroredRun, np.ndarray, list[str]]]:
-    """Each run that holds some of these ids live, their places in it, and those ids."""
+def located(mirror: Mirror, ids: Sequence[str]) -> Iterator[tuple[MirroredSegment, np.ndarray, list[str]]]:
+    """Each segment that holds some of these ids live, their places in it, and those ids."""
     wanted, hashes = set(ids), np.unique(hash_ids(from_utf8([id.encode() for id in ids])))
-    for run in mirror.runs.values():
-        places = matching(column(run.table, "hash"), hashes).tolist()
-        found = {place: id for place in places if run.live[place] and (id := run.table["id"][place].as_py()) in wanted}
+    for segment in mirror.segments.values():
+        places = matching(column(segment.table, "hash"), hashes).tolist()
+        found = {
+            place: id
+            for place in places
+            if segment.live[place] and (id := segment.table["id"][place].as_py()) in wanted
+        }
         if found:
-            yield run, np.array(list(found)), list(found.values())
+            yield segment, np.array(list(found)), list(found.values())
 
 
 def live_records(mirror: Mirror) -> Iterator[Records]:
-    """A run at a time, as of the mirror's last refresh."""
-    for run in mirror.runs.values():
-        if run.live.any():
-            yield RunReader(mirror.stored, run.info).records(with_attachments=False).take(np.flatnonzero(run.live))
+    """A segment at a time, as of the mirror's last refresh."""
+    for segment in mirror.segments.values():
+        if segment.live.any():
+            yield (
+                SegmentReader(mirror.stored, segment.info)
+                .records(with_attachments=False)
+                .take(np.flatnonzero(segment.live))
+            )

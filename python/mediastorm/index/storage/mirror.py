@@ -1,4 +1,4 @@
-"""A reader's local copy of the runs, which follows the manifest."""
+"""A reader's local copy of the segments, which follows the manifest."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,16 +9,16 @@ import pyarrow as pa
 
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.liveness import Liveness
-from mediastorm.index.storage.manifest import Manifest, RunInfo
+from mediastorm.index.storage.manifest import Manifest, SegmentInfo
 from mediastorm.index.storage.memory import Memory
-from mediastorm.index.storage.segments import RunReader, table_bytes, table_from
+from mediastorm.index.storage.segments import SegmentReader, table_bytes, table_from
 from mediastorm.records.arrays import from_numpy
 from mediastorm.records.block import column
 from mediastorm.records.hashing import SLOTS, slots_of, text_buffers
 from mediastorm.records.where import Census, Filter, TagColumns, parse_where
 
 ALL_SLOTS = range(SLOTS)
-ROW_BITS = 32  # a row's name is its run's number, then its place in that run
+ROW_BITS = 32  # a row's name is its segment's number, then its place in that segment
 
 _REMEMBERED_CENSUSES = 64
 
@@ -32,14 +32,14 @@ def _texts(texts: pa.StringArray, chosen: pa.Array) -> np.ndarray:
     return np.array([whole[start:stop].decode() for start, stop in itertools.pairwise(edges)], object)
 
 
-class MirroredRun:
+class MirroredSegment:
     """Its id section is read at once, its vectors only by `load_vectors`."""
 
-    def __init__(self, stored: StoredCollection, info: RunInfo, number: int, memory: Memory) -> None:
+    def __init__(self, stored: StoredCollection, info: SegmentInfo, number: int, memory: Memory) -> None:
         self.info, self.number = info, number
         self.first_name = number << ROW_BITS
         self._stored, self._memory = stored, memory
-        plain = table_bytes(RunReader(stored, info).table())
+        plain = table_bytes(SegmentReader(stored, info).table())
         self.table = table_from(memory.keep(np.frombuffer(plain, np.uint8)))
         self.has_many_vectors = bool((column(self.table, "count") > 1).any())
         self._ids = [part.data for part in text_buffers(self.table.column("id"))]
@@ -50,11 +50,11 @@ class MirroredRun:
         self.has_vectors = False
 
     def load_vectors(self) -> None:
-        reader, spec, memory = RunReader(self._stored, self.info), self._stored.spec, self._memory
+        reader, spec, memory = SegmentReader(self._stored, self.info), self._stored.spec, self._memory
         owners = np.empty(self.info.rows, np.int32)
         owners[reader.stored_rows()] = np.repeat(np.arange(len(self.table)), column(self.table, "count"))
-        self.owners, self.cells = memory.keep(owners), memory.keep(reader.primary_keys())
-        self.cells_codebook = self.info.codebook
+        self.owners, self.list_ids = memory.keep(owners), memory.keep(reader.primary_keys())
+        self.lists_codebook = self.info.codebook
         start, stop = self.info.span("vectors")
         content, filled = memory.allocate(stop - start, np.uint8), 0
         # The store's client holds several copies of a reply, which a small budget cannot spare.
@@ -95,10 +95,10 @@ class MirroredRun:
 class Mirror:
     def __init__(self, stored: StoredCollection, memory: Memory, slots: range = ALL_SLOTS) -> None:
         self.stored, self.memory, self.slots = stored, memory, slots
-        self.runs: dict[str, MirroredRun] = {}
+        self.segments: dict[str, MirroredSegment] = {}
         self.manifest = Manifest()
         self.version = 0  # rises whenever an answer could change
-        self._fetched: dict[str, MirroredRun] = {}
+        self._fetched: dict[str, MirroredSegment] = {}
         self._liveness = Liveness()
         self._numbers = itertools.count()
         self._censuses: tuple[int, dict[Filter, Census | None]] = (0, {})  # at a version
@@ -108,19 +108,19 @@ class Mirror:
         manifest = self.stored.consistently(lambda manifest: self._fetch(manifest, with_vectors))
         changed: set[str] = set()
         if manifest is not self.manifest:
-            if self.runs.keys() != self._fetched.keys() or manifest.codebook != self.manifest.codebook:
+            if self.segments.keys() != self._fetched.keys() or manifest.codebook != self.manifest.codebook:
                 self.version += 1
-            self.manifest, self.runs = manifest, dict(self._fetched)
-            changed = self._liveness.update({id: run.table for id, run in self.runs.items()})
+            self.manifest, self.segments = manifest, dict(self._fetched)
+            changed = self._liveness.update({id: segment.table for id, segment in self.segments.items()})
         cutoff = self.stored.expiry_cutoff()
         if cutoff is not None:
-            changed |= {id for id, run in self.runs.items() if run.oldest_live < cutoff}
+            changed |= {id for id, segment in self.segments.items() if segment.oldest_live < cutoff}
         for id in changed:
-            self._find_live(self.runs[id], cutoff)
+            self._find_live(self.segments[id], cutoff)
             self.version += 1
 
     def count(self) -> int:
-        return sum(int(run.live.sum()) for run in self.runs.values())
+        return sum(int(segment.live.sum()) for segment in self.segments.values())
 
     def filter(self, where: str | None) -> Filter | None:
         """Raises UsageError for a tag that no live record has, or has with the kind of value that it is tested for.
@@ -139,40 +139,42 @@ class Mirror:
         if self._censuses[0] != self.version or len(self._censuses[1]) > _REMEMBERED_CENSUSES:
             self._censuses = self.version, {}
         if where not in (known := self._censuses[1]):
-            runs = [run for run in self.runs.values() if run.live.any()]
+            segments = [segment for segment in self.segments.values() if segment.live.any()]
 
             def kinds(name: str) -> list[str]:
-                return list({kind for run in runs for kind in run.kinds(name)})
+                return list({kind for segment in segments for kind in segment.kinds(name)})
 
             def names() -> Iterator[str]:
                 seen: set[str] = set()
-                for name in (name for run in runs for name in run.tag_columns.names() if name not in seen):
+                for name in (name for segment in segments for name in segment.tag_columns.names() if name not in seen):
                     seen.add(name)
                     if kinds(name):
                         yield name
 
-            known[where] = where.census(kinds, names) if runs else None
+            known[where] = where.census(kinds, names) if segments else None
         return known[where]
 
     def _fetch(self, manifest: Manifest, with_vectors: bool) -> Manifest:
-        if manifest is self.manifest and all(run.has_vectors or not with_vectors for run in self.runs.values()):
+        if manifest is self.manifest and all(
+            segment.has_vectors or not with_vectors for segment in self.segments.values()
+        ):
             return manifest
-        wanted = {run.id: run for run in manifest.runs if run.overlaps(self.slots)}
-        self._fetched = {id: run for id, run in (self.runs | self._fetched).items() if id in wanted}
+        wanted = {segment.id: segment for segment in manifest.segments if segment.overlaps(self.slots)}
+        self._fetched = {id: segment for id, segment in (self.segments | self._fetched).items() if id in wanted}
         # The smallest first: they are the ones that writers soon replace.
-        for info in sorted(wanted.values(), key=lambda run: run.size):
+        for info in sorted(wanted.values(), key=lambda segment: segment.size):
             if info.id not in self._fetched:
-                self._fetched[info.id] = MirroredRun(self.stored, info, next(self._numbers), self.memory)
+                self._fetched[info.id] = MirroredSegment(self.stored, info, next(self._numbers), self.memory)
             if with_vectors and not self._fetched[info.id].has_vectors:
                 self._fetched[info.id].load_vectors()
         return manifest
 
-    def _find_live(self, run: MirroredRun, cutoff: int | None) -> None:
-        live = self._liveness.live(run.info.id, cutoff)
+    def _find_live(self, segment: MirroredSegment, cutoff: int | None) -> None:
+        live = self._liveness.live(segment.info.id, cutoff)
         if self.slots != ALL_SLOTS:
-            slots = slots_of(column(run.table, "hash"))
+            slots = slots_of(column(segment.table, "hash"))
             live &= (slots >= self.slots.start) & (slots < self.slots.stop)
-        run.live, run.tag_kinds = live, {}
+        segment.live, segment.tag_kinds = live, {}
         if cutoff is not None:
-            run.oldest_live = int(column(run.table, "time")[live].min(initial=np.iinfo(np.int64).max))
-        self.memory.used(run.table.nbytes)
+            segment.oldest_live = int(column(segment.table, "time")[live].min(initial=np.iinfo(np.int64).max))
+        self.memory.used(segment.table.nbytes)

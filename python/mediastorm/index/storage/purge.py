@@ -9,17 +9,17 @@ from mediastorm.index.storage import pivot_sets as pivots
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.garbage import Garbage
-from mediastorm.index.storage.manifest import Manifest, RunInfo
+from mediastorm.index.storage.manifest import Manifest, SegmentInfo
 from mediastorm.index.storage.pivot_table import fill_table, remove_strays
 from mediastorm.index.storage.refusals import erase_reasons, expire_refusals
-from mediastorm.index.storage.segments import RunReader, replace_runs
+from mediastorm.index.storage.segments import SegmentReader, replace_segments
 from mediastorm.index.storage.sweep import abandon, held, sweep, unpublished
 from mediastorm.io.stores.base import prefixed
 
-PURGE_SECONDS = 24 * 3600  # the merger purges this often
+PURGE_SECONDS = 24 * 3600  # the compactor purges this often
 WAITING = "Waiting for a backup, an export or a write to end"
 
-_SORTING_SECONDS = 0.25  # from a writer's read of small runs to the first row of its own
+_SORTING_SECONDS = 0.25  # from a writer's read of small segments to the first row of its own
 _PUBLISHING_SECONDS = 10  # a writer that is slower than this has to repeat its write
 _POLL_SECONDS = 0.1
 
@@ -34,30 +34,30 @@ class PurgeReport:
 
 def purge(stored: StoredCollection, report: Callable[[str, float | None], None]) -> PurgeReport:
     """On request. It also takes what otherwise waits longer: the rows of dead writers, and the reasons of refusals."""
-    before = sum(run.size for run in stored.manifest().runs)
+    before = sum(segment.size for segment in stored.manifest().segments)
     erase_reasons(stored)
     for stage, done in purge_steps(stored, (), lambda: _outwait_writers(stored, report)):
         report(stage, done)
         if stage == WAITING:
             time.sleep(_POLL_SECONDS)
-    after = sum(run.size for run in stored.manifest().runs)
+    after = sum(segment.size for segment in stored.manifest().segments)
     return PurgeReport(after, max(before - after, 0))
 
 
 def purge_steps(
     stored: StoredCollection, skipped: Collection[str], outwait_writers: Callable[[], None] = lambda: None
 ) -> Steps:
-    """Yields between pieces of work, so that merges can go on in between. The `skipped` runs are not read."""
+    """Yields between pieces of work, so that compaction can go on in between. The `skipped` segments are not read."""
     begun, had_tables = stored.clock(), bool(stored.manifest().tables)
     pivot_sets = set(stored.store.keys(*prefixed(rows.pivots_key(stored.uid, ""))))
 
-    def readable(manifest: Manifest) -> list[RunInfo]:
-        return [run for run in manifest.runs if run.id not in skipped]
+    def readable(manifest: Manifest) -> list[SegmentInfo]:
+        return [segment for segment in manifest.segments if segment.id not in skipped]
 
     yield "Looking for deleted, replaced and expired records", None
     with held(stored) as renew:
         garbage = stored.consistently(
-            lambda manifest: Garbage(stored, readable(manifest), renew, readable(manifest) == manifest.runs)
+            lambda manifest: Garbage(stored, readable(manifest), renew, readable(manifest) == manifest.segments)
         )
     yield from _rewrite(stored, garbage, set(skipped), outwait_writers)
     stored.consistently(lambda manifest: pivots.drop_dead(stored, manifest.pivots, readable(manifest)))
@@ -66,13 +66,13 @@ def purge_steps(
     sequence = stored.manifest().sequence
     while (manifest := stored.manifest()).held_since(stored.clock()) < sequence:
         yield WAITING, None
-    sweep(stored, grace=0)  # a reader that is in the middle of a retired run starts over
+    sweep(stored, grace=0)  # a reader that is in the middle of a retired segment starts over
     if pivot_sets:
         stored.store.delete(list(pivot_sets - {rows.pivots_key(stored.uid, manifest.pivots)}))
         remove_strays(stored)
     yield "Erasing freed space", None
     stored.store.erase()
-    for _ in manifest.runs if had_tables and not skipped else ():
+    for _ in manifest.segments if had_tables and not skipped else ():
         if not fill_table(stored):
             break
         yield "Computing distances to the pivots", None
@@ -84,35 +84,35 @@ def purge_steps(
 
 
 def _rewrite(stored: StoredCollection, garbage: Garbage, clean: set[str], outwait_writers: Callable[[], None]) -> Steps:
-    """Garbage that a merge or a writer carries into a new run is followed there."""
+    """Garbage that a compaction or a writer carries into a new segment is followed there."""
     found = True
-    while found:  # runs made from clean ones are clean, so a steady stream of them does not keep this going
+    while found:  # segments made from clean ones are clean, so a steady stream of them does not keep this going
         outwait_writers()
-        found, waiting = False, [run for run in stored.manifest().runs if run.id not in clean]
+        found, waiting = False, [segment for segment in stored.manifest().segments if segment.id not in clean]
         # The smallest first: they are the ones that writers soon replace.
-        for number, run in enumerate(sorted(waiting, key=lambda run: run.size), 1):
-            reader, manifest = RunReader(stored, run), stored.manifest()
+        for number, segment in enumerate(sorted(waiting, key=lambda segment: segment.size), 1):
+            reader, manifest = SegmentReader(stored, segment), stored.manifest()
             try:
                 if garbage.is_in(reader.table()):
                     found = True
-                    clean |= replace_runs(stored, manifest, [run], garbage.removed_from(reader.records()))
+                    clean |= replace_segments(stored, manifest, [segment], garbage.removed_from(reader.records()))
                 else:
-                    clean.add(run.id)
+                    clean.add(segment.id)
             except DamagedError:
-                if run in stored.manifest().runs:
+                if segment in stored.manifest().segments:
                     raise
                 found = True
             yield "Rewriting", number / len(waiting)
 
 
 def _outwait_writers(stored: StoredCollection, report: Callable[[str, float | None], None]) -> None:
-    """A run on its way to the manifest can hold garbage from the small runs that it absorbed."""
-    stored.commit(lambda _: None)  # puts later writes beyond the floor that `abandon` may raise
+    """A segment on its way to the manifest can hold garbage from the small segments that it absorbed."""
+    stored.commit(lambda _: None)  # puts later writes beyond the GC horizon that `abandon` may raise
     time.sleep(_SORTING_SECONDS)
-    runs, deadline = unpublished(stored), time.monotonic() + _PUBLISHING_SECONDS
-    while runs and time.monotonic() < deadline:
+    segments, deadline = unpublished(stored), time.monotonic() + _PUBLISHING_SECONDS
+    while segments and time.monotonic() < deadline:
         report(WAITING, None)
         time.sleep(_POLL_SECONDS)
-        runs &= unpublished(stored)
-    if runs:
-        abandon(stored, runs)
+        segments &= unpublished(stored)
+    if segments:
+        abandon(stored, segments)

@@ -10,7 +10,7 @@ from crc32c import crc32c
 from mediastorm.errors import DamagedError, MediastormError
 
 FORMAT = 1
-SALTS = "0123456789abcdef"  # run rows start with one of these, which spreads them over HBase's regions
+SALTS = "0123456789abcdef"  # segment rows start with one of these, which spreads them over HBase's regions
 NAMES = "name/"
 
 _ENVELOPE = struct.Struct("<BI")  # format, CRC-32C of the key and the content
@@ -32,12 +32,12 @@ def refusals_prefix(uid: str) -> str:
     return f"meta/{uid}/refused/"
 
 
-def runs_prefix(uid: str, salt: str) -> str:
+def segments_prefix(uid: str, salt: str) -> str:
     return f"{salt}/{uid}/run/"
 
 
-def chunk_key(uid: str, run: str, chunk: int) -> str:
-    return f"{runs_prefix(uid, run[-1])}{run}/{chunk:05}"
+def chunk_key(uid: str, segment: str, chunk: int) -> str:
+    return f"{segments_prefix(uid, segment[-1])}{segment}/{chunk:05}"
 
 
 def pivots_key(uid: str, pivots: str) -> str:
@@ -52,8 +52,8 @@ def tables_prefix(uid: str, salt: str) -> str:
     return f"{salt}/{uid}/table/"
 
 
-def table_prefix(uid: str, run: str) -> str:
-    return f"{tables_prefix(uid, run[-1])}{run}/"
+def table_prefix(uid: str, segment: str) -> str:
+    return f"{tables_prefix(uid, segment[-1])}{segment}/"
 
 
 def prefixes(uid: str) -> list[str]:

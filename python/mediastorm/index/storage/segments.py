@@ -1,7 +1,7 @@
-"""Write and read a run: manifest.SECTIONS, one after another, cut into rows.
+"""Write and read a segment: manifest.SECTIONS, one after another, cut into rows.
 
 Vectors and points lie in 16 stripes (positions 0, 16, 32... then 1, 17, 33...). The front of the section is then an
-even sample of the whole run, and training need not read the rest.
+even sample of the whole segment, and training need not read the rest.
 """
 
 import bisect
@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mediastorm.index.dvc import Run, multi_sort, sort_keys
+from mediastorm.index.dvc import SortedSegment, multi_sort, sort_keys
 from mediastorm.index.ivf.codebook import Codebook
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.manifest import Manifest, RunInfo, new_run_id
+from mediastorm.index.storage.manifest import Manifest, SegmentInfo, new_segment_id
 from mediastorm.records.arrays import from_numpy
 from mediastorm.records.block import Records, column, take
 from mediastorm.records.hashing import slots_of, text_buffers
@@ -51,25 +51,27 @@ def stored_rows(count: int, positions: np.ndarray) -> np.ndarray:
     return stripe * (count // _STRIPES) + np.minimum(stripe, count % _STRIPES) + index
 
 
-def write_run(stored: StoredCollection, run: Run, lane: str, codebook: str, sequence: int) -> RunInfo:
-    """Store a run. Nobody reads it until a commit lists it."""
-    table = take(run.records.table, run.chosen)
+def write_segment(
+    stored: StoredCollection, segment: SortedSegment, shard: str, codebook: str, sequence: int
+) -> SegmentInfo:
+    """Store a segment. Nobody reads it until a commit lists it."""
+    table = take(segment.records.table, segment.chosen)
     hashes = column(table, "hash")
     sketched = np.flatnonzero(hashes % SKETCH_ONE_IN == 0)
-    order = run.order[stripe_order(len(run.order))]
+    order = segment.order[stripe_order(len(segment.order))]
     sections: list[Any] = [
         table_bytes(take(table, sketched), _PACKED) if len(sketched) else b"",
         table_bytes(table, _PACKED),
-        run.positions,
-        run.directory,
-        b"" if run.records.points is None else run.records.points.take(order, axis=0),
-        run.records.vectors.take(order, axis=0),
-        *_attachment_sections(run),
+        segment.positions,
+        segment.directory,
+        b"" if segment.records.points is None else segment.records.points.take(order, axis=0),
+        segment.records.vectors.take(order, axis=0),
+        *_attachment_sections(segment),
     ]
     views = [memoryview(section).cast("B") if len(section) else b"" for section in sections]
     slots = slots_of(hashes[[0, -1]]).tolist()
     ends = list(itertools.accumulate(map(len, views)))
-    info = RunInfo(new_run_id(sequence), lane, slots, codebook, len(table), len(order), ends)
+    info = SegmentInfo(new_segment_id(sequence), shard, slots, codebook, len(table), len(order), ends)
     content, cuts = memoryview(b"".join(views)), info.cuts()
     for group in _groups(range(len(cuts) - 1)):
         keys = {rows.chunk_key(stored.uid, info.id, chunk): content[cuts[chunk] : cuts[chunk + 1]] for chunk in group}
@@ -78,43 +80,48 @@ def write_run(stored: StoredCollection, run: Run, lane: str, codebook: str, sequ
 
 
 def sort_and_write(
-    stored: StoredCollection, records: Records, codebook: Codebook, lane: str, sequence: int
-) -> list[RunInfo]:
-    """One run, or none for no records."""
+    stored: StoredCollection, records: Records, codebook: Codebook, shard: str, sequence: int
+) -> list[SegmentInfo]:
+    """One segment, or none for no records."""
     if not len(records):
         return []
-    run = multi_sort(codebook, records, sort_keys(codebook, records.vectors))
-    return [write_run(stored, run, lane, codebook.id, sequence)]
+    segment = multi_sort(codebook, records, sort_keys(codebook, records.vectors))
+    return [write_segment(stored, segment, shard, codebook.id, sequence)]
 
 
-def replace_runs(
+def replace_segments(
     stored: StoredCollection,
     manifest: Manifest,
-    runs: Sequence[RunInfo],
+    segments: Sequence[SegmentInfo],
     records: Records,
-    witnesses: Sequence[RunInfo] = (),
+    witnesses: Sequence[SegmentInfo] = (),
 ) -> set[str]:
-    """List `records` in place of `runs`, unless one of those or of the `witnesses` has gone. Returns the new ids."""
-    written = sort_and_write(stored, records, stored.codebook(manifest.codebook), runs[0].lane, manifest.sequence)
+    """List `records` in place of `segments`, unless one of those or of the `witnesses` has gone.
+
+    Returns the new ids.
+    """
+    written = sort_and_write(stored, records, stored.codebook(manifest.codebook), segments[0].shard, manifest.sequence)
 
     def replace(fresh: Manifest) -> None:
-        listed = {run.id for run in fresh.runs}
-        if manifest.sequence < fresh.floor or not listed.issuperset(run.id for run in (*runs, *witnesses)):
-            gone: Sequence[RunInfo] = written
+        listed = {segment.id for segment in fresh.segments}
+        if manifest.sequence < fresh.gc_horizon or not listed.issuperset(
+            segment.id for segment in (*segments, *witnesses)
+        ):
+            gone: Sequence[SegmentInfo] = written
         else:
-            gone, place = runs, fresh.runs.index(runs[0])
-            fresh.runs[place:place] = written
-        for run in gone:
-            fresh.retire(run, stored.clock())
+            gone, place = segments, fresh.segments.index(segments[0])
+            fresh.segments[place:place] = written
+        for segment in gone:
+            fresh.retire(segment, stored.clock())
 
     stored.commit(replace)
-    return {run.id for run in written}
+    return {segment.id for segment in written}
 
 
-def _attachment_sections(run: Run) -> tuple[Any, Any]:
-    if run.records.attachments is None:
+def _attachment_sections(segment: SortedSegment) -> tuple[Any, Any]:
+    if segment.records.attachments is None:
         return b"", b""
-    content, ends = text_buffers(run.records.attachments.take(from_numpy(run.chosen)))
+    content, ends = text_buffers(segment.records.attachments.take(from_numpy(segment.chosen)))
     return (ends, content[: ends[-1]]) if ends[-1] else (b"", b"")
 
 
@@ -122,10 +129,10 @@ def _groups(chunks: range, size: int = _CHUNKS_A_CALL) -> Iterator[range]:
     return (chunks[start : start + size] for start in range(0, len(chunks), size))
 
 
-class RunReader:
+class SegmentReader:
     """Reads only the rows that it needs, and checks each."""
 
-    def __init__(self, stored: StoredCollection, info: RunInfo) -> None:
+    def __init__(self, stored: StoredCollection, info: SegmentInfo) -> None:
         self._stored, self.info = stored, info
         self._cuts = info.cuts()
         self._last: dict[int, memoryview] = {}  # neighbouring sections share a chunk

@@ -1,4 +1,4 @@
-"""The only code that deletes a live collection's rows: retired runs, and runs that a dead writer never published."""
+"""The only code that deletes a live collection's rows: retired segments, and those that a dead writer left."""
 
 import contextlib
 import secrets
@@ -15,29 +15,32 @@ _HOLD_SECONDS = 120
 
 
 def sweep(stored: StoredCollection, grace: float) -> None:
-    """`grace` is how many seconds a retired run stays for readers that are in the middle of it."""
+    """`grace` is how many seconds a retired segment stays for readers that are in the middle of it."""
     manifest, now = stored.manifest(), stored.clock()
     since = manifest.held_since(now)
     due = {
-        run: int(chunks)
-        for run, (chunks, when, *sequence) in manifest.retired.items()  # older stores noted no sequence
+        segment: int(chunks)
+        for segment, (chunks, when, *sequence) in manifest.retired.items()  # older stores noted no sequence
         if max(now - when, 0) >= grace and max(sequence, default=0) < since
     }
     _delete_retired(stored, due, set(manifest.tables))
-    if now - manifest.mark[1] >= ABANDONED_SECONDS:
+    if now - manifest.next_horizon[1] >= ABANDONED_SECONDS:
 
-        def raise_floor(fresh: Manifest) -> None:
-            if fresh.mark == manifest.mark:
-                fresh.floor, fresh.mark = max(fresh.floor, int(fresh.mark[0])), [fresh.sequence + 1, now]
+        def raise_horizon(fresh: Manifest) -> None:
+            if fresh.next_horizon == manifest.next_horizon:
+                fresh.gc_horizon, fresh.next_horizon = (
+                    max(fresh.gc_horizon, int(fresh.next_horizon[0])),
+                    [fresh.sequence + 1, now],
+                )
 
-        manifest = stored.commit(raise_floor)
-    if manifest.swept < manifest.floor:
+        manifest = stored.commit(raise_horizon)
+    if manifest.swept < manifest.gc_horizon:
         _delete_abandoned(stored, manifest)
 
 
 @contextlib.contextmanager
 def held(stored: StoredCollection) -> Iterator[Callable[[], None]]:
-    """Keep retired runs during a long read, which calls the given function often. A dead reader's hold lapses."""
+    """Keep retired segments during a long read, which calls the given function often. A dead reader's hold lapses."""
     hold, until = secrets.token_hex(6), 0.0
 
     def extend(manifest: Manifest) -> None:
@@ -60,51 +63,53 @@ def held(stored: StoredCollection) -> Iterator[Callable[[], None]]:
 
 
 def unpublished(stored: StoredCollection) -> set[str]:
-    """The runs that have rows and that the manifest does not name: their writers are at work, or dead."""
-    keys = (key for salt in rows.SALTS for key in stored.store.keys(*prefixed(rows.runs_prefix(stored.uid, salt))))
+    """The segments that have rows and that the manifest does not name: their writers are at work, or dead."""
+    keys = (key for salt in rows.SALTS for key in stored.store.keys(*prefixed(rows.segments_prefix(stored.uid, salt))))
     found = {key.split("/")[-2] for key in keys}
     return found - _named(stored.manifest())
 
 
-def abandon(stored: StoredCollection, runs: set[str]) -> None:
-    """Have the next sweep delete these unpublished runs. A writer that is still at work on one is refused."""
+def abandon(stored: StoredCollection, segments: set[str]) -> None:
+    """Have the next sweep delete these unpublished segments. A writer that is still at work on one is refused."""
 
-    def raise_floor(fresh: Manifest) -> None:
-        fresh.floor = max(fresh.floor, max(map(begun_at, runs)) + 1)
-        fresh.swept = min(fresh.swept, *map(begun_at, runs))
+    def raise_horizon(fresh: Manifest) -> None:
+        fresh.gc_horizon = max(fresh.gc_horizon, max(map(begun_at, segments)) + 1)
+        fresh.swept = min(fresh.swept, *map(begun_at, segments))
 
-    stored.commit(raise_floor)
+    stored.commit(raise_horizon)
 
 
 def _named(manifest: Manifest) -> set[str]:
-    return {run.id for run in manifest.runs} | set(manifest.retired)
+    return {segment.id for segment in manifest.segments} | set(manifest.retired)
 
 
 def _delete_retired(stored: StoredCollection, chunks: dict[str, int], tabled: set[str]) -> None:
     if not chunks:
         return
     # Rows first: a crash in between leaves a list of rows to delete again, not rows that nothing names.
-    stored.store.delete([rows.chunk_key(stored.uid, run, n) for run, count in chunks.items() for n in range(count)])
-    for run in chunks.keys() & tabled:
-        stored.store.delete(list(stored.store.keys(*prefixed(rows.table_prefix(stored.uid, run)))))
+    stored.store.delete(
+        [rows.chunk_key(stored.uid, segment, n) for segment, count in chunks.items() for n in range(count)]
+    )
+    for segment in chunks.keys() & tabled:
+        stored.store.delete(list(stored.store.keys(*prefixed(rows.table_prefix(stored.uid, segment)))))
 
     def forget(fresh: Manifest) -> None:
-        fresh.tables = {run: bands for run, bands in fresh.tables.items() if run not in chunks}
-        fresh.retired = {run: entry for run, entry in fresh.retired.items() if run not in chunks}
+        fresh.tables = {segment: bands for segment, bands in fresh.tables.items() if segment not in chunks}
+        fresh.retired = {segment: entry for segment, entry in fresh.retired.items() if segment not in chunks}
 
     stored.commit(forget)
 
 
 def _delete_abandoned(stored: StoredCollection, manifest: Manifest) -> None:
-    """Below the floor, a run that this manifest does not name can never be published."""
+    """Below the GC horizon, a segment that this manifest does not name can never be published."""
     named = _named(manifest)
     for salt in rows.SALTS:
-        prefix = rows.runs_prefix(stored.uid, salt)
-        keys = stored.store.keys(f"{prefix}{manifest.swept:012x}", f"{prefix}{manifest.floor:012x}")
+        prefix = rows.segments_prefix(stored.uid, salt)
+        keys = stored.store.keys(f"{prefix}{manifest.swept:012x}", f"{prefix}{manifest.gc_horizon:012x}")
         if abandoned := [key for key in keys if key.split("/")[-2] not in named]:
             stored.store.delete(abandoned)
 
     def advance(fresh: Manifest) -> None:
-        fresh.swept = max(fresh.swept, manifest.floor)
+        fresh.swept = max(fresh.swept, manifest.gc_horizon)
 
     stored.commit(advance)

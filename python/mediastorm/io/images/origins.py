@@ -5,7 +5,7 @@ import os
 import socket
 from pathlib import Path
 
-from mediastorm.records.origins import UPLOADED, FileStatus, Origin, Sighting
+from mediastorm.records.origins import UPLOADED, FileSighting, FileStatus, Origin
 
 
 def origin_of(path: Path, id: str) -> Origin:
@@ -16,20 +16,20 @@ def origin_of(path: Path, id: str) -> Origin:
         return UPLOADED
 
 
-def sight(id: str, origin: Origin | None, size: int) -> Sighting:
+def sight(id: str, origin: Origin | None, size: int) -> FileSighting:
     """`size` is that of the file when it was read."""
     if not os.path.isabs(id):
-        return Sighting(origin)
+        return FileSighting(origin)
     try:
         try:
             now = os.stat(id)
         except (FileNotFoundError, NotADirectoryError):
             gone = origin is not None and origin.volume == _volume(Path(id))
-            return Sighting(origin, absent=True, gone=gone)
+            return FileSighting(origin, absent=True, gone=gone)
     except (OSError, ValueError):
-        return Sighting(origin)
+        return FileSighting(origin)
     status = FileStatus(now.st_dev, now.st_ino % 2**63, now.st_mtime_ns, os.path.islink(id), now.st_size == size)
-    return Sighting(origin, status)
+    return FileSighting(origin, status)
 
 
 def _volume(path: Path) -> int:

@@ -28,7 +28,7 @@ from mediastorm.index.pivots.triangle import Triangle
 from mediastorm.io.images import decode
 from mediastorm.search.pivot_search import Bound, PivotSearch
 from mediastorm.search.results import Results
-from mediastorm.search.scan import RunSet
+from mediastorm.search.scan import SegmentSet
 
 _CROPS = 14
 _QUERIES = 200
@@ -118,7 +118,7 @@ def _forced(collection: Collection, queries: np.ndarray, k: int, radius: float |
     """Distances for a query with this bound, even where a search would rather scan."""
     mirror = collection.handle.current().mirror
     mirror.refresh(with_vectors=True)
-    rows = RunSet(collection.spec, mirror.runs.values(), mirror.memory)
+    rows = SegmentSet(collection.spec, mirror.segments.values(), mirror.memory)
     return float(PivotSearch(mirror).find(rows, queries.astype(np.float32), k, radius, only=bound).computed.mean())
 
 

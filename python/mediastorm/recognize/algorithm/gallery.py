@@ -7,7 +7,7 @@ import numpy as np
 
 from mediastorm.features.sift import sift_features
 from mediastorm.index.ivf.codebook import Codebook
-from mediastorm.index.ivf.lists import Best, Tiling, signed, squared_distances
+from mediastorm.index.ivf.lists import InvertedLists, TopK, signed, squared_distances
 
 MOST_GUESSES = 3  # clusters of few matches that are worth a closer look, in one frame
 MANY = 12
@@ -43,24 +43,24 @@ class Gallery:
     def __init__(self, owners: np.ndarray, vectors: np.ndarray, points: np.ndarray, codebook: Codebook) -> None:
         self._owners, self._points, self._codebook = owners, points, codebook
         if len(vectors):
-            cells, rows = codebook.cells(vectors), np.arange(len(vectors))
-            self._tiling = Tiling(np.bincount(cells, minlength=len(codebook.centroids)), vectors.shape[1])
-            self._tiling.names[self._tiling.fill(root_sift(vectors), rows, cells)] = rows
+            list_ids, rows = codebook.assign(vectors), np.arange(len(vectors))
+            self._lists = InvertedLists(np.bincount(list_ids, minlength=len(codebook.centroids)), vectors.shape[1])
+            self._lists.names[self._lists.fill(root_sift(vectors), rows, list_ids)] = rows
 
     def clusters(self, vectors: np.ndarray, points: np.ndarray) -> list[Cluster]:
         """The likeliest objects and places for a frame's points, best first."""
         if not len(vectors) or not len(self._owners):
             return []
-        queries, best, cells = signed(root_sift(vectors)), Best(len(vectors), _NEIGHBOURS), None
+        queries, top, list_ids = signed(root_sift(vectors)), TopK(len(vectors), _NEIGHBOURS), None
         if len(self._codebook.centroids) > _PROBES:
-            cells = self._codebook.nearest_cells(signed(vectors), _PROBES)
-        self._tiling.scan(queries, cells, best)
-        squares = np.where(best.names >= 0, squared_distances(best.scores, queries), _CHANCE**2)
+            list_ids = self._codebook.nearest_lists(signed(vectors), _PROBES)
+        self._lists.scan(queries, list_ids, top)
+        squares = np.where(top.names >= 0, squared_distances(top.scores, queries), _CHANCE**2)
         # A match weighs more the further it stands out from the last neighbour. Against the second, as in Lowe's
         # ratio test, two photos of one thing would hide each other.
         weights = 1 + _LEAST_WEIGHT - squares / np.maximum(squares[:, -1:], 1)
-        rows, ranks = np.nonzero((best.names >= 0) & (weights > 0))
-        known = best.names[rows, ranks]
+        rows, ranks = np.nonzero((top.names >= 0) & (weights > 0))
+        known = top.names[rows, ranks]
         return _cluster(self._owners[known], weights[rows, ranks], points[rows], self._points[known])
 
 

@@ -37,7 +37,7 @@ _PATIENCE = 4
 _WAIT_SECONDS = 180
 
 
-class Feed(contextlib.AbstractContextManager):
+class FrameDriver(contextlib.AbstractContextManager):
     """A job with a name of its own, which is sent frames. `latency` is from the sending to the outcome's append."""
 
     def __init__(self, home: Home, setup: Setup, images: Sequence[str]) -> None:
@@ -126,13 +126,13 @@ def measure_speed(home: Home, gallery: str, images: Sequence[str], report: Repor
         rates = []
         for workers in (1, 2):
             report(f"Running the job on {label} at parallelism {workers}")
-            with Feed(home, _setup(home, gallery, workers, 0, tiled), images) as feed:
-                rates.append(feed.rate())
+            with FrameDriver(home, _setup(home, gallery, workers, 0, tiled), images) as driver:
+                rates.append(driver.rate())
                 yield Figure(f"{label}, parallelism {workers}", rates[-1], "frames/s")
                 if workers > 1:
-                    alone = float(np.median([one["latency"] for one in feed.settle(feed.send(_SCENES, rate=5))]))
+                    alone = float(np.median([one["latency"] for one in driver.settle(driver.send(_SCENES, rate=5))]))
                     yield Figure(f"{label}, parallelism 2: median latency at 5 frames/s", 1000 * alone, "ms")
-                disorder += feed.disorder()
+                disorder += driver.disorder()
         plain = plain_rate(home.settings, _setup(home, gallery, 1, 0, tiled), images)
         yield Figure(f"{label}, a plain loop in each of two processes", plain, "frames/s")
         yield Figure(f"{label}, parallelism 2 over parallelism 1", rates[1] / rates[0], "x", at_least=1.5)
@@ -160,43 +160,45 @@ def _loop(settings: Settings, setup: Setup, images: Sequence[str], start: Any) -
 
 def measure_control(home: Home, gallery: str, images: Sequence[str], report: Report) -> Iterator[Figure]:
     report("Overloading the job without its controller")
-    with Feed(home, _setup(home, gallery, 2, 0), images) as feed:
-        capacity = feed.rate()
+    with FrameDriver(home, _setup(home, gallery, 2, 0), images) as driver:
+        capacity = driver.rate()
         offered = _OVERLOAD * capacity
-        behind = [one["latency"] for one in feed.settle(feed.send(4 * offered, offered))]
+        behind = [one["latency"] for one in driver.settle(driver.send(4 * offered, offered))]
     yield Figure("no controller, capacity at parallelism 2", capacity, "frames/s")
     for second, frame in ((1, len(behind) // 4), (2, len(behind) // 2), (4, -1)):
         yield Figure(f"no controller, 3 times that: latency after {second} s", behind[frame], "s")
 
     report("Overloading the job with its controller, from parallelism 1")
-    with Feed(home, _setup(home, gallery, [1, 2], _BOUND), images) as feed:
-        log = decisions_path(home.settings, feed.name)
+    with FrameDriver(home, _setup(home, gallery, [1, 2], _BOUND), images) as driver:
+        log = decisions_path(home.settings, driver.name)
 
         def actions() -> list[str]:
             return [orjson.loads(line)["action"] for line in (log.read_bytes().splitlines() if log.exists() else ())]
 
         # Once it says that it has to drop, it has made every change that it can.
-        rising = feed.send(_WAIT_SECONDS * offered, offered, lambda: "raise" in actions() and actions()[-1] == "drop")
-        steady = feed.send(_OVERLOAD_SECONDS * offered, offered)
+        rising = driver.send(_WAIT_SECONDS * offered, offered, lambda: "raise" in actions() and actions()[-1] == "drop")
+        steady = driver.send(_OVERLOAD_SECONDS * offered, offered)
         report("Offering it little")
         light = capacity / 5
-        job, first = RecognizeJob(home.settings, feed.name), len(feed.sent)
+        job, first = RecognizeJob(home.settings, driver.name), len(driver.sent)
         wide = job.find()
-        while job.find() in (wide, None) and len(feed.sent) - first < _WAIT_SECONDS * light:
-            feed.send(4 * light, light)
-        feed.send(_OVERLOAD_SECONDS * light, light)
-        done = [one for one in feed.settle(steady) if one["status"] == "processed"]
-        seconds = feed.sent[steady[-1]] - feed.sent[steady[0]]
-        feed.settle(range(len(feed.sent)))
+        while job.find() in (wide, None) and len(driver.sent) - first < _WAIT_SECONDS * light:
+            driver.send(4 * light, light)
+        driver.send(_OVERLOAD_SECONDS * light, light)
+        done = [one for one in driver.settle(steady) if one["status"] == "processed"]
+        seconds = driver.sent[steady[-1]] - driver.sent[steady[0]]
+        driver.settle(range(len(driver.sent)))
         report("\n".join(orjson.loads(line)["reason"] for line in log.read_bytes().splitlines()))
         yield Figure(
             "controller, 3 times capacity: share of capacity done", len(done) / seconds / capacity, at_least=0.7
         )
         p99 = float(np.quantile([one["latency"] for one in done] or [np.inf], 0.99))
         yield Figure("controller, 3 times capacity: p99 latency", p99, "s", at_most=_BOUND)
-        for action, frames in (("raise", rising), ("lower", range(first, len(feed.sent)))):
+        for action, frames in (("raise", rising), ("lower", range(first, len(driver.sent)))):
             yield Figure(f"controller, decisions to {action}", actions().count(action), at_least=1)
-            times = [one["at"] for one in feed.settle(frames) if one["status"] == "processed"]
+            times = [one["at"] for one in driver.settle(frames) if one["status"] == "processed"]
             yield Figure(f"controller, the pause to {action} parallelism", float(np.diff(times).max()), "s")
-        yield Figure(f"controller, frames of {len(feed.sent):,} with more than one outcome", feed.repeats, at_most=0)
-        yield Figure("controller, events out of frame order", feed.disorder(), at_most=0)
+        yield Figure(
+            f"controller, frames of {len(driver.sent):,} with more than one outcome", driver.repeats, at_most=0
+        )
+        yield Figure("controller, events out of frame order", driver.disorder(), at_most=0)

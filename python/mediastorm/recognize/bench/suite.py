@@ -98,7 +98,7 @@ def measure_gestures(data: Path, report: Report) -> Iterator[Figure]:
             api.cut_gesture(data / "video" / name, file, first / fps[name], last / fps[name])
         setup = api.choose(settings, gestures=files)
         setup.document["stages"]["match_gestures"]["parallelism"] = _TWO_WORKERS
-        run = api.Run(settings, setup, [data / "video" / name for name in fps], strict=True)
+        run = api.VideoRun(settings, setup, [data / "video" / name for name in fps], strict=True)
         events = list(run)
     for gesture, (name, spans) in MOVEMENTS.items():
         hits, wrong = set(), 0

@@ -16,7 +16,7 @@ NOT_LET_IN = -1  # the sequence of a packet that goes no further
 _FORGET_SECONDS = 5  # after which a stream may begin again at any number
 
 
-class Gate:
+class FrameIntake:
     """Every frame comes out of `offer` or `done` once: with its pixels and a sequence, or as NOT_LET_IN."""
 
     def __init__(self, bound: float | None, clock: Callable[[], float] = time.time) -> None:

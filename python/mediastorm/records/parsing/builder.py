@@ -16,7 +16,7 @@ Checked = tuple[Records, list[Refusal]]
 Gather = Callable[[Any, int], tuple[np.ndarray, np.ndarray, Faults]]
 
 
-class Draft:
+class RecordsBuilder:
     """Readers fill in the fields of every input row, and `finish` drops the rows that were refused on the way."""
 
     def __init__(self, size: int, spec: Spec) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from mediastorm.errors import InputError
 from mediastorm.records.arrays import from_utf8
 from mediastorm.records.parsing import fields
-from mediastorm.records.parsing.builder import Checked, Draft
+from mediastorm.records.parsing.builder import Checked, RecordsBuilder
 from mediastorm.records.parsing.vectors import gather_objects
 from mediastorm.records.spec import Spec
 
@@ -33,14 +33,14 @@ class _Owned:
 
 def check_objects(objects: Sequence[object], spec: Spec, source: Callable[[int], str]) -> Checked:
     """Each object becomes a record or a refusal. An InputError among them stands for a value that did not parse."""
-    draft = Draft(len(objects), spec)
+    builder = RecordsBuilder(len(objects), spec)
     ids: list[bytes | None] = [None] * len(objects)
     tags = ids.copy()
     single, many, points = _Owned(), _Owned(), _Owned()
     keys = None
     for row, record in enumerate(objects):
         if type(record) is not dict and not isinstance(record, Mapping):
-            draft.refuse(row, not_an_object(record))
+            builder.refuse(row, not_an_object(record))
             continue
         if keys != (keys := tuple(record)):
             found = fields.find_fields(keys)
@@ -50,9 +50,9 @@ def check_objects(objects: Sequence[object], spec: Spec, source: Callable[[int],
         try:
             ids[row] = fields.check_id(id_)
             if version is not None or spec.versioned:
-                draft.versions[row] = fields.check_version(version, spec)
+                builder.versions[row] = fields.check_version(version, spec)
             if delete is not None and fields.check_delete(delete):
-                draft.deleted[row] = True
+                builder.deleted[row] = True
                 continue
             if vectors is None:
                 if vector is None:
@@ -63,19 +63,19 @@ def check_objects(objects: Sequence[object], spec: Spec, source: Callable[[int],
                 single.rows.append(row)
             elif vector is not None:
                 raise InputError(fields.BOTH_VECTORS)
-            elif draft.admits(row, _length("vectors", vectors), _length("points", their_points, optional=True)):
+            elif builder.admits(row, _length("vectors", vectors), _length("points", their_points, optional=True)):
                 many.extend(vectors, row)
                 points.extend(() if their_points is None else their_points, row)
             if others or given_tags is not None:
                 tags[row] = fields.check_tags(given_tags, [(key, record[key]) for key in others])
         except InputError as error:
-            draft.refuse(row, str(error))
-    draft.ids, draft.tags = from_utf8(ids), from_utf8(tags)
-    draft.add_vectors(gather_objects, single.items, single.owners)
+            builder.refuse(row, str(error))
+    builder.ids, builder.tags = from_utf8(ids), from_utf8(tags)
+    builder.add_vectors(gather_objects, single.items, single.owners)
     if many.items:
-        draft.add_vectors(gather_objects, many.items, many.owners, many=True)
-        draft.add_points(gather_objects, points.items, points.owners)
-    return draft.finish(source)
+        builder.add_vectors(gather_objects, many.items, many.owners, many=True)
+        builder.add_points(gather_objects, points.items, points.owners)
+    return builder.finish(source)
 
 
 def not_an_object(value: object) -> str:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from mediastorm.errors import InputError
 from mediastorm.limits import MAX_TAG_NAME_BYTES, MAX_TAGS, MAX_TAGS_BYTES
 from mediastorm.records.arrays import from_numpy, from_utf8, offsets, text_scalar, to_numpy, valid
-from mediastorm.records.parsing.builder import Draft
+from mediastorm.records.parsing.builder import RecordsBuilder
 from mediastorm.records.parsing.columns import decoded, scalars, values_at
 from mediastorm.records.parsing.fields import check_tags
 
@@ -19,7 +19,7 @@ _ORDINARY = rf"^\{{{_PAIR}(,{_PAIR})*\}}$"
 _SHORTEST_PAIR = len('"a":1,')
 
 
-def read_tags(draft: Draft, given: pa.Array | None, others: list[tuple[str, pa.Array]]) -> None:
+def read_tags(builder: RecordsBuilder, given: pa.Array | None, others: list[tuple[str, pa.Array]]) -> None:
     if given is not None and pa.types.is_struct(given.type):
         others = [
             (field.name, decoded(child)) for field, child in zip(given.type, given.flatten(), strict=True)
@@ -30,16 +30,16 @@ def read_tags(draft: Draft, given: pa.Array | None, others: list[tuple[str, pa.A
     others = [(name, column) for name, column in others if column.null_count < len(column)]
     if given is None and not others:
         return
-    tags, doubtful = draft.tags, np.ones(draft.size, bool)
+    tags, doubtful = builder.tags, np.ones(builder.size, bool)
     if given is None and len({name for name, _ in others}) == len(others) <= MAX_TAGS:
         tags, doubtful = _from_columns(others) or (tags, doubtful)
     elif given is not None and not others and given.type == pa.string():
         tags, doubtful = given, _doubtful_json(given)
-    doubtful = (doubtful | (np.diff(offsets(tags)) > MAX_TAGS_BYTES)) & ~draft.deleted
+    doubtful = (doubtful | (np.diff(offsets(tags)) > MAX_TAGS_BYTES)) & ~builder.deleted
     if doubtful.any():
-        checked = _check_rows(draft, np.flatnonzero(doubtful), given, others)
+        checked = _check_rows(builder, np.flatnonzero(doubtful), given, others)
         tags = pc.replace_with_mask(tags, from_numpy(doubtful), checked)
-    draft.tags = pc.if_else(from_numpy(draft.deleted), text_scalar(None), tags) if draft.deleted.any() else tags
+    builder.tags = pc.if_else(from_numpy(builder.deleted), text_scalar(None), tags) if builder.deleted.any() else tags
 
 
 def _doubtful_json(texts: pa.StringArray) -> np.ndarray:
@@ -76,7 +76,7 @@ def _from_columns(columns: list[tuple[str, pa.Array]]) -> tuple[pa.StringArray, 
 
 
 def _check_rows(
-    draft: Draft, rows: np.ndarray, given: pa.Array | None, others: list[tuple[str, pa.Array]]
+    builder: RecordsBuilder, rows: np.ndarray, given: pa.Array | None, others: list[tuple[str, pa.Array]]
 ) -> pa.StringArray:
     names = [name for name, _ in others]
     checked: list[bytes | None] = []
@@ -88,5 +88,5 @@ def _check_rows(
                 checked.append(check_tags(own, zip(names, values, strict=True)))
             except InputError as error:
                 checked.append(None)
-                draft.refuse(row, str(error))
+                builder.refuse(row, str(error))
     return from_utf8(checked)

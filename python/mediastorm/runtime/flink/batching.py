@@ -11,7 +11,7 @@ from mediastorm.runtime.flink.kafka_source import bytes_type
 _END_OF_INPUT = 2**63 - 1
 
 
-class Gathering(KeyedProcessFunction):
+class Batching(KeyedProcessFunction):
     """Takes (key, bytes), and emits `batch(key, items)`."""
 
     def __init__(self, most_bytes: int, most_ms: int, bounded: bool) -> None:

@@ -23,7 +23,7 @@ from mediastorm.io.kafka.security import without_secrets
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.runtime.archive import write_archive
 from mediastorm.runtime.flink.timers import checkpoint_timers
-from mediastorm.runtime.job_files import cargo_of, is_shipped
+from mediastorm.runtime.job_files import is_shipped, job_files_of
 from mediastorm.runtime.model_files import check_parallelism
 from mediastorm.runtime.naming import JOB_ID_LINE, SUBMITTING, flink_job_name
 from mediastorm.runtime.recovery import JobRecord, Recovery
@@ -50,7 +50,7 @@ class Submission:
             "restart-strategy.exponential-delay.max-backoff": "5 s",
         }
         if is_shipped(self.settings):
-            durable |= shipping_config(cargo_of(self.settings, self.job, self.name).models)
+            durable |= shipping_config(job_files_of(self.settings, self.job, self.name).models)
         env = environment(self.settings, self.parallelism, bundle_ms, durable | dict(config or {}))
         _provide_connector(env)
         return env
@@ -110,7 +110,7 @@ def environment(
 
 def shipping_config(models: Iterable[str]) -> dict[str, str]:
     """Flink's setting that sends this package and these files with a job."""
-    folder = tempfile.mkdtemp(prefix="mediastorm-cargo-")
+    folder = tempfile.mkdtemp(prefix="mediastorm-archive-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     write_archive(archive := Path(folder, "mediastorm.zip"), models)
     return {"python.files": archive.as_uri()}

@@ -15,7 +15,7 @@ from mediastorm.features.distances import euclidean_form
 
 _CLUSTERS = 32
 _ROUNDS = 5
-_LOOK_EVERY = 8  # clusters
+_SAMPLE_EVERY = 8  # clusters
 _QUERIES = 500
 
 
@@ -42,7 +42,7 @@ def measure(home: Home, data: Dataset, plots: Path | None, report: Report) -> It
                 if len(rows):
                     _ = collection.add(vectors[rows], rows) if inserting else collection.delete(rows.tolist())
                     live[rows] = inserting
-                if cluster % _LOOK_EVERY == _LOOK_EVERY - 1:
+                if cluster % _SAMPLE_EVERY == _SAMPLE_EVERY - 1:
                     truth = Truth(data, _QUERIES, np.flatnonzero(live))
                     found = collection.search(truth.queries)
                     rows = found.ids.astype(int)
@@ -64,7 +64,7 @@ def _plot(recalls: list[float], counts: list[int], path: Path) -> None:
 
     figure = Plot(figsize=(8, 4), layout="constrained")
     upper, lower = figure.subplots(2, sharex=True)
-    steps = np.arange(1, len(recalls) + 1) * _LOOK_EVERY
+    steps = np.arange(1, len(recalls) + 1) * _SAMPLE_EVERY
     upper.plot(steps, recalls, ".-")
     upper.set(ylabel="Recall@10", ylim=(min(0.9, *recalls), 1))
     lower.plot(steps, counts, ".-", color="grey")

@@ -24,17 +24,17 @@ from mediastorm.search.results import Results
 from mediastorm.search.searcher import Searcher
 from mediastorm.settings import Settings
 
-_QUERIES_A_LOOK = 3
+_QUERIES_A_SAMPLE = 3
 _PAUSE_SECONDS = 0.02
-_JUDGED_LOOKS = 200
+_JUDGED_SAMPLES = 200
 
 
 @dataclass
 class Seen:
     found_at: np.ndarray  # by message
     query_seconds: list[float] = field(default_factory=list)
-    looks: list[tuple[np.ndarray, np.ndarray, list[int]]] = field(default_factory=list)  # queries, hits, runs
-    run_rows: dict[int, np.ndarray] = field(default_factory=dict)
+    samples: list[tuple[np.ndarray, np.ndarray, list[int]]] = field(default_factory=list)  # queries, hits, segments
+    segment_rows: dict[int, np.ndarray] = field(default_factory=dict)
 
 
 def measure(home: Home, data: Dataset, seconds: float, warm: float, report: Report) -> Iterator[Figure]:
@@ -95,19 +95,21 @@ def _watch(
     ids: dict[int, pa.Array] = {}
     vectors, queries = vectors.astype(np.float32), queries.astype(np.float32)
     searcher.search(queries, options)
-    searcher.tidy(2**40)
+    searcher.optimise_layout(2**40)
     seen, asked, version, advanced = Seen(np.zeros(len(marks))), 0, -1, time.monotonic()
     ready.set()
     while len(waiting := np.flatnonzero(seen.found_at == 0)):
-        numbers = np.arange(asked, asked + _QUERIES_A_LOOK) % len(queries)
+        numbers = np.arange(asked, asked + _QUERIES_A_SAMPLE) % len(queries)
         hits: list[Results] = []
         for number in numbers:
             start = time.monotonic()
             hits.append(searcher.search(queries[number, None], options, refresh=not hits))
             seen.query_seconds.append(time.monotonic() - start)
-        asked += _QUERIES_A_LOOK
-        ids |= {run.number: run.table.column("id") for run in mirror.runs.values()}
-        seen.looks.append((numbers, Results.joined(hits).ids.astype(int), [run.number for run in mirror.runs.values()]))
+        asked += _QUERIES_A_SAMPLE
+        ids |= {segment.number: segment.table.column("id") for segment in mirror.segments.values()}
+        seen.samples.append(
+            (numbers, Results.joined(hits).ids.astype(int), [segment.number for segment in mirror.segments.values()])
+        )
         if mirror.version != version:
             version = mirror.version
             while len(waiting):
@@ -121,19 +123,21 @@ def _watch(
         if time.monotonic() - advanced > PATIENCE_SECONDS:
             raise MediastormError(f"nothing new was found for {PATIENCE_SECONDS} s; `mediastorm status` shows the job")
         time.sleep(_PAUSE_SECONDS)
-    seen.run_rows = {number: column.cast(pa.int64()).to_numpy() for number, column in ids.items()}
+    seen.segment_rows = {number: column.cast(pa.int64()).to_numpy() for number, column in ids.items()}
     return seen
 
 
 def _recall(data: Dataset, seen: Seen) -> float:
-    """Each look is judged by a scan of the runs that the searcher had at that moment."""
-    looks = seen.looks[:: -(-len(seen.looks) // _JUDGED_LOOKS)]
-    asked = Dataset(data.name, data.base, data.queries[np.concatenate([numbers for numbers, *_ in looks])], data.metric)
+    """Each sample is judged by a scan of the segments that the searcher had at that moment."""
+    samples = seen.samples[:: -(-len(seen.samples) // _JUDGED_SAMPLES)]
+    asked = Dataset(
+        data.name, data.base, data.queries[np.concatenate([numbers for numbers, *_ in samples])], data.metric
+    )
     tenths = np.full((len(asked.queries), 10), np.inf)
-    for number, rows in seen.run_rows.items():
-        had = np.repeat([number in runs for *_, runs in looks], _QUERIES_A_LOOK)
+    for number, rows in seen.segment_rows.items():
+        had = np.repeat([number in segments for *_, segments in samples], _QUERIES_A_SAMPLE)
         nearest = Truth(asked, len(asked.queries), rows).nearest_distances
         tenths[had] = np.sort(np.hstack([tenths, nearest])[had], axis=1)[:, :10]
     truth = Truth(asked, len(asked.queries), np.arange(0))
     truth.nearest_distances = tenths
-    return truth.recall(np.concatenate([hits for _, hits, _ in looks]))
+    return truth.recall(np.concatenate([hits for _, hits, _ in samples]))

@@ -73,9 +73,9 @@ def _compare(curves: dict[str, Curve], with_targets: bool) -> Iterator[Figure]:
             if not np.isnan(rate):
                 yield Figure(f"at recall {recall:.2f}: {family}", rate, "queries a second")
         for ours, theirs, target in ((_BATCHED, "Faiss", 0.8), (_SINGLE, "LanceDB", 5), (_JOB, _BATCHED, 0.5)):
-            best = rate_at(recall, (curve for name, curve in curves.items() if name.startswith(theirs)))
-            if not np.isnan(best):
-                ratio = rate_at(recall, [curves[ours]]) / best
+            top = rate_at(recall, (curve for name, curve in curves.items() if name.startswith(theirs)))
+            if not np.isnan(top):
+                ratio = rate_at(recall, [curves[ours]]) / top
                 yield Figure(
                     f"at recall {recall:.2f}: {ours} / {theirs}", ratio, at_least=target if with_targets else None
                 )

@@ -7,7 +7,7 @@ import numpy as np
 from mediastorm.shed.algorithm.model import LEVELS, Model
 
 
-class Network(NamedTuple):
+class ModelArrays(NamedTuple):
     """A model as padded arrays. A link joins a task to one of its sources; a task's links are adjacent."""
 
     first_link: np.ndarray  # (tasks + 1,)
@@ -48,7 +48,7 @@ class Queue(NamedTuple):
     credit: np.ndarray  # (1,) what is left to spend
 
 
-def network_of(model: Model) -> Network:
+def network_of(model: Model) -> ModelArrays:
     number = {source.name: index for index, source in enumerate(model.sources)}
     widths = [len(task.sources) for task in model.tasks]
     classes = np.array([len(task.classes) for task in model.tasks])
@@ -65,7 +65,7 @@ def network_of(model: Model) -> Network:
     for index, (task, count) in enumerate(zip(model.tasks, classes, strict=True)):
         prior[index, :count] = task.prior
         cost_matrix[index, :count, :count] = task.cost_matrix
-    return Network(
+    return ModelArrays(
         first_link=np.cumsum([0, *widths]),
         link_source=link_source,
         link_task=np.repeat(np.arange(len(widths)), widths),

@@ -6,7 +6,7 @@ Keep these functions in one file: numba's cache does not notice a change to a fu
 import numpy as np
 
 from mediastorm.jit import cached_njit
-from mediastorm.shed.algorithm.arrays import Network, Outlook, Queue
+from mediastorm.shed.algorithm.arrays import ModelArrays, Outlook, Queue
 
 BFF, BAYES, TASKS, RANDOM = range(4)
 
@@ -24,7 +24,7 @@ _GONE = -np.inf
 
 
 @cached_njit(error_model="numpy")
-def line_up(network: Network, outlook: Outlook, queue: Queue, method: int) -> None:
+def line_up(network: ModelArrays, outlook: Outlook, queue: Queue, method: int) -> None:
     tree, leaves = queue.tree, len(queue.tree) // 2
     for source in queue.order:
         tree[leaves + queue.leaf[source]] = _priority(network, outlook, queue, source, method)
@@ -33,7 +33,7 @@ def line_up(network: Network, outlook: Outlook, queue: Queue, method: int) -> No
 
 
 @cached_njit(error_model="numpy")
-def spend(network: Network, outlook: Outlook, queue: Queue, states: np.ndarray, method: int) -> int:
+def spend(network: ModelArrays, outlook: Outlook, queue: Queue, states: np.ndarray, method: int) -> int:
     """Choose until the credit or the sources run out, and return DONE.
 
     `states[source]` is looked at only after the source is chosen. If it is UNREAD, the source is returned:
@@ -69,7 +69,7 @@ def spend(network: Network, outlook: Outlook, queue: Queue, states: np.ndarray, 
 
 
 @cached_njit(error_model="numpy", inline="always")
-def _priority(network: Network, outlook: Outlook, queue: Queue, source: int, method: int) -> float:
+def _priority(network: ModelArrays, outlook: Outlook, queue: Queue, source: int, method: int) -> float:
     """The gain of all the source's tasks for each unit of cost. Shedding whole tasks ranks by the riskiest."""
     if not np.isnan(queue.fixed[source]):
         return queue.fixed[source]
@@ -91,7 +91,7 @@ def _move(tree: np.ndarray, node: int, priority: float) -> None:
 
 @cached_njit(error_model="numpy")
 def assess_all(
-    network: Network, outlook: Outlook, method: int, threshold: float, last_gain: np.ndarray, last_doubt: np.ndarray
+    network: ModelArrays, outlook: Outlook, method: int, threshold: float, last_gain: np.ndarray, last_doubt: np.ndarray
 ) -> None:
     """Lines 2 to 5 of Algorithm 1. A `threshold` above zero turns on the paper's two rules of pruning."""
     for task in range(len(network.classes)):
@@ -106,7 +106,7 @@ def assess_all(
 
 
 @cached_njit(error_model="numpy")
-def reassess(network: Network, outlook: Outlook, task: int, method: int) -> None:
+def reassess(network: ModelArrays, outlook: Outlook, task: int, method: int) -> None:
     """Lines 9 and 10: decide again, and value the task's other sources given what is now known."""
     points = _decide(network, outlook, task)
     for link in range(network.first_link[task], network.first_link[task + 1]):
@@ -114,7 +114,7 @@ def reassess(network: Network, outlook: Outlook, task: int, method: int) -> None
 
 
 @cached_njit(error_model="numpy", inline="always")
-def _decide(network: Network, outlook: Outlook, task: int) -> int:
+def _decide(network: ModelArrays, outlook: Outlook, task: int) -> int:
     """Equation 3.4. Leaves P(class, point) in `scratch[0]`, and returns the number of points."""
     first, last = network.first_link[task], network.first_link[task + 1]
     scratch, draws, pairing, likelihood = outlook.scratch, outlook.draws, outlook.pairing, network.likelihood
@@ -135,7 +135,7 @@ def _decide(network: Network, outlook: Outlook, task: int) -> int:
 
 
 @cached_njit(error_model="numpy", inline="always")
-def _quality(network: Network, outlook: Outlook, link: int, points: int, method: int) -> float:
+def _quality(network: ModelArrays, outlook: Outlook, link: int, points: int, method: int) -> float:
     """How far the risk falls if the link's source turns out to have its expected value."""
     task, source = network.link_task[link], network.link_source[link]
     if method == TASKS:

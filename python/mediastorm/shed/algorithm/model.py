@@ -23,7 +23,7 @@ LEVELS = 8
 
 
 @dataclass(frozen=True)
-class Options:
+class ShedOptions:
     """The top-level keys of a task file, which docs/jobs/shed.md describes."""
 
     time: Text = ""
@@ -53,7 +53,7 @@ class Camera:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ReadingSource:
     """A stream of readings, cut into M bins. The first and last bins are open, so every value has one."""
 
     name: str
@@ -86,6 +86,6 @@ class Task:
 class Model:
     """Tasks may share sources. One observation then serves them all."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[ReadingSource, ...]
     tasks: tuple[Task, ...]
-    options: Options = field(default_factory=Options)
+    options: ShedOptions = field(default_factory=ShedOptions)

@@ -18,7 +18,7 @@ _OVERDUE_SHARE = 0.25
 _PRUNED_QUANTILE = 0.2
 
 
-class Outcome(NamedTuple):
+class StepOutcome(NamedTuple):
     """One step. Sources and classes are given by their place in the model."""
 
     decisions: np.ndarray  # (tasks,)
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Memory:
+class ShedderState:
     """All that one step hands to the next. Random numbers come from the seed and `steps`, so they need no state."""
 
     belief: np.ndarray  # (sources, bins)
@@ -63,7 +63,7 @@ class Shedder:
         self._edges = np.full((count, bins - 1), np.inf)
         self._cuts = np.full((count, bins, LEVELS - 1), np.inf)
         self._centres = np.zeros((count, bins))
-        self.memory = memory = Memory(
+        self.memory = memory = ShedderState(
             belief=np.zeros((count, bins)),
             moves=np.zeros((count, bins, bins), np.float32),
             evidence=np.zeros((count, bins)),
@@ -89,7 +89,7 @@ class Shedder:
         costly: np.ndarray | None = None,
         observe: Callable[[int], float] | None = None,
         ahead: bool = False,
-    ) -> Outcome:
+    ) -> StepOutcome:
         """Take one step. `values` (sources,) is NaN where there is no reading.
 
         Where `costly` is true, the value is `observe(source)`, called only if the source is chosen; it may return NaN.
@@ -121,7 +121,7 @@ class Shedder:
         if budget:
             # The cap bounds the burst after sources were missing. With all of them there, it is never reached.
             self.memory.credit = float(np.clip(queue.credit[0], 0, self._network.cost.max()))
-        return Outcome(outlook.decision, outlook.risk, observed, failed, float(self._network.cost[chosen].sum()))
+        return StepOutcome(outlook.decision, outlook.risk, observed, failed, float(self._network.cost[chosen].sum()))
 
     def plan(self, budget: float) -> np.ndarray:
         """The sources wanted in the next step, best first, ranked before any is seen. Changes nothing."""

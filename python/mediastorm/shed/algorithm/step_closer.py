@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from mediastorm.shed.algorithm.model import LONGEST_PAUSE, Options
+from mediastorm.shed.algorithm.model import LONGEST_PAUSE, ShedOptions
 
 LEAST_BUDGET = 0.05
 
@@ -20,43 +20,43 @@ def budget_for(delay: float, max_delay: float) -> float:
 
 
 @dataclass
-class Progress:
-    """The part of a gate that must survive a restart. A lane is one partition of one topic."""
+class StepProgress:
+    """The part of a `StepCloser` that must survive a restart."""
 
     next_step: int | None = None
     arrived: dict[int, float] = field(default_factory=dict)  # open step: when its last reading reached the broker
     latest: dict[str, int] = field(default_factory=dict)  # source: the step of its last reading
-    read: dict[str, int] = field(default_factory=dict)  # lane: the next offset
-    reached: dict[str, int] = field(default_factory=dict)  # lane: the step of its last reading
+    read: dict[str, int] = field(default_factory=dict)  # partition: the next offset
+    reached: dict[str, int] = field(default_factory=dict)  # partition: the step of its last reading
 
 
-class Gate:
+class StepCloser:
     """Closes steps in order, by the rules in docs/jobs/shed.md.
 
     Flink's watermarks would call a partition idle after a time without a message, which also happens to a busy one
-    during a replay, and one wrong clock would move them for good. The gate asks the broker what is unread.
+    during a replay, and one wrong clock would move them for good. This class asks the broker what is unread.
     """
 
-    def __init__(self, options: Options, sources: int, progress: Progress) -> None:
+    def __init__(self, options: ShedOptions, sources: int, progress: StepProgress) -> None:
         self.progress = progress
         self._options = options
         self._sources = sources
-        self._awaited: dict[str, float] = {}  # lane: since when it has had unread messages and given none
+        self._awaited: dict[str, float] = {}  # partition: since when it has had unread messages and given none
         self._last_message = float("-inf")
         self._barrier: dict[str, int] = {}
         self._barrier_time = float("-inf")
 
-    def note_message(self, lane: str, offset: int, now: float) -> None:
-        self.progress.read[lane] = offset + 1
-        self._awaited.pop(lane, None)
+    def note_message(self, topic_partition: str, offset: int, now: float) -> None:
+        self.progress.read[topic_partition] = offset + 1
+        self._awaited.pop(topic_partition, None)
         self._last_message = now
 
-    def admit(self, lane: str, source: str, step: int, arrived: float) -> bool:
+    def admit(self, topic_partition: str, source: str, step: int, arrived: float) -> bool:
         """Note a reading. False if its step is closed."""
         progress = self.progress
         if progress.next_step is not None and step < progress.next_step:
             return False
-        progress.latest[source] = progress.reached[lane] = step
+        progress.latest[source] = progress.reached[topic_partition] = step
         progress.arrived[step] = max(arrived, progress.arrived.get(step, arrived))
         return True
 
@@ -76,20 +76,33 @@ class Gate:
                 return None
             if due > self._barrier_time:
                 self._barrier, self._barrier_time = end_offsets(), now
-            passed = {lane for lane, reached in progress.reached.items() if reached > step + _DISORDER_STEPS}
-            if self.awaits({lane: end for lane, end in self._barrier.items() if lane not in passed}, now):
+            passed = {
+                topic_partition
+                for topic_partition, reached in progress.reached.items()
+                if reached > step + _DISORDER_STEPS
+            }
+            if self.awaits(
+                {
+                    topic_partition: end
+                    for topic_partition, end in self._barrier.items()
+                    if topic_partition not in passed
+                },
+                now,
+            ):
                 return None
         progress.next_step = step + 1
         return step, progress.arrived.pop(step)
 
     def awaits(self, ends: dict[str, int], now: float) -> bool:
-        """Whether any of these lanes has yet to be read to its end."""
-        unread = [lane for lane, end in ends.items() if self.progress.read.get(lane, 0) < end]
-        for lane in unread:
-            since = self._awaited.setdefault(lane, now)
+        """Whether any of these partitions has yet to be read to its end."""
+        unread = [
+            topic_partition for topic_partition, end in ends.items() if self.progress.read.get(topic_partition, 0) < end
+        ]
+        for topic_partition in unread:
+            since = self._awaited.setdefault(topic_partition, now)
             if now - max(since, self._last_message) > _PATIENCE_WHEN_IDLE or now - since > _PATIENCE_WHEN_BUSY:
-                self.progress.read[lane] = ends[lane]
-                del self._awaited[lane]
+                self.progress.read[topic_partition] = ends[topic_partition]
+                del self._awaited[topic_partition]
         return bool(unread)
 
     def _due(self, step: int, complete: bool) -> float:

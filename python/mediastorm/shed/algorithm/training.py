@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mediastorm.shed.algorithm.model import LEVELS, Camera, Source, Task
+from mediastorm.shed.algorithm.model import LEVELS, Camera, ReadingSource, Task
 
 _OUTLIERS = 0.005
 
@@ -18,7 +18,7 @@ def fit_source(
     cost: float = 1.0,
     span: tuple[float, float] | None = None,
     camera: Camera | None = None,
-) -> Source:
+) -> ReadingSource:
     """`values[i]` was read at the rising step `steps[i]`, or is NaN. With `span`, the bins divide it evenly."""
     present = np.isfinite(values)
     values, steps = values[present], steps[present]
@@ -37,14 +37,14 @@ def fit_source(
     origins, targets = states[:-1][adjacent], states[1:][adjacent]
     moves = np.bincount(origins * size + targets, minlength=size * size).reshape(size, size)
     start = (visits + 1 / size) / (len(values) + 1)
-    return Source(name, edges, levels, start, moves + _usual_moves(targets - origins, size), cost, camera)
+    return ReadingSource(name, edges, levels, start, moves + _usual_moves(targets - origins, size), cost, camera)
 
 
 def fit_task(
     name: str,
     classes: Sequence[str],
     labels: np.ndarray,
-    sources: Sequence[Source],
+    sources: Sequence[ReadingSource],
     values: np.ndarray,
     cost_matrix: np.ndarray | None = None,
 ) -> Task:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mediastorm.errors import InputError
 from mediastorm.shed.algorithm import frames
-from mediastorm.shed.algorithm.model import Model, Options, Source, Task
+from mediastorm.shed.algorithm.model import Model, ReadingSource, ShedOptions, Task
 from mediastorm.shed.algorithm.training import fit_source, fit_task
 from mediastorm.shed.cameras import read_thumbnail
 from mediastorm.shed.decider import Decider
@@ -31,7 +31,7 @@ def footage(folder: Path) -> Footage:
     three quarters of the training frames.
     """
     half = _STEPS // 2
-    sources: list[Source] = []
+    sources: list[ReadingSource] = []
     tasks: list[Task] = []
     jpegs: dict[str, bytes] = {}
     for path in sorted(folder.glob("*.mp4")):
@@ -49,7 +49,7 @@ def footage(folder: Path) -> Footage:
             jpegs.update({f"{name}@{step}": shot for step, shot in enumerate(shots[half:])})
         tasks.append(fit_task(path.stem, ("quiet", "busy"), labels, sources[-4:], np.column_stack(columns)))
     steps = [{source.name: f"{source.name}@{step}" for source in sources} for step in range(half)]
-    return Footage(Model(tuple(sources), tuple(tasks), Options(bins=10)), jpegs, steps)
+    return Footage(Model(tuple(sources), tuple(tasks), ShedOptions(bins=10)), jpegs, steps)
 
 
 def watch(video: Footage, method: str, budget: float, seed: int) -> tuple[np.ndarray, float]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from mediastorm.shed.algorithm.model import Model, Options, Task
+from mediastorm.shed.algorithm.model import Model, ShedOptions, Task
 from mediastorm.shed.algorithm.training import fit_source, fit_task
 
 
@@ -28,7 +28,7 @@ def synthetic(tasks: int = 25, steps: int = 5000, seed: int = 0, *, fitted: bool
     log_odds = (values - (1 - positive_mean)) ** 2 - (values - positive_mean) ** 2
     labels = (log_odds.reshape(2 * steps, tasks, 4).sum(axis=2) > 0).astype(int)
 
-    options = Options(seed=seed)
+    options = ShedOptions(seed=seed)
     sources = [
         fit_source(f"s{index}", column[:steps], np.arange(steps), options.bins, span=(0, 1))
         for index, column in enumerate(values.T)
@@ -56,7 +56,7 @@ def traffic(folder: Path, seed: int = 0) -> Trial:
     values, labels = speeds[:-3], (speeds[3:] < 35).astype(int)
     split = 5 * 288
     # The labels of the last three training steps lie in the test days.
-    return _fit(values, labels, distances.argsort(axis=1)[:, :4], split - 3, split, Options(bins=10, seed=seed))
+    return _fit(values, labels, distances.argsort(axis=1)[:, :4], split - 3, split, ShedOptions(bins=10, seed=seed))
 
 
 def occupancy(path: Path, seed: int = 0) -> Trial:
@@ -65,10 +65,12 @@ def occupancy(path: Path, seed: int = 0) -> Trial:
     parts = np.loadtxt(path, str, delimiter=",", skiprows=1, usecols=7)
     values = np.concatenate([values[parts == "train"], values[parts == "test2"]])
     split = int((parts == "train").sum())
-    return _fit(values[:, :4], values[:, 4:].astype(int), np.arange(4)[None], split, split, Options(seed=seed))
+    return _fit(values[:, :4], values[:, 4:].astype(int), np.arange(4)[None], split, split, ShedOptions(seed=seed))
 
 
-def _fit(values: np.ndarray, labels: np.ndarray, uses: np.ndarray, train: int, test: int, options: Options) -> Trial:
+def _fit(
+    values: np.ndarray, labels: np.ndarray, uses: np.ndarray, train: int, test: int, options: ShedOptions
+) -> Trial:
     past = values[:train]
     sources = [fit_source(f"s{index}", column, np.arange(train), options.bins) for index, column in enumerate(past.T)]
     tasks = [
