@@ -12,9 +12,10 @@ import numpy as np
 
 from mediastorm.errors import InputError
 from mediastorm.io.allocator import keep_freed_memory
+from mediastorm.io.replacing import replacing
+from mediastorm.progress import Report
 from mediastorm.settings import user_cache
 
-Report = Callable[[str], None]
 Describe = Callable[[Path], np.ndarray]
 
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff"}
@@ -83,6 +84,5 @@ def _prepare_worker() -> None:
 
 
 def _save(path: Path, rows: np.ndarray) -> None:
-    draft = path.with_name(f"draft-{os.getpid()}.npy")
-    np.save(draft, rows)
-    draft.replace(path)
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.save(file, rows)

@@ -51,6 +51,7 @@ def decisions_file(path: Path | None, header: Sequence[str], read: Path) -> Iter
 
 
 def end_with_refusals(reasons: Sequence[str], count: int) -> None:
+    """List the first of `count` refusals, and exit with the code that says there were some."""
     for reason in reasons[:_REFUSALS_SHOWN]:
         note(reason)
     if (more := count - len(reasons[:_REFUSALS_SHOWN])) > 0:

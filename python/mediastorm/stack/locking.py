@@ -1,15 +1,12 @@
 """Take turns with other processes."""
 
 import fcntl
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-Report = Callable[[str], None]
-
-
-def ignore(message: str) -> None:
-    """The `Report` of a caller that shows no progress."""
+from mediastorm.progress import Report
+from mediastorm.progress import ignore as ignore
 
 
 @contextmanager
