@@ -1,5 +1,6 @@
 """The local Flink cluster, run from the Flink inside the apache-flink package."""
 
+import dataclasses
 import hashlib
 import http.client
 import importlib.util
@@ -121,7 +122,9 @@ def launch_taskmanager(layout: StackLayout, name: str) -> Launch:
     ]
     # Only by this timeout does a TaskManager learn that the JobManager has died, and look for the next one.
     overrides = [f"{_ID_OPTION}{name}-{secrets.token_hex(4)}", "-Dheartbeat.timeout=12s"]
-    return _launch(layout, options, "taskexecutor.TaskManagerRunner", overrides)
+    # Flink ends a TaskManager whose state it doubts, and counts on being started again. PyFlink gives it cause now and
+    # then, by a race when it cancels a task.
+    return dataclasses.replace(_launch(layout, options, "taskexecutor.TaskManagerRunner", overrides), supervised=True)
 
 
 def _launch(layout: StackLayout, options: list[str], main_class: str, overrides: list[str]) -> Launch:

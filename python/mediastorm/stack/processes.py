@@ -19,6 +19,14 @@ LOG4J_OPTION = f"-Dlog4j.configuration={Path(__file__).with_name('log4j.properti
 # A pid may have passed to a stranger. Only a process that carries this variable, naming its pid file, is ours.
 _MARK = "MEDIASTORM_SERVICE"
 _JVM_OPTIONS = ["-XX:+ExitOnOutOfMemoryError", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true"]
+# Runs its arguments again when they fail after a good start, but not when someone has killed them.
+_SUPERVISOR = [
+    "/bin/sh",
+    "-c",
+    'while began=$(date +%s); "$@"; status=$?; case $status in 0|137|143) false;; esac '
+    "&& [ $(($(date +%s) - began)) -ge 10 ]; do :; done; exit $status",
+    "supervisor",
+]
 
 
 @dataclass(frozen=True)
@@ -26,10 +34,11 @@ class Launch:
     class_path: list[Path]
     arguments: list[str]
     environment: dict[str, str] = field(default_factory=dict)
+    supervised: bool = False
 
 
 class ServiceProcess:
-    """A JVM that leads a session of its own, which its children stay in even as orphans."""
+    """A JVM in a session of its own, which its children stay in even as orphans."""
 
     def __init__(self, layout: StackLayout, name: str) -> None:
         self.name = name
@@ -44,7 +53,11 @@ class ServiceProcess:
 
     def find(self) -> psutil.Process | None:
         pid = self._recorded_pid()
-        return self._ours(pid) if pid else None
+        leader = self._ours(pid) if pid else None
+        with contextlib.suppress(psutil.Error):
+            if leader and leader.cmdline()[:2] == _SUPERVISOR[:2]:
+                return next((child for child in leader.children() if child.name() == "java"), leader)
+        return leader
 
     def start(self, launch: Launch) -> subprocess.Popen[bytes]:
         self.stop()
@@ -55,7 +68,7 @@ class ServiceProcess:
         class_path = os.pathsep.join(map(str, launch.class_path))
         with self.output.open("wb") as output:
             process = subprocess.Popen(
-                [f"{java['JAVA_HOME']}/bin/java", *options, *launch.arguments],
+                [*_SUPERVISOR * launch.supervised, f"{java['JAVA_HOME']}/bin/java", *options, *launch.arguments],
                 env=os.environ | java | launch.environment | {"CLASSPATH": class_path, _MARK: str(self._pid_file)},
                 cwd=self._tmp,
                 stdin=subprocess.DEVNULL,

@@ -100,7 +100,7 @@ class FaultTrial(contextlib.AbstractContextManager):
     def _pause(self, victim: Callable[[], list]) -> None:
         # Now and then for longer than heartbeats and requests wait.
         with accidents.paused(victim()):
-            time.sleep(self._random.choice([1, 2, 3, 4, 6, 20]))
+            time.sleep(self._random.choice([0.5, 1, 1, 2, 2, 3, 6, 15]))
 
     def _rescale(self) -> None:
         name, parallelism = self._random.choice(self.names), self._random.randint(1, 3)
@@ -152,13 +152,15 @@ def measure(home: Home, count: int, seed: int, report: Report) -> Iterator[Figur
     plan, done, recoveries = random.Random(seed), Counter[str](), []
     with FaultTrial(home, seed) as trial:
         faults = trial.faults()
+        names = sorted(faults)
+        weights = [2 if name.startswith("pause") else 1 for name in names]  # a pause comes in several lengths
         with contextlib.ExitStack() as writing:
             for client in trial.clients:
                 writing.enter_context(Watcher(client.write, _WRITE_PAUSE_SECONDS))
             writing.callback(home.up)  # a writer ends only once its last write is through
             trial.await_writes()
             for number in range(1, count + 1):
-                name, start = plan.choice(sorted(faults)), time.monotonic()
+                name, start = plan.choices(names, weights)[0], time.monotonic()
                 report(f"Fault {number} of {count}: {name}")
                 faults[name]()
                 done[name] += 1
