@@ -1,0 +1,62 @@
+"""The `index` job, and what all jobs of a collection share."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from mediastorm.runtime.contract import COLLECTION, Binding, Job
+from mediastorm.settings import Settings
+
+if TYPE_CHECKING:
+    from mediastorm.index.storage.collection import StoredCollection
+    from mediastorm.records.spec import Spec
+
+
+class CollectionJob(Job):
+    """A job whose NAME is a collection's, or an alias of one. It is dropped with the collection."""
+
+    kind = COLLECTION
+    follows_epoch = True  # its saved offsets are void once `records` or `images` is created again
+
+    def own_topics(self, spec: "Spec") -> Iterable[str]:
+        """The kinds to create for it, if the collection lacks them."""
+        return self.topic_kinds
+
+    def bind(self, settings: Settings, name: str) -> Binding:
+        from mediastorm.index.offsets.topics import bind_topics
+        from mediastorm.io.kafka.client import Topics, topic_name
+
+        with open_collection(settings, name) as stored, Topics(settings) as admin:
+            epoch = bind_topics(settings, stored, admin)
+            if own := self.own_topics(stored.spec):
+                admin.ensure({topic_name(name, kind): 1 for kind in own})
+        topics = {kind: topic_name(name, kind) for kind in self.topic_kinds}
+        identity = f"{stored.uid}.{epoch}" if self.follows_epoch else stored.uid
+        return Binding(identity, self.group(stored.uid), topics, epoch)
+
+
+@contextlib.contextmanager
+def open_collection(settings: Settings, name: str) -> Iterator["StoredCollection"]:
+    from mediastorm.index.storage.catalog import Catalog
+    from mediastorm.io.stores import open_store
+
+    with contextlib.closing(open_store(settings)) as store:
+        yield Catalog(store).open(name)
+
+
+def feature_models(settings: Settings, name: str) -> list[tuple[str, str]]:
+    """The files of a job that extracts the collection's features."""
+    with open_collection(settings, name) as stored:
+        features = stored.spec.features
+    return [(features["name"], features["model"])] if features and features["model"] else []
+
+
+class IndexJob(CollectionJob):
+    name = "index"
+    inputs = ("records",)
+    outputs = ("receipts", "refused")
+    written = ("indexed",)
+    ingests = True
+
+
+JOB = IndexJob()
