@@ -18,7 +18,7 @@ from mediastorm.filter.items import read_message
 from mediastorm.filter.nodes import StageNode
 from mediastorm.filter.replay import Replay
 from mediastorm.filter.tuner import Tuner
-from mediastorm.records.parsing import parse_message
+from mediastorm.records.parsing.messages import parse_message
 
 PEAR, LEEK = [2.5, -0.5, 0], [-1, 0, 0]
 

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mediastorm.cli import bench
-from mediastorm.cli.bench import Photos
+from mediastorm.cli.decisions import WithJob
 from mediastorm.cli.output import SOME_REFUSED, Name, command, emit, note, printable, progress_bar, session, table
 from mediastorm.errors import UsageError
 
 if TYPE_CHECKING:
     from mediastorm.api.collection import Collection
-    from mediastorm.api.duplicates import Checked, Verdict
+    from mediastorm.api.duplicates import Verdict
+    from mediastorm.io.images import Shown
 
 app = typer.Typer()
 _PANEL = "Records"
@@ -41,19 +42,23 @@ def duplicates(
 
 def _of_photos(collection: "Collection", paths: list[Path], html: Path | None, where: str | None) -> list["Verdict"]:
     from mediastorm.api.duplicates import check
+    from mediastorm.io.images import Shown
 
-    verdicts, shown = [], []
-    for checked in check(collection, paths, where):
-        emit(checked.verdict.to_json(), _verdict_text(checked.verdict))
-        verdicts.append(checked.verdict)
-        shown += [checked] if html else []
+    verdicts, rows = [], []
+    for verdict, thumbnail in check(collection, paths, where):
+        emit(verdict.to_json(), _verdict_text(verdict))
+        verdicts.append(verdict)
+        if html:
+            copies = {copy.id: _GONE if copy.missing else f"Score {copy.score:.2f}" for copy in verdict.duplicates}
+            rows.append((Shown(verdict.id or "", thumbnail, label=_summary(verdict)), copies))
     if html:
-        _write_page(html, collection, [_verdict_row(checked) for checked in shown])
+        _write_page(html, collection, rows)
     return verdicts
 
 
 def _of_collection(collection: "Collection", html: Path | None, where: str | None) -> list["Verdict"]:
     from mediastorm.api.duplicates import survey
+    from mediastorm.io.images import Shown
 
     with progress_bar() as progress:
         groups, verdicts = survey(collection, progress, where)
@@ -65,22 +70,19 @@ def _of_collection(collection: "Collection", html: Path | None, where: str | Non
         print(f"group {number}: {len(group):,} photos\n{table(('', id) for id in group)}")
     note(f"{len(numbers):,} of {len(verdicts):,} photos are in {len(groups):,} groups of copies. Nothing was deleted.")
     if html:
-        rows: list[Row] = [
-            (
-                (group[0], None, f"Group {number}: {len(group):,} photos"),
-                [(id, "Copy") for id in group[1:_SHOWN_OF_A_GROUP]],
-            )
-            for number, group in enumerate(groups, 1)
-        ]
+        rows, firsts = [], collection.thumbnails([group[0] for group in groups])
+        for number, (group, thumbnail) in enumerate(zip(groups, firsts, strict=True), 1):
+            first = Shown(group[0], thumbnail, label=f"Group {number}: {len(group):,} photos")
+            rows.append((first, dict.fromkeys(group[1:_SHOWN_OF_A_GROUP], "Copy")))
         _write_page(html, collection, rows)
     return verdicts
 
 
 def _summary(verdict: "Verdict") -> str:
-    if verdict.status != "ok":
-        return (
-            "blank, and no other file has its bytes" if verdict.status == "blank" else f"not checked: {verdict.reason}"
-        )
+    if verdict.status == "blank":
+        return "blank, and no other file has its bytes"
+    if verdict.status == "error":
+        return f"not checked: {verdict.reason}"
     count = sum(not copy.missing for copy in verdict.duplicates)
     return f"more than {count} copies" if verdict.more else {0: "no copy", 1: "1 copy"}.get(count, f"{count} copies")
 
@@ -90,40 +92,24 @@ def _verdict_text(verdict: "Verdict") -> str:
     return f"{printable(verdict.id)}: {printable(_summary(verdict))}\n{copies}".rstrip("\n")
 
 
-Row = tuple[
-    tuple[str, bytes | None, str], list[tuple[str, str]]
-]  # (id, thumbnail, label), and each copy's id and label
-
-
-def _verdict_row(checked: "Checked") -> Row:
-    verdict = checked.verdict
-    copies = [(copy.id, _GONE if copy.missing else f"Score {copy.score:.2f}") for copy in verdict.duplicates]
-    return (verdict.id or "", checked.thumbnail or b"", _summary(verdict)), copies
-
-
-def _write_page(path: Path, collection: "Collection", rows: list[Row]) -> None:
+def _write_page(path: Path, collection: "Collection", rows: list[tuple["Shown", dict[str, str]]]) -> None:
+    """Each row has a photo, and the label of each of its copies by id."""
     from mediastorm.io.images import Shown, write_contact_sheet
 
-    ids = [id for (id, own, _), _ in rows if own is None] + [id for _, copies in rows for id, _ in copies]
+    ids = [id for _, copies in rows for id in copies]
     small = dict(zip(ids, collection.thumbnails(ids), strict=True))
-    shown = [
-        (
-            Shown(id, small[id] if own is None else own, label=label),
-            [Shown(copy, small[copy], label=text) for copy, text in copies],
-        )
-        for (id, own, label), copies in rows
-    ]
+    shown = [(photo, [Shown(id, small[id], label=label) for id, label in copies.items()]) for photo, copies in rows]
     write_contact_sheet(path, f"Copies in {collection.name}", shown, nothing="")
     note(f"Wrote {path}")
 
 
 @command(bench.app, "duplicates")
 def bench_duplicates(
-    data: Photos,
+    data: bench.Photos,
     queries: Annotated[int, typer.Option(min=1, help="Copies to make with each edit.")] = 200,
     accuracy: Annotated[bool, typer.Option(help="Measure what is found, and what is wrong.")] = True,
     peers: Annotated[bool, typer.Option(help="Also run PDQ and pHash, which are installed apart.")] = True,
-    job: Annotated[bool, typer.Option(help="Also time the job, on a stack of its own if the home has none.")] = True,
+    job: WithJob = True,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Show the pairs that count as wrong.")] = None,
 ) -> None:
     """Duplicate verdicts: edited copies found and wrong verdicts beside PDQ and pHash, and the time to a verdict."""

@@ -43,7 +43,7 @@ class UploadVerifier:
         self._refreshed = -math.inf
 
     def news(self, uploads: list[Upload], sequence: float = math.inf) -> list[tuple[str, News]]:
-        """By id: each upload's verdict, and word to the copies that arrived with it. They must be indexed already.
+        """By id: each upload's verdict, and news for the copies that arrived with it. They must be indexed already.
 
         `sequence` is that of a manifest that lists them. With it, a verifier that is behind catches up less often.
         """
@@ -82,7 +82,7 @@ class UploadVerifier:
                 yield copy.id, News(_rank_at(places[copy.id]), copies=(Copy(id, copy.score),))
 
     def _has_room(self, id: str, arrived: int) -> bool:
-        """A verdict that lists all it can has no use for more word."""
+        """A verdict that lists all it can has no use for more copies."""
         told = self._told[id, arrived] = self._told.pop((id, arrived), 0) + 1
         if len(self._told) > _REMEMBERED_TARGETS:
             self._told.popitem(last=False)

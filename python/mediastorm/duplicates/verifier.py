@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import simplejpeg
@@ -57,9 +58,9 @@ class Verifier:
     def __init__(self, searcher: Searcher) -> None:
         check_has_thumbnails(searcher.mirror.stored)
         self._mirror, self._candidates = searcher.mirror, Candidates(searcher)
-        self._thumbnails: dict[str, SegmentThumbnails] = {}
-        self._rows: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        self._fingerprints: dict[str, np.ndarray] = {}  # each segment's records in their order
+        self._thumbnails = WeakKeyDictionary[MirroredSegment, SegmentThumbnails]()
+        self._rows = WeakKeyDictionary[MirroredSegment, tuple[np.ndarray, np.ndarray]]()
+        self._fingerprints = WeakKeyDictionary[MirroredSegment, np.ndarray]()  # a segment's records in their order
         # The copies of photos that have more than a verdict lists. One more of those needs no search, which would
         # have to pass all the others.
         self._crowds: deque[list[str]] = deque(maxlen=_CROWDS)
@@ -77,11 +78,10 @@ class Verifier:
 
     def stored_photo(self, id: str, place: Place) -> Photo:
         segment, record = place
-        if segment.info.id not in self._rows:
-            self._rows = {held: rows for held, rows in self._rows.items() if held in self._mirror.segments}
+        if segment not in self._rows:
             order = np.argsort(segment.owners, kind="stable").astype(np.int32)
-            self._rows[segment.info.id] = order, segment.owners[order]
-        order, owners = self._rows[segment.info.id]
+            self._rows[segment] = order, segment.owners[order]
+        order, owners = self._rows[segment]
         start, stop = np.searchsorted(owners, np.array([record, record + 1], owners.dtype))
         vectors, fingerprint = segment.vectors[order[start:stop]], segment.table["fingerprint"][record].as_py()
         return Photo(id, vectors, self._thumbnail(place), fingerprint, self.file_of(id, place))
@@ -112,12 +112,9 @@ class Verifier:
         """Those with the same bytes, which no search can miss. The thumbnails rule out a clash of checksums."""
         copies: dict[str, Copy] = {}
         for segment in self._mirror.segments.values() if photo.fingerprint else ():
-            if segment.info.id not in self._fingerprints:
-                self._fingerprints = {
-                    id: held for id, held in self._fingerprints.items() if id in self._mirror.segments
-                }
-                self._fingerprints[segment.info.id] = np.argsort(column(segment.table, "fingerprint"), kind="stable")
-            order, edges = self._fingerprints[segment.info.id], [photo.fingerprint, photo.fingerprint + 1]
+            if segment not in self._fingerprints:
+                self._fingerprints[segment] = np.argsort(column(segment.table, "fingerprint"), kind="stable")
+            order, edges = self._fingerprints[segment], [photo.fingerprint, photo.fingerprint + 1]
             records = order[slice(*np.searchsorted(column(segment.table, "fingerprint"), edges, sorter=order))]
             for record in records[segment.allowed(wanted)[records]] if len(records) else ():
                 id, place = segment.table["id"][record].as_py(), (segment, int(record))
@@ -195,10 +192,9 @@ class Verifier:
 
     def _attachment(self, place: Place) -> bytes | None:
         segment, record = place
-        if segment.info.id not in self._thumbnails:
-            self._thumbnails = {id: held for id, held in self._thumbnails.items() if id in self._mirror.segments}
-            self._thumbnails[segment.info.id] = SegmentThumbnails(self._mirror, segment)
-        return self._thumbnails[segment.info.id].attachment(record)
+        if segment not in self._thumbnails:
+            self._thumbnails[segment] = SegmentThumbnails(self._mirror, segment)
+        return self._thumbnails[segment].attachment(record)
 
 
 def _grey(thumbnail: bytes) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The messages of the `control` topic: the tuner's points, and the user's pins."""
 
+import codecs
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from mediastorm.filter.algorithm.trellis import Plan
 from mediastorm.filter.model import Chain
 from mediastorm.filter.stage_file import is_point
 from mediastorm.io.kafka.poison import blaming_the_message
+from mediastorm.records.parsing.json_text import parse_json
 
 _LONGEST = 2**18
 _EXAMPLE = 'send {"stage": NAME, "point": a false-alarm rate from 0 to 1, or "auto"}'
@@ -38,22 +40,16 @@ def encode_points(chain: Chain, points: Points) -> bytes:
 
 def parse_control(chain: Chain, payload: bytes | None) -> Pin | Points | None:
     """None for the points of an earlier training. Raises InputError."""
-    with blaming_the_message:
-        return _parse(chain, (payload or b"").removeprefix(b"\xef\xbb\xbf"))
-
-
-def _parse(chain: Chain, payload: bytes) -> Pin | Points | None:
+    payload = (payload or b"").removeprefix(codecs.BOM_UTF8)
     if len(payload) > _LONGEST:
         raise InputError(f"it has {len(payload):,} bytes; {_EXAMPLE}")
-    try:
-        fields = orjson.loads(payload)
-    except orjson.JSONDecodeError:
-        fields = None
-    if isinstance(fields, dict) and "model" in fields:
-        return _points(chain, fields) if fields["model"] == chain.id else None
-    if not isinstance(fields, dict) or set(fields) != {"stage", "point"}:
-        raise InputError(f"it is {payload[:80]!r}; {_EXAMPLE}")
-    return checked_pin(chain, fields["stage"], fields["point"])
+    with blaming_the_message:
+        fields = parse_json(payload)
+        if isinstance(fields, dict) and "model" in fields:
+            return _points(chain, fields) if fields["model"] == chain.id else None
+        if not isinstance(fields, dict) or set(fields) != {"stage", "point"}:
+            raise InputError(f"it is {payload[:80]!r}; {_EXAMPLE}")
+        return checked_pin(chain, fields["stage"], fields["point"])
 
 
 def checked_pin(chain: Chain, stage: object, point: Any) -> Pin:

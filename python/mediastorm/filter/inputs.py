@@ -32,17 +32,8 @@ def _photos(path: Path, rate: float) -> Iterator[Read]:
     count = 0
     for found in walk_photos(path):
         if isinstance(found, PhotoFile):
-            yield (
-                [
-                    Batch(
-                        found.id,
-                        count / rate,
-                        0,
-                        ImageMessage(found.id, path=str(found.path), origin=origin_of(found.path, found.id)),
-                    )
-                ],
-                [],
-            )
+            photo = ImageMessage(found.id, path=str(found.path), origin=origin_of(found.path, found.id))
+            yield [Batch(found.id, count / rate, 0, photo)], []
             count += 1
         elif isinstance(found, Refusal):
             yield [], [found]

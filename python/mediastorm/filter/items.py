@@ -124,8 +124,8 @@ def record_batches(chain: Chain, records: Records, source: str, arrived: float) 
     batches = []
     for start in range(0, len(records), size):
         block = streams[start : start + size]
-        for run in _runs(block, whole.deleted[start : start + size]):
-            batches.append(Batch(source, arrived, int(block[run[0]]), records.take(start + run)))
+        for rows in _by_stream(block, whole.deleted[start : start + size]):
+            batches.append(Batch(source, arrived, int(block[rows[0]]), records.take(start + rows)))
     ids, sources = (whole.ids, whole.sources) if faults else ([], [])
     return batches, [Refusal(sources[row], reason, ids[row]) for row, reason in sorted(faults.items())]
 
@@ -136,7 +136,7 @@ def _small_enough(image: bytes) -> bytes:
     return image
 
 
-def _runs(streams: np.ndarray, deleted: np.ndarray) -> list[np.ndarray]:
+def _by_stream(streams: np.ndarray, deleted: np.ndarray) -> list[np.ndarray]:
     """The rows of each stream. Where there are several, no row crosses a delete."""
     rows = np.flatnonzero(streams >= 0)
     parts = np.split(rows, np.flatnonzero(np.diff(deleted[rows])) + 1) if streams.max() > 0 else [rows]

@@ -46,11 +46,8 @@ class _LabelTable:
 def read_labels(path: Path, options: ChainOptions, stages: list[StageSpec], encoding: str | None = None) -> Labelled:
     """A row that cannot be used is left out, with its reason."""
     names = [stage.column for stage in stages] + ([options.split] if options.split else [])
-    table = (
-        _vectors(path, names, encoding)
-        if stages[0].features == VECTOR
-        else _photos(path, names, options.file, encoding)
-    )
+    of_vectors = stages[0].features == VECTOR
+    table = _vectors(path, names, encoding) if of_vectors else _photos(path, names, options.file, encoding)
     if not table.sources:
         first = f" ({table.refusals[0].source}: {table.refusals[0].reason})" if table.refusals else ""
         raise InputError(f"{path} has no rows to learn from{first}")

@@ -70,8 +70,6 @@ def _unpacked(text: str, *shape: int) -> np.ndarray:
 
 
 def filter_models(settings: Settings, name: str) -> Iterator[tuple[str, str]]:
-    from mediastorm.filter.model import UserScorer
-
     for stage in read_chain(FILES.path(settings, name)).stages:
         if not isinstance(stage.features, str) and stage.features.model:
             yield stage.features.name, stage.features.model

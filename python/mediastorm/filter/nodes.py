@@ -196,12 +196,12 @@ class StageNode(Node):
             if passes and not self._last:
                 continue
             known = score if score == score else None  # NaN where it was not scored
-            verdict = "refused" if row in faults else "accepted" if passes else "shed" if known is None else "rejected"
-            counts[verdict] = counts.get(verdict, 0) + 1
+            result = "refused" if row in faults else "accepted" if passes else "shed" if known is None else "rejected"
+            counts[result] = counts.get(result, 0) + 1
             if row in faults:
                 outcome.refusals.append(Refusal(source, f"at the stage {self._own.name}, {faults[row]}", id))
             else:
-                outcome.decisions.append({"id": id, "source": source, "outcome": verdict, "score": known, **shared})
+                outcome.decisions.append({"id": id, "source": source, "outcome": result, "score": known, **shared})
         outcome.note = {"counts": counts} if counts else {}
         return outcome
 

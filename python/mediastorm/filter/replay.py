@@ -17,13 +17,11 @@ class Replay(contextlib.ExitStack):
         super().__init__()
         self._now, self._learning = 0.0, learning
         self.tuner, self._source = Tuner(chain), SourceNode(chain)
+        self._stage_nodes: dict[tuple[int, int], StageNode] = {}
         with contextlib.ExitStack() as opened:
-            self._stage_nodes = {
-                (stage, replica): opened.enter_context(
-                    contextlib.closing(StageNode(chain, stage, replica, lambda: self._now, live=False))
-                )
-                for stage, replica, _, _ in chain.trellis.nodes()[1:]
-            }
+            for stage, replica, _, _ in chain.trellis.nodes()[1:]:
+                self._stage_nodes[stage, replica] = StageNode(chain, stage, replica, lambda: self._now, live=False)
+                opened.callback(self._stage_nodes[stage, replica].close)
             for name, point in pins.items():
                 self._deliver([("control", orjson.dumps({"stage": name, "point": point}))])
             self.enter_context(opened.pop_all())

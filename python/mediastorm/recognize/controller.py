@@ -12,6 +12,7 @@ from typing import IO, Any
 import orjson
 
 from mediastorm.errors import MediastormError
+from mediastorm.io.waiting import wait_until
 from mediastorm.recognize.algorithm.control import Controller
 from mediastorm.recognize.setups import load_setup
 from mediastorm.recognize.submission import RecognizeJob
@@ -89,18 +90,16 @@ def _log(settings: Settings, name: str, decision: dict[str, Any]) -> None:
         file.write(orjson.dumps({"time": datetime.datetime.now(datetime.UTC), **decision}) + b"\n")
 
 
-def _is_only_one(lock: IO[str]) -> bool:
-    for _ in range(10):  # the last job's controller may be about to end
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        except BlockingIOError:
-            time.sleep(0.5)
-    return False
+def _try_lock(lock: IO[str]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 if __name__ == "__main__":
     _settings, _name = Settings.load(sys.argv[1]), sys.argv[2]
     with decisions_path(_settings, _name).with_suffix(".lock").open("w") as _lock:
-        if _is_only_one(_lock):
+        if wait_until(lambda: _try_lock(_lock), 5):  # the last job's controller may be about to end
             control(_settings, _name)

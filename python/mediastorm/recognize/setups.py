@@ -75,7 +75,6 @@ def load_setup(settings: Settings, name: str) -> Setup:
 
 
 def pipeline_files(settings: Settings, name: str) -> Iterator[tuple[str, str]]:
-
     template = load_setup(settings, name).template
     for stage in template.stages.values():
         if (place := stage.run.rpartition(":")[0]).endswith(".py"):

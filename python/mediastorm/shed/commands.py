@@ -33,7 +33,7 @@ def train(
     result = api.train(session.settings, name, readings, tasks, encoding)
     sizes = f"tasks: {len(result['tasks'])}, sources: {result['sources']}"
     emit(result, f"Trained {name} on {result['steps']:,} steps of {result['step']:g} s ({sizes})\n{result['model']}")
-    _end(result)
+    end_with_refusals(result["refusals"], result["refused"])
 
 
 @command(app)
@@ -62,7 +62,7 @@ def run(
     emit(summary, _describe(summary))
     if not (output or session.json):
         note("Add --output FILE or --json for the decisions themselves.")
-    _end(summary)
+    end_with_refusals(summary["refusals"], summary["refused"])
 
 
 @command(app)
@@ -72,7 +72,7 @@ def send(name: Name, readings: Table, dates: Dates = None, encoding: Encoding = 
 
     result = api.send(session.settings, name, readings, encoding, **_given(dates=dates))
     emit(result, f"Sent {result['steps']:,} steps to mediastorm.{name}.readings")
-    _end(result)
+    end_with_refusals(result["refusals"], result["refused"])
 
 
 @command(app, "budget")
@@ -139,7 +139,3 @@ def _describe(summary: dict[str, Any]) -> str:
     more = [f"and {len(tasks) - _TASKS_SHOWN} more tasks"] if len(tasks) > _TASKS_SHOWN else []
     totals = f"{summary['steps']:,} steps at {summary['spent']:.0%} of the full cost: {_counts(summary['counts'])}"
     return "\n".join([table([("task", "mean risk", "error"), *tasks[:_TASKS_SHOWN]]), *more, totals])
-
-
-def _end(result: dict[str, Any]) -> None:
-    end_with_refusals(result["refusals"], result["refused"])

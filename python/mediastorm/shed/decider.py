@@ -1,6 +1,5 @@
 """From a step's readings by name to its decisions by name. Files and the job both go through here."""
 
-import dataclasses
 import io
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -103,7 +102,5 @@ class Decider:
 
     def load_memory(self, data: bytes) -> None:
         with np.load(io.BytesIO(data), allow_pickle=False) as saved:
-            arrays = {field.name: saved[field.name] for field in dataclasses.fields(ShedderState)}
-        self._shedder.memory = ShedderState(
-            **{name: each if each.ndim else each.item() for name, each in arrays.items()}
-        )
+            fields = {name: each if each.ndim else each.item() for name, each in saved.items()}
+        self._shedder.memory = ShedderState(**fields)

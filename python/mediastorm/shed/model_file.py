@@ -4,14 +4,14 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import orjson
 
-from mediastorm import limits
+from mediastorm.limits import MAX_SHED_BINS
 from mediastorm.runtime.model_files import ModelFiles
-from mediastorm.shed.algorithm.frames import FEATURES, THUMBNAIL
-from mediastorm.shed.algorithm.model import LEVELS, Camera, Model, ReadingSource, Task
-from mediastorm.shed.task_file import checked_options
+from mediastorm.shed.algorithm.frames import THUMBNAIL
+from mediastorm.shed.algorithm.model import LEVELS, Model
 
 FILES = ModelFiles("shed", version=1)
 model_path = FILES.path
@@ -39,59 +39,26 @@ def decode_model(data: bytes, where: str) -> Model:
 
 
 def _model(document: dict[str, Any]) -> Model:
-    sources = {entry["name"]: _source(entry) for entry in document["sources"]}
-    tasks = tuple(_task(entry, sources) for entry in document["tasks"])
-    _require(bool(tasks), "it has no tasks")
-    return Model(tuple(sources.values()), tasks, checked_options("options", document["options"]))
+    model = msgspec.convert(document, Model, dec_hook=lambda _, values: np.array(values))
+    bins = {source.name: source.bins for source in model.sources}
+    if len(bins) < len(model.sources) or max(bins.values()) > MAX_SHED_BINS:
+        raise ValueError(f"a source is there twice, or has more than {MAX_SHED_BINS} bins")
+    for source in model.sources:
+        _check(source.edges, (source.bins - 1,))
+        _check(source.levels, (source.bins, LEVELS))
+        _check(source.start, (source.bins,), above=0)
+        _check(source.transitions, (source.bins, source.bins), above=0)
+        if source.camera and source.camera.feature == "foreground":
+            _check(np.asarray(source.camera.background), THUMBNAIL)
+    for task in model.tasks:
+        classes = len(task.classes)
+        _check(task.prior, (classes,), above=0)
+        _check(task.cost_matrix, (classes, classes))
+        for name, table in zip(task.sources, task.likelihoods, strict=True):
+            _check(table, (bins[name], classes), above=0)
+    return model
 
 
-def _source(entry: dict[str, Any]) -> ReadingSource:
-    bins = len(entry["levels"])
-    _require(1 <= bins <= limits.MAX_SHED_BINS, f"a source has {bins} bins")
-    camera = None
-    if lens := entry["camera"]:
-        _require(lens["feature"] in FEATURES, f"there is no feature {lens['feature']!r}")
-        background = _array(lens["background"], THUMBNAIL) if lens["feature"] == "foreground" else None
-        camera = Camera(lens["feature"], None if background is None else background.astype(np.uint8))
-    return ReadingSource(
-        name=str(entry["name"]),
-        edges=_array(entry["edges"], (bins - 1,)),
-        levels=_array(entry["levels"], (bins, LEVELS)),
-        start=_positive(entry["start"], (bins,)),
-        transitions=_positive(entry["transitions"], (bins, bins)),
-        cost=float(_positive(entry["cost"], ())),
-        camera=camera,
-    )
-
-
-def _task(entry: dict[str, Any], sources: dict[str, ReadingSource]) -> Task:
-    count, names = len(entry["classes"]), tuple(entry["sources"])
-    _require(1 <= count <= limits.MAX_SHED_CLASSES, f"a task has {count} classes")
-    _require(1 <= len(names) <= limits.MAX_SHED_SOURCES_PER_TASK, f"a task has {len(names)} sources")
-    tables = zip(names, entry["likelihoods"], strict=True)
-    return Task(
-        name=str(entry["name"]),
-        classes=tuple(map(str, entry["classes"])),
-        sources=names,
-        prior=_positive(entry["prior"], (count,)),
-        likelihoods=tuple(_positive(table, (sources[name].bins, count)) for name, table in tables),
-        cost_matrix=_array(entry["cost_matrix"], (count, count)),
-        label=str(entry["label"]),
-    )
-
-
-def _array(values: object, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.array(values, float)
-    _require(array.shape == shape and bool(np.isfinite(array).all()), f"a table is not {shape} numbers")
-    return array
-
-
-def _positive(values: object, shape: tuple[int, ...]) -> np.ndarray:
-    array = _array(values, shape)
-    _require(bool((array > 0).all()), "a probability or a cost is not above zero")
-    return array
-
-
-def _require(condition: bool, otherwise: str) -> None:
-    if not condition:
-        raise ValueError(otherwise)
+def _check(table: np.ndarray, shape: tuple[int, ...], above: float = -np.inf) -> None:
+    if table.shape != shape or not (table > above).all():
+        raise ValueError(f"a table is not {shape} numbers above {above}")

@@ -2,13 +2,13 @@
 
 import base64
 import collections
-import dataclasses
 import functools
 import itertools
 import reprlib
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from typing import Any, NamedTuple
 
+import msgspec
 import orjson
 
 from mediastorm.errors import DamagedError, InputError
@@ -38,14 +38,6 @@ class ShedMessage(NamedTuple):
     payload: bytes
 
 
-class State(Protocol):
-    """What a dictionary and Flink's MapState have in common."""
-
-    def get(self, key: str, /) -> bytes | None: ...
-    def __setitem__(self, key: str, value: bytes, /) -> None: ...
-    def __delitem__(self, key: str, /) -> None: ...
-
-
 def topic_partition(kind: str, partition: int) -> str:
     return f"{kind}:{partition}"
 
@@ -53,13 +45,13 @@ def topic_partition(kind: str, partition: int) -> str:
 class Stream:
     """Everything that a restart needs is in `state` by the time `turn` is exhausted.
 
-    `end_offsets` gives the end of each partition that holds messages.
+    `state` may be Flink's MapState. `end_offsets` gives the end of each partition that holds messages.
     """
 
     def __init__(
         self,
         model: Model,
-        state: State,
+        state: MutableMapping[str, bytes],
         end_offsets: Callable[[], dict[str, int]],
         clock: Callable[[], float],
     ) -> None:
@@ -72,7 +64,7 @@ class Stream:
         self._plan: dict[str, Any] = {}
         self._open: dict[int, dict[str, Any]] = {}  # the open steps that this turn has loaded
         self._changed: set[int] = set()
-        self.tally: collections.Counter[str] = collections.Counter()  # of the last turn, in the words of all jobs
+        self.tally: collections.Counter[str] = collections.Counter()  # of the last turn, as all jobs count
         self._closer = StepCloser(model.options, len(model.sources), self._restore())
 
     @property
@@ -130,11 +122,11 @@ class Stream:
                 self.tally["read"] += message.kind == "readings"
                 yield self._refuse(message, None, "unreadable", str(error))
                 continue
-            faults = [(name, self._file(message, name, step, value)) for name, value in values.items()]
+            faults = [(name, self._add_reading(message, name, step, value)) for name, value in values.items()]
             self.tally["read"] += sum(values[name] is not None or bool(fault) for name, fault in faults)
             yield from (self._refuse(message, name, *fault) for name, fault in faults if fault)
 
-    def _file(self, message: ShedMessage, name: str, step: int, value: object) -> tuple[str, str] | None:
+    def _add_reading(self, message: ShedMessage, name: str, step: int, value: object) -> tuple[str, str] | None:
         """Put a reading in its step, or return the count that it adds to and the reason."""
         if name not in self._is_camera:
             return "unknown", "the model has no such source; check its name, or train again with it"
@@ -219,7 +211,7 @@ class Stream:
             "version": _STATE_VERSION,
             "model": self._fingerprint,
             "step": self._options.step,
-            "progress": dataclasses.asdict(self._closer.progress),
+            "progress": self._closer.progress,
             "budgets": self._budgets,
             "plan": self._plan,
             "counts": self._decider.counts,
@@ -233,8 +225,7 @@ class Stream:
         head = orjson.loads(saved)
         if head["version"] != _STATE_VERSION:
             raise DamagedError(f"the job's saved state has version {head['version']}; use the release that wrote it")
-        progress = StepProgress(**head["progress"])
-        progress.arrived = {int(step): time for step, time in progress.arrived.items()}
+        progress = msgspec.convert(head["progress"], StepProgress, str_keys=True)
         self._budgets = [(first, budget) for first, budget in head["budgets"]]
         self._decider.counts.update(head["counts"])
         if head["model"] != self._fingerprint:

@@ -9,9 +9,8 @@ from msgspec import Meta
 
 from mediastorm.errors import UsageError
 from mediastorm.limits import MAX_SHED_CLASSES, MAX_SHED_SOURCES, MAX_SHED_SOURCES_PER_TASK
-from mediastorm.shed.algorithm.frames import FEATURES
-from mediastorm.shed.algorithm.model import ShedOptions
-from mediastorm.toml_schema import Finite, Positive, Text, advise, at_least, check_keys, one_of, pop_tables, read_toml
+from mediastorm.shed.algorithm.model import CameraFeature, ShedOptions
+from mediastorm.toml_schema import Finite, Positive, Text, advise, at_least, check_keys, pop_tables, read_toml
 
 _Cost = Annotated[float, at_least(0)]
 
@@ -24,7 +23,7 @@ def _list_of(low: int, high: int, what: str) -> Meta:
 class SourceSpec:
     cost: Positive = 1.0
     range: Annotated[tuple[Finite, Finite] | None, Meta(description="[LOW, HIGH]")] = None
-    camera: Annotated[str, one_of(*FEATURES)] = ""
+    camera: CameraFeature = ""
 
 
 @dataclass(frozen=True)

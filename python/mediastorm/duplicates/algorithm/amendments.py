@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from mediastorm.duplicates.algorithm.verdict import MOST_COPIES, Copy, Verdict
 
 TOGETHER_MS = 5000  # by the broker's clock
@@ -21,8 +23,7 @@ class News:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "News":
-        verdict = values["verdict"] and Verdict.from_json(values["verdict"])
-        return cls(values["rank"], verdict, tuple(Copy(**copy) for copy in values["copies"]))
+        return msgspec.convert(values, cls)
 
 
 def heard(known: News | None, news: News) -> tuple[News, Verdict | None]:

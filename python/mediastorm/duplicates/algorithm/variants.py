@@ -43,9 +43,8 @@ def _layout_moves() -> tuple[np.ndarray, np.ndarray]:
             down, across = np.divmod(ZIGZAG[:length], 8)
             source = rank[across * 8 + down] if orientation & 4 else np.arange(length)
             sources[orientation, start : start + length] = np.where(source < length, start + source, -1)
-            negated[orientation, start : start + length] = (
-                across * (orientation & 1) + down * (orientation >> 1 & 1)
-            ) % 2
+            flips = across * (orientation & 1) + down * (orientation >> 1 & 1)
+            negated[orientation, start : start + length] = flips % 2
     return sources, negated
 
 

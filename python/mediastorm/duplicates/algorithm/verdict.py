@@ -23,18 +23,13 @@ class Verdict:
     reason: str | None = None  # of an error
 
     @classmethod
-    def of(cls, id: str | None, copies: Iterable[Copy], more: bool = False) -> "Verdict":
+    def of(cls, id: str | None, copies: Iterable[Copy]) -> "Verdict":
         ranked = sorted(copies, key=lambda copy: (-copy.score, copy.id))
-        return cls(id, "ok", ranked[:MOST_COPIES], more or len(ranked) > MOST_COPIES)
+        return cls(id, "ok", ranked[:MOST_COPIES], len(ranked) > MOST_COPIES)
 
     @classmethod
     def failed(cls, id: str | None, reason: object) -> "Verdict":
         return cls(id, "error", reason=str(reason))
-
-    @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Verdict":
-        copies = [Copy(**copy) for copy in values["duplicates"]]
-        return cls(values["id"], values["status"], copies, values["more"], values.get("reason"))
 
     def to_json(self) -> dict[str, Any]:
         copies = [{name: value for name, value in vars(copy).items() if value is not False} for copy in self.duplicates]

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import random
-import secrets
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,11 +15,12 @@ from mediastorm.api import pivots
 from mediastorm.api.home import Home
 from mediastorm.bench.datasets import Dataset
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.harness import PATIENCE_SECONDS, Pipe, Watcher, cluster
-from mediastorm.bench.photo_vectors import Report
+from mediastorm.bench.harness import PATIENCE_SECONDS, Pipe, Watcher, cluster, scratch_name
 from mediastorm.duplicates.bench.suite import objects_folder, photos_in
 from mediastorm.errors import MediastormError
 from mediastorm.io.kafka.client import Sender, consumer, topic_name
+from mediastorm.io.waiting import wait_until
+from mediastorm.progress import Report
 from mediastorm.settings import Settings
 
 _WARMING, _BURST = 600, 1200  # images
@@ -45,11 +45,9 @@ class _Uploads(Watcher):
             time.sleep(max(0, due[str(number)] - time.monotonic()))
             self._sender.send(self._topic, image, key=str(number).encode())
         self._sender.flush()
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not all(id in self._arrivals for id in due):
-            if time.monotonic() > deadline or self._error:
-                raise MediastormError("some images got no verdict; `mediastorm status` shows the jobs")
-            time.sleep(0.1)
+        in_time = wait_until(lambda: self._error or all(id in self._arrivals for id in due), PATIENCE_SECONDS)
+        if self._error or not in_time:
+            raise MediastormError("some images got no verdict; `mediastorm status` shows the jobs")
         return np.array([self._arrivals[id] - when for id, when in due.items()])
 
     def __exit__(self, *_: object) -> None:
@@ -68,7 +66,10 @@ def measure(settings: Settings, data: Path, report: Report) -> Iterator[Figure]:
     photos = photos_in(objects_folder(data))
     images = [path.read_bytes() for path in random.Random(7).sample(photos, min(len(photos), 10_000))]
     with cluster(settings, report) as home:
-        with _collection(home) as name, Sender(home.settings, batch_size=2**19, linger_ms=5) as sender:
+        with contextlib.ExitStack() as stack:
+            name = home.create(scratch_name(), features="mpeg7").name
+            stack.callback(home.drop, name)
+            sender = stack.enter_context(Sender(home.settings, batch_size=2**19, linger_ms=5))
             for job in ("index", "extract", "pivots"):
                 report(f"Submitting the {job} job")
                 home.submit(job, name)
@@ -92,15 +93,6 @@ def measure(settings: Settings, data: Path, report: Report) -> Iterator[Figure]:
     for stage in stages:
         yield Figure(f"{stage['stage']}: service time", stage["service_ms"], "ms")
         yield Figure(f"{stage['stage']}: utilisation", stage["utilisation"])
-
-
-@contextlib.contextmanager
-def _collection(home: Home) -> Iterator[str]:
-    name = home.create(f"bench-{secrets.token_hex(4)}", features="mpeg7").name
-    try:
-        yield name
-    finally:
-        home.drop(name)
 
 
 def _passed(home: Home, images: list[bytes], rate: float) -> np.ndarray:

@@ -21,11 +21,11 @@ from mediastorm.api.duplicates import verdicts
 from mediastorm.bench.datasets import photo_folder
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.peer_env import peer_python
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.duplicates.bench.edits import EDITS, edited
 from mediastorm.errors import MediastormError
 from mediastorm.extract.photos import Photos
 from mediastorm.io.images import Shown, photo_id, write_contact_sheet
+from mediastorm.progress import Report
 from mediastorm.settings import user_cache
 
 PEERS = ("pdqhash==0.2.8", "imagehash==4.3.2")
@@ -103,21 +103,18 @@ def _trial(folder: Path, queries: int, scratch: Path) -> _CopyTrial:
     for edit, files in copies.items():
         for photo, file in zip(originals, files, strict=True):
             file.write_bytes(edited(Image.open(photos[photo]), edit))
-    numbers, lines = (
-        {name: at for at, name in enumerate(names)},
-        Path(__file__).with_name("real_copies.txt").read_text(),
-    )
+    numbers = {name: at for at, name in enumerate(names)}
+    lines = Path(__file__).with_name("real_copies.txt").read_text()
     groups = ([numbers[name] for name in line.split() if name in numbers] for line in lines.splitlines())
     real = {pair for group in groups for pair in itertools.permutations(group, 2)}
     return _CopyTrial(photos, names, reported, originals, copies, real)
 
 
 def _found_figures(name: str, found: dict, has_targets: bool) -> Iterator[Figure]:
+    each, mean = (0.85, 0.95) if has_targets else (None, None)
     for edit, share in found.items():
-        yield Figure(f"{name}: found, {edit}", float(share), at_least=0.85 if has_targets else None)
-    yield Figure(
-        f"{name}: found, mean of the edits", float(np.mean([*found.values()])), at_least=0.95 if has_targets else None
-    )
+        yield Figure(f"{name}: found, {edit}", float(share), at_least=each)
+    yield Figure(f"{name}: found, mean of the edits", float(np.mean([*found.values()])), at_least=mean)
 
 
 def _peer_bits(trial: _CopyTrial, scratch: Path, report: Report) -> dict[str, np.ndarray]:

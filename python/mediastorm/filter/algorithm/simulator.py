@@ -64,14 +64,14 @@ def simulate(
     worlds: Sequence[World], learner: str, start: Sequence[float], seeds: Sequence[int], noise: float = 0.0
 ) -> History:
     """One interval in each of `worlds`, whose changes nobody announces. `noise` is relative to the utility."""
-    teams = [LearnerGroup(worlds[0].trellis, learner, start) for _ in seeds]
+    groups = [LearnerGroup(worlds[0].trellis, learner, start) for _ in seeds]
     randoms = [np.random.default_rng(seed) for seed in seeds]
     baseline, played = [], []
     for world in worlds:
-        utilities = world.utility(np.array([group.played() for group in teams]))
-        for group, random, found in zip(teams, randoms, utilities, strict=True):
+        utilities = world.utility(np.array([group.played() for group in groups]))
+        for group, random, found in zip(groups, randoms, utilities, strict=True):
             group.learn((found * (1 + noise * random.standard_normal())).tolist(), random)
-        actions = np.array([group.baseline() for group in teams])
+        actions = np.array([group.baseline() for group in groups])
         played.append(utilities[:, 0])
         baseline.append(world.utility(actions)[:, 0])
     return History(np.array(baseline).T, np.array(played).T, actions)

@@ -1,6 +1,5 @@
 """The part of `bench filter` that runs the job on real photos, and judges it by labels that it never sees."""
 
-import contextlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,25 +8,23 @@ from typing import Any
 
 import numpy as np
 import orjson
-from kafka import TopicPartition
 from matplotlib.figure import Figure as Plot
 
+from mediastorm.api.home import Home
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.scratch_job import scratch_name
-from mediastorm.errors import ServiceError
+from mediastorm.bench.harness import scratch_name
+from mediastorm.bench.job_driver import JobDriver
 from mediastorm.filter import api
 from mediastorm.filter.bench.chains import Query
-from mediastorm.filter.model import Chain
-from mediastorm.filter.model_file import FILES, chain_path, write_chain
-from mediastorm.io.kafka.client import Sender, consumer, topic_name
-from mediastorm.settings import Settings
+from mediastorm.filter.model_file import chain_path, write_chain
+from mediastorm.io.kafka.client import topic_name
 
 _RATE = 100  # Two cores, shared with the stack and this sender, keep up with that at the first stage.
 _CAPACITY = _RATE / 5
 _PAPERS_LOAD = 0.7
 _OPTIONS = {"deadline": 5.0, "interval": 0.1}
 _WARM_SECONDS, _LEARNING_SECONDS, _MEASURED_SECONDS = 3, 90, 30  # an interval takes about a second
-_PATIENCE_SECONDS = 90
+_FIRST_PHOTOS = np.arange(20)  # They start the job's workers, and are not measured.
 
 _TUNED, _PAPERS, _FULL = "tuned", "fixed, shed to load 0.7", "fixed, shed to load 1"
 
@@ -47,15 +44,16 @@ class Tally:
         return self.detections - self.false_alarms
 
 
-class _PhotoDriver:
-    def __init__(self, settings: Settings, name: str, query: Query, sender: Sender, reader: Any) -> None:
-        self.name, self._query, self._sender, self._reader = name, query, sender, reader
-        self._settings, self._photos = settings, [photo.read_bytes() for photo in query.photos]
-        self._random, self._sent = np.random.default_rng(0), 0
+class _PhotoDriver(JobDriver):
+    """At first, every stage is pinned at the point that did best on the held-out labels."""
 
-    def pin(self, points: dict[str, float | str]) -> None:
-        for stage, point in points.items():
-            api.pin(self._settings, self.name, stage, point)
+    def __init__(self, home: Home, query: Query, capacity: float) -> None:
+        self._query, self._photos = query, [photo.read_bytes() for photo in query.photos]
+        self._random, self._sent = np.random.default_rng(0), 0
+        write_chain(query.chain(capacity, **_OPTIONS), chain_path(home.settings, name := scratch_name()))
+        for stage in query.trained.stages:
+            api.pin(home.settings, name, stage.name, stage.start)
+        super().__init__(home, "filter", name, ["decisions"], linger_ms=10)
 
     def offer(self, photos: np.ndarray, lead_seconds: float = 0) -> Tally:
         """As a Poisson stream, after random ones that do not count. Returns when each has its decision."""
@@ -68,16 +66,12 @@ class _PhotoDriver:
             id = str(self._sent)
             if self._sent > first:
                 wanted[id] = self._query.wanted[photo]
-            self._sender.send(topic_name(self.name, "images"), self._photos[photo], key=id.encode())
-        self._sender.flush()
+            self.sender.send(topic_name(self.name, "images"), self._photos[photo], key=id.encode())
+        self.sender.flush()
         decisions: dict[str, dict[str, Any]] = {}
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while len(decisions) < len(wanted):
-            if time.monotonic() > deadline:
-                raise ServiceError(f"the job decided {len(decisions)} of {len(wanted)}; see {self._settings.logs}")
-            for message in (one for batch in self._reader.poll(100, max_records=10_000).values() for one in batch):
-                if (decision := orjson.loads(message.value))["id"] in wanted:
-                    decisions[decision["id"]] = decision
+        for message in self.answers(lambda: len(wanted) - len(decisions)):
+            if (decision := orjson.loads(message.value))["id"] in wanted:
+                decisions[decision["id"]] = decision
         accepted = [each for each in decisions.values() if each["outcome"] == "accepted"]
         right = [wanted[each["id"]] for each in accepted if each["delay"] <= _OPTIONS["deadline"]]
         shed = [each["stage"] for each in decisions.values() if each["outcome"] == "shed"]
@@ -93,27 +87,16 @@ class _PhotoDriver:
         return self.offer(photos, lead_seconds)
 
 
-@contextlib.contextmanager
-def _job(settings: Settings, query: Query, chain: Chain) -> Iterator[_PhotoDriver]:
-    """Warm, with every stage pinned at the points that did best on the held-out labels."""
-    with scratch_name(settings, FILES) as name:
-        write_chain(chain, chain_path(settings, name))
-        with Sender(settings, linger_ms=10) as sender, contextlib.closing(consumer(settings)) as reader:
-            driver = _PhotoDriver(settings, name, query, sender, reader)
-            driver.pin({stage.name: stage.start for stage in chain.stages})
-            api.submit(settings, name)
-            reader.assign([TopicPartition(topic_name(name, "decisions"), 0)])
-            driver.offer(np.arange(20))
-            yield driver
-
-
-def run_policies(settings: Settings, query: Query) -> dict[str, Tally]:
+def run_policies(home: Home, query: Query) -> dict[str, Tally]:
     tallies = {}
-    with _job(settings, query, query.chain(_PAPERS_LOAD * _CAPACITY, **_OPTIONS)) as driver:
+    with _PhotoDriver(home, query, _PAPERS_LOAD * _CAPACITY) as driver:
+        driver.offer(_FIRST_PHOTOS)
         tallies[_PAPERS] = driver.measure(_WARM_SECONDS)
-    with _job(settings, query, query.chain(_CAPACITY, **_OPTIONS)) as driver:
+    with _PhotoDriver(home, query, _CAPACITY) as driver:
+        driver.offer(_FIRST_PHOTOS)
         tallies[_FULL] = driver.measure(_WARM_SECONDS)
-        driver.pin({stage.name: "auto" for stage in query.trained.stages})
+        for stage in query.trained.stages:
+            api.pin(home.settings, driver.name, stage.name, "auto")
         tallies[_TUNED] = driver.measure(_LEARNING_SECONDS)
     return tallies
 

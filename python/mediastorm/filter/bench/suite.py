@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import cluster
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.filter.bench import on_stack, simulated
 from mediastorm.filter.bench.chains import QUERIES, train_query
+from mediastorm.progress import Report
 from mediastorm.settings import Settings
 
 
@@ -23,7 +23,7 @@ def measure(
     with cluster(settings, report) as home:
         for name, query in queries.items():
             report(f"Running the job on {name}, for about four minutes")
-            results[name] = on_stack.run_policies(home.settings, query)
+            results[name] = on_stack.run_policies(home, query)
             yield from on_stack.figures(name, results[name])
     if plots:
         on_stack.plot(results, plots)

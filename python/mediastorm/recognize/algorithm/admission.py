@@ -1,7 +1,6 @@
 """Let frames into a pipeline no faster than they can leave it in time, and keep the newest of the rest."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 # Shares of the latency bound. The rest is for frames that turn out slower than those before them.
 _QUEUE_SHARE = 0.45
@@ -12,8 +11,7 @@ SUPERSEDED = "the pipeline was full, and a newer frame took its place"
 STALE = "it had waited too long to be done within the bound"
 
 
-@dataclass(frozen=True)
-class Waiting:
+class Waiting(NamedTuple):
     stream: str
     arrived: float
     frame: Any

@@ -1,9 +1,6 @@
 """The part of `bench recognize` that runs the job: its speed-up, its latency, and its controller."""
 
-import contextlib
-import itertools
 import multiprocessing
-import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -11,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import orjson
-from kafka import TopicPartition
 
 from mediastorm.api.home import Home
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.harness import cluster
-from mediastorm.errors import ServiceError
-from mediastorm.io.kafka.client import Sender, consumer, topic_name
+from mediastorm.bench.harness import cluster, scratch_name
+from mediastorm.bench.job_driver import JobDriver
+from mediastorm.io.kafka.client import topic_name
+from mediastorm.progress import Report
 from mediastorm.recognize import api
 from mediastorm.recognize.bench.scenes import Scenes
 from mediastorm.recognize.controller import decisions_path
@@ -27,7 +24,6 @@ from mediastorm.recognize.pipeline.process import work_on_one_core
 from mediastorm.recognize.setups import Setup
 from mediastorm.recognize.submission import RecognizeJob
 from mediastorm.settings import Settings
-from mediastorm.stack.locking import Report
 
 _SCENES = 30  # sent over and over
 _WARM_UP, _TIMED = 60, 120
@@ -37,25 +33,16 @@ _PATIENCE = 4
 _WAIT_SECONDS = 180
 
 
-class FrameDriver(contextlib.AbstractContextManager):
+class FrameDriver(JobDriver):
     """A job with a name of its own, which is sent frames. `latency` is from the sending to the outcome's append."""
 
     def __init__(self, home: Home, setup: Setup, images: Sequence[str]) -> None:
-        self.name, self._images = f"bench-recognize-{secrets.token_hex(4)}", images
+        self._images = images
         self.sent: list[float] = []
         self.outcomes: dict[int, dict[str, Any]] = {}
         self.repeats, self.event_frames = 0, list[int]()
-        with contextlib.ExitStack() as stack:
-            api.set_up(home.settings, self.name, setup)
-            stack.callback(home.drop, self.name)
-            api.submit(home.settings, self.name)
-            self._sender = stack.enter_context(Sender(home.settings))
-            self._reader = stack.enter_context(contextlib.closing(consumer(home.settings)))
-            self._reader.assign([TopicPartition(topic_name(self.name, kind), 0) for kind in ("outcomes", "events")])
-            self._close = stack.pop_all().close
-
-    def __exit__(self, *_: object) -> None:
-        self._close()
+        api.set_up(home.settings, name := scratch_name(), setup)
+        super().__init__(home, "recognize", name, ["outcomes", "events"])
 
     def send(self, count: float, rate: float = np.inf, until: Callable[[], object] = bool) -> range:
         """Returns the frames' numbers."""
@@ -64,25 +51,21 @@ class FrameDriver(contextlib.AbstractContextManager):
             time.sleep(max(0, started + done / rate - time.time()))
             message = orjson.dumps({"frame": len(self.sent), "image": self._images[len(self.sent) % len(self._images)]})
             self.sent.append(time.time())
-            self._sender.send(topic_name(self.name, "frames"), message)
-        self._sender.flush()
+            self.sender.send(topic_name(self.name, "frames"), message)
+        self.sender.flush()
         return range(first, len(self.sent))
 
     def settle(self, frames: range) -> list[dict[str, Any]]:
         """Their outcomes, once all have one."""
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while missing := sum(frame not in self.outcomes for frame in frames):
-            if time.monotonic() > deadline:
-                raise ServiceError(f"{missing} frames had no outcome after {_WAIT_SECONDS} s; see the job's logs")
-            time.sleep(0.5)  # reading each as it comes would take processor time from the job
-            for message in itertools.chain.from_iterable(self._reader.poll(100, max_records=10_000).values()):
-                found = orjson.loads(message.value)
-                if message.topic.endswith("events"):
-                    self.event_frames.append(found["frame"])
-                    continue
-                self.repeats += found["frame"] in self.outcomes
-                at = message.timestamp / 1000
-                self.outcomes[found["frame"]] = found | {"at": at, "latency": at - self.sent[found["frame"]]}
+        # Reading each as it comes would take processor time from the job.
+        for message in self.answers(lambda: sum(frame not in self.outcomes for frame in frames), pause=0.5):
+            found = orjson.loads(message.value)
+            if message.topic.endswith("events"):
+                self.event_frames.append(found["frame"])
+                continue
+            self.repeats += found["frame"] in self.outcomes
+            at = message.timestamp / 1000
+            self.outcomes[found["frame"]] = found | {"at": at, "latency": at - self.sent[found["frame"]]}
         return [self.outcomes[frame] for frame in frames]
 
     def rate(self) -> float:
@@ -97,8 +80,7 @@ class FrameDriver(contextlib.AbstractContextManager):
 def measure_job(settings: Settings, scenes: Scenes, parts: Sequence[str], report: Report) -> Iterator[Figure]:
     images = [orjson.loads(encode_frame("", 0, 0, scene.rgb))["image"] for scene in scenes.make("plain", _SCENES)]
     with cluster(settings, report) as home:
-        gallery = f"bench-gallery-{secrets.token_hex(4)}"
-        collection = home.create(gallery, features="sift")
+        collection = home.create(gallery := scratch_name(), features="sift")
         try:
             report(f"Indexing a gallery of {len(scenes.gallery)} photos")
             collection.add(scenes.gallery)

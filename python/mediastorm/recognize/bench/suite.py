@@ -1,4 +1,4 @@
-"""`bench recognize`: how well objects and gestures are found. recognize_job.py measures the job."""
+"""`bench recognize`: how well objects and gestures are found. on_stack.py measures the job."""
 
 import collections
 import contextlib
@@ -14,13 +14,13 @@ from mediastorm.api.home import Home
 from mediastorm.bench.figures import Figure
 from mediastorm.errors import UsageError
 from mediastorm.io.video import Video
+from mediastorm.progress import Report
 from mediastorm.recognize import api
 from mediastorm.recognize.bench.scenes import BOTTLES, KINDS, MOVEMENTS, PEOPLE, Scene, Scenes
 from mediastorm.recognize.messages import decode_frame, encode_frame
 from mediastorm.recognize.pipeline.local import LocalPipeline
 from mediastorm.recognize.pipeline.process import work_on_one_core
 from mediastorm.settings import Settings
-from mediastorm.stack.locking import Report
 
 PARTS = ("objects", "gestures", "speed", "control")
 

@@ -4,8 +4,8 @@ import collections
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from mediastorm.recognize.pipeline.adapters import Merge, Order, deal
 from mediastorm.recognize.pipeline.packets import DROPPED, PROCESSED, REFUSED, Packet, encode_packet
@@ -13,11 +13,7 @@ from mediastorm.recognize.pipeline.stage import Frame, Worker, make_stage
 from mediastorm.recognize.pipeline.template import EVENTS, Template
 from mediastorm.settings import Settings
 
-
-class Delivery(NamedTuple):
-    stage: str
-    worker: int
-    data: bytes
+Delivery = tuple[str, int, bytes]  # a stage, one of its workers, and a packet for it
 
 
 class Inbox:
@@ -52,18 +48,15 @@ class Host:
         index: int,
         settings: Settings,
         strict: bool = False,
-        clock: Callable[[], float] = time.time,
     ) -> None:
         self._template, self._name, self._parallelism = template, name, parallelism
-        self._strict, self._clock = strict, clock
+        self._strict = strict
         self.inbox = Inbox(template, name)
         self.seconds: dict[str, float] = collections.defaultdict(float)  # spent in each stage
         self._complained: set[str] = set()
         self._calls: dict[str, Any] = {}
-        copy = index, parallelism[name]
-        worker = Worker(
-            *copy, *(copy if template.stages[name].via == "duplicate" else (0, 1)), settings, template.folder
-        )
+        shard, shards = (index, parallelism[name]) if template.stages[name].via == "duplicate" else (0, 1)
+        worker = Worker(index, parallelism[name], shard, shards, settings, template.folder)
         with contextlib.ExitStack() as stack:
             for stage in template.stages.values():
                 if stage.host == name and stage.run:
@@ -74,7 +67,7 @@ class Host:
 
     def receive(self, packets: list[Packet]) -> Iterator[Delivery]:
         stage = self._template.stages[self._name]
-        for packet in self.inbox.take(packets, self._clock()):
+        for packet in self.inbox.take(packets, time.time()):
             if stage.gathers and packet.status == PROCESSED:
                 packet = packet.but(value=[part.value for part in packet.value])
             yield from self._run(packet)
@@ -103,13 +96,13 @@ class Host:
                     data = encode_packet(part)
                 except (TypeError, ValueError, RecursionError) as error:
                     data = encode_packet(self._refuse(packet.stage, part, error))
-                yield Delivery(following.name, worker, data)
+                yield following.name, worker, data
 
     def _apply(self, name: str, packet: Packet) -> Packet:
         bound = self._template.latency
         if name not in self._calls or packet.status != PROCESSED:
             return packet
-        if bound and self._clock() > packet.arrived + bound:
+        if bound and time.time() > packet.arrived + bound:
             return packet.failed(DROPPED, f"its time ran out before the stage {name}")
         started = time.perf_counter()
         try:

@@ -77,11 +77,8 @@ class GalleryShard:
         def describe(owner: int) -> dict[str, Any]:
             own, jpeg = slice(*np.searchsorted(owners, [owner, owner + 1])), thumbnail_in(attachments[names[owner]])
             thumbnail = cv2.cvtColor(decode(jpeg).rgb, cv2.COLOR_RGB2GRAY) if jpeg else None
-            return {
-                "name": names[owner],
-                "size": photo_size(points[own], vectors[own], thumbnail),
-                "thumbnail": thumbnail,
-            }
+            size = photo_size(points[own], vectors[own], thumbnail)
+            return {"name": names[owner], "size": size, "thumbnail": thumbnail}
 
         self.current = Gallery(owners, vectors, points, mirror.stored.codebook(mirror.manifest.codebook)), describe
         self._loaded = mirror.stored.uid, mirror.version

@@ -48,7 +48,7 @@ class Queue(NamedTuple):
     credit: np.ndarray  # (1,) what is left to spend
 
 
-def network_of(model: Model) -> ModelArrays:
+def arrays_of(model: Model) -> ModelArrays:
     number = {source.name: index for index, source in enumerate(model.sources)}
     widths = [len(task.sources) for task in model.tasks]
     classes = np.array([len(task.classes) for task in model.tasks])

@@ -7,7 +7,6 @@ import numpy as np
 
 from mediastorm.shed.algorithm.model import Camera
 
-FEATURES = ("foreground", "brightness", "edges")
 THUMBNAIL = (48, 64)
 
 _CHANGED = 25  # grey levels

@@ -24,16 +24,16 @@ _GONE = -np.inf
 
 
 @cached_njit(error_model="numpy")
-def line_up(network: ModelArrays, outlook: Outlook, queue: Queue, method: int) -> None:
+def line_up(arrays: ModelArrays, outlook: Outlook, queue: Queue, method: int) -> None:
     tree, leaves = queue.tree, len(queue.tree) // 2
     for source in queue.order:
-        tree[leaves + queue.leaf[source]] = _priority(network, outlook, queue, source, method)
+        tree[leaves + queue.leaf[source]] = _priority(arrays, outlook, queue, source, method)
     for node in range(leaves - 1, 0, -1):
         tree[node] = max(tree[2 * node], tree[2 * node + 1])
 
 
 @cached_njit(error_model="numpy")
-def spend(network: ModelArrays, outlook: Outlook, queue: Queue, states: np.ndarray, method: int) -> int:
+def spend(arrays: ModelArrays, outlook: Outlook, queue: Queue, states: np.ndarray, method: int) -> int:
     """Choose until the credit or the sources run out, and return DONE.
 
     `states[source]` is looked at only after the source is chosen. If it is UNREAD, the source is returned:
@@ -45,11 +45,11 @@ def spend(network: ModelArrays, outlook: Outlook, queue: Queue, states: np.ndarr
         while node < leaves:
             node = 2 * node if tree[2 * node] >= tree[2 * node + 1] else 2 * node + 1
         source = queue.order[node - leaves]
-        if network.cost[source] * (1 - 1e-9) > queue.credit[0]:
+        if arrays.cost[source] * (1 - 1e-9) > queue.credit[0]:
             break
         if states[source] == UNREAD:
             return source
-        queue.credit[0] -= network.cost[source]
+        queue.credit[0] -= arrays.cost[source]
         queue.chosen[queue.taken[0]] = source
         queue.taken[0] += 1
         queue.fixed[source] = _GONE
@@ -59,26 +59,26 @@ def spend(network: ModelArrays, outlook: Outlook, queue: Queue, states: np.ndarr
         outlook.known[source] = True
         outlook.draws[source] = states[source]
         if method in (BFF, BAYES):
-            for use in range(network.first_use[source], network.first_use[source + 1]):
-                task = network.link_task[network.uses[use]]
-                reassess(network, outlook, task, method)
-                for link in range(network.first_link[task], network.first_link[task + 1]):
-                    other = network.link_source[link]
-                    _move(tree, leaves + queue.leaf[other], _priority(network, outlook, queue, other, method))
+            for use in range(arrays.first_use[source], arrays.first_use[source + 1]):
+                task = arrays.link_task[arrays.uses[use]]
+                reassess(arrays, outlook, task, method)
+                for link in range(arrays.first_link[task], arrays.first_link[task + 1]):
+                    other = arrays.link_source[link]
+                    _move(tree, leaves + queue.leaf[other], _priority(arrays, outlook, queue, other, method))
     return DONE
 
 
 @cached_njit(error_model="numpy", inline="always")
-def _priority(network: ModelArrays, outlook: Outlook, queue: Queue, source: int, method: int) -> float:
+def _priority(arrays: ModelArrays, outlook: Outlook, queue: Queue, source: int, method: int) -> float:
     """The gain of all the source's tasks for each unit of cost. Shedding whole tasks ranks by the riskiest."""
     if not np.isnan(queue.fixed[source]):
         return queue.fixed[source]
     total = highest = 0.0
-    for use in range(network.first_use[source], network.first_use[source + 1]):
-        gain = outlook.gain[network.uses[use]]
+    for use in range(arrays.first_use[source], arrays.first_use[source + 1]):
+        gain = outlook.gain[arrays.uses[use]]
         total += gain
         highest = max(highest, gain)
-    return highest if method == TASKS else total / network.cost[source]
+    return highest if method == TASKS else total / arrays.cost[source]
 
 
 @cached_njit(inline="always")
@@ -91,65 +91,65 @@ def _move(tree: np.ndarray, node: int, priority: float) -> None:
 
 @cached_njit(error_model="numpy")
 def assess_all(
-    network: ModelArrays, outlook: Outlook, method: int, threshold: float, last_gain: np.ndarray, last_doubt: np.ndarray
+    arrays: ModelArrays, outlook: Outlook, method: int, threshold: float, last_gain: np.ndarray, last_doubt: np.ndarray
 ) -> None:
     """Lines 2 to 5 of Algorithm 1. A `threshold` above zero turns on the paper's two rules of pruning."""
-    for task in range(len(network.classes)):
-        points = _decide(network, outlook, task)
+    for task in range(len(arrays.classes)):
+        points = _decide(arrays, outlook, task)
         doubt = outlook.doubt[task]
         steady = abs(doubt - last_doubt[task]) < _LITTLE_CHANGE * doubt
-        for link in range(network.first_link[task], network.first_link[task + 1]):
+        for link in range(arrays.first_link[task], arrays.first_link[task + 1]):
             if doubt < threshold or (steady and last_gain[link] < threshold):
                 outlook.gain[link] = _DOUBT * doubt
             else:
-                outlook.gain[link] = _quality(network, outlook, link, points, method)
+                outlook.gain[link] = _quality(arrays, outlook, link, points, method)
 
 
 @cached_njit(error_model="numpy")
-def reassess(network: ModelArrays, outlook: Outlook, task: int, method: int) -> None:
+def reassess(arrays: ModelArrays, outlook: Outlook, task: int, method: int) -> None:
     """Lines 9 and 10: decide again, and value the task's other sources given what is now known."""
-    points = _decide(network, outlook, task)
-    for link in range(network.first_link[task], network.first_link[task + 1]):
-        outlook.gain[link] = _quality(network, outlook, link, points, method)
+    points = _decide(arrays, outlook, task)
+    for link in range(arrays.first_link[task], arrays.first_link[task + 1]):
+        outlook.gain[link] = _quality(arrays, outlook, link, points, method)
 
 
 @cached_njit(error_model="numpy", inline="always")
-def _decide(network: ModelArrays, outlook: Outlook, task: int) -> int:
+def _decide(arrays: ModelArrays, outlook: Outlook, task: int) -> int:
     """Equation 3.4. Leaves P(class, point) in `scratch[0]`, and returns the number of points."""
-    first, last = network.first_link[task], network.first_link[task + 1]
-    scratch, draws, pairing, likelihood = outlook.scratch, outlook.draws, outlook.pairing, network.likelihood
+    first, last = arrays.first_link[task], arrays.first_link[task + 1]
+    scratch, draws, pairing, likelihood = outlook.scratch, outlook.draws, outlook.pairing, arrays.likelihood
     points = 1
     for link in range(first, last):
-        if not outlook.known[network.link_source[link]]:
+        if not outlook.known[arrays.link_source[link]]:
             points = draws.shape[1]
-    for label in range(network.classes[task]):
+    for label in range(arrays.classes[task]):
         for point in range(points):
-            scratch[0, label, point] = network.prior[task, label]
+            scratch[0, label, point] = arrays.prior[task, label]
         for link in range(first, last):
-            source = network.link_source[link]
+            source = arrays.link_source[link]
             for point in range(points):
                 scratch[0, label, point] *= likelihood[link, draws[source, pairing[link - first, point]], label]
-    decision, risk, doubt = _risks(scratch, 0, network.cost_matrix, task, network.classes[task], points)
+    decision, risk, doubt = _risks(scratch, 0, arrays.cost_matrix, task, arrays.classes[task], points)
     outlook.decision[task], outlook.risk[task], outlook.doubt[task] = decision, risk, doubt
     return points
 
 
 @cached_njit(error_model="numpy", inline="always")
-def _quality(network: ModelArrays, outlook: Outlook, link: int, points: int, method: int) -> float:
+def _quality(arrays: ModelArrays, outlook: Outlook, link: int, points: int, method: int) -> float:
     """How far the risk falls if the link's source turns out to have its expected value."""
-    task, source = network.link_task[link], network.link_source[link]
+    task, source = arrays.link_task[link], arrays.link_source[link]
     if method == TASKS:
         return outlook.risk[task]
     if method == RANDOM or outlook.known[source] or (method == BFF and outlook.doubt[task] == 0):
         return 0.0
-    scratch, draws, pairing, likelihood = outlook.scratch, outlook.draws, outlook.pairing, network.likelihood
-    place = link - network.first_link[task]
-    for label in range(network.classes[task]):
+    scratch, draws, pairing, likelihood = outlook.scratch, outlook.draws, outlook.pairing, arrays.likelihood
+    place = link - arrays.first_link[task]
+    for label in range(arrays.classes[task]):
         assumed = likelihood[link, outlook.expected[source], label]
         for point in range(points):
             drawn = likelihood[link, draws[source, pairing[place, point]], label]
             scratch[1, label, point] = scratch[0, label, point] / drawn * assumed
-    _, risk, doubt = _risks(scratch, 1, network.cost_matrix, task, network.classes[task], points)
+    _, risk, doubt = _risks(scratch, 1, arrays.cost_matrix, task, arrays.classes[task], points)
     fall = outlook.doubt[task] - doubt if method == BFF else outlook.risk[task] - risk
     return max(fall, 0.0) + _DOUBT * outlook.doubt[task]
 

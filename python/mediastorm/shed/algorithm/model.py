@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from mediastorm.limits import MAX_SHED_BINS
-from mediastorm.toml_schema import Switch, Text, at_least, whole
+from mediastorm.limits import MAX_SHED_BINS, MAX_SHED_CLASSES, MAX_SHED_SOURCES_PER_TASK
+from mediastorm.toml_schema import Positive, Switch, Text, at_least, one_of, whole
 
 Budget = Annotated[float, Meta(ge=0, le=1)] | Literal["auto"]
+CameraFeature = Annotated[str, one_of("foreground", "brightness", "edges")]
 
 # A step begins this share of its length early, so that a clock which ticks at 12:00:59 counts for 12:01.
 _JITTER = 0.05
@@ -48,7 +49,7 @@ class ShedOptions:
 class Camera:
     """Which number is taken from a frame. `background` is a small grey image, for the feature that needs one."""
 
-    feature: str
+    feature: CameraFeature
     background: np.ndarray | None = None
 
 
@@ -61,7 +62,7 @@ class ReadingSource:
     levels: np.ndarray  # (M, LEVELS) equally likely values of each bin, rising
     start: np.ndarray  # (M,) the belief before any reading
     transitions: np.ndarray  # (M, M) smoothed counts of moves from the row's bin to the column's
-    cost: float = 1.0
+    cost: Positive = 1.0
     camera: Camera | None = None
 
     @property
@@ -74,8 +75,8 @@ class Task:
     """A choice among C classes, made from some sources. Between bins, likelihoods are interpolated."""
 
     name: str
-    classes: tuple[str, ...]
-    sources: tuple[str, ...]
+    classes: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_SHED_CLASSES)]
+    sources: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_SHED_SOURCES_PER_TASK)]
     prior: np.ndarray  # (C,)
     likelihoods: tuple[np.ndarray, ...]  # for each source (M, C): P(bin | class)
     cost_matrix: np.ndarray  # (C, C): the cost of deciding the column's class when the row's is true
@@ -87,5 +88,5 @@ class Model:
     """Tasks may share sources. One observation then serves them all."""
 
     sources: tuple[ReadingSource, ...]
-    tasks: tuple[Task, ...]
+    tasks: Annotated[tuple[Task, ...], Meta(min_length=1)]
     options: ShedOptions = field(default_factory=ShedOptions)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mediastorm.errors import UsageError
 from mediastorm.shed.algorithm import greedy, markov
-from mediastorm.shed.algorithm.arrays import Outlook, Queue, network_of
+from mediastorm.shed.algorithm.arrays import Outlook, Queue, arrays_of
 from mediastorm.shed.algorithm.model import LEVELS, Model
 
 METHODS = {"bff": greedy.BFF, "bayes": greedy.BAYES, "tasks": greedy.TASKS, "random": greedy.RANDOM}
@@ -57,7 +57,7 @@ class Shedder:
             raise UsageError(f"there is no method {method!r}; the methods are {', '.join(METHODS)}")
         self.model = model
         self._method = METHODS[method]
-        self._network = network = network_of(model)
+        self._arrays = arrays = arrays_of(model)
         self._widest = max(len(task.sources) for task in model.tasks)
         count, bins = len(model.sources), max(source.bins for source in model.sources)
         self._edges = np.full((count, bins - 1), np.inf)
@@ -69,7 +69,7 @@ class Shedder:
             evidence=np.zeros((count, bins)),
             waited=np.zeros(count, np.int64),
             failures=np.zeros(count, np.int64),
-            gain=np.zeros(len(network.link_source)),
+            gain=np.zeros(len(arrays.link_source)),
             doubt=np.zeros(len(model.tasks)),
         )
         for index, source in enumerate(model.sources):
@@ -107,7 +107,7 @@ class Shedder:
             states[source] = level if math.isfinite(value) else greedy.UNUSABLE
 
         visible = np.full(len(states), greedy.ASSUMED) if ahead else states
-        while (source := greedy.spend(self._network, outlook, queue, visible, self._method)) != greedy.DONE:
+        while (source := greedy.spend(self._arrays, outlook, queue, visible, self._method)) != greedy.DONE:
             fetch(source)
         chosen = queue.chosen[: queue.taken[0]]
         for source in chosen[states[chosen] == greedy.UNREAD]:
@@ -116,18 +116,18 @@ class Shedder:
         if ahead or self._method not in (greedy.BFF, greedy.BAYES):
             outlook.known[observed] = True
             outlook.draws[observed] = states[observed, None]
-            greedy.assess_all(self._network, outlook, greedy.RANDOM, 0.0, outlook.gain, outlook.doubt)
+            greedy.assess_all(self._arrays, outlook, greedy.RANDOM, 0.0, outlook.gain, outlook.doubt)
         self._remember(belief, observed, states[observed] // LEVELS, failed)
         if budget:
             # The cap bounds the burst after sources were missing. With all of them there, it is never reached.
-            self.memory.credit = float(np.clip(queue.credit[0], 0, self._network.cost.max()))
-        return StepOutcome(outlook.decision, outlook.risk, observed, failed, float(self._network.cost[chosen].sum()))
+            self.memory.credit = float(np.clip(queue.credit[0], 0, self._arrays.cost.max()))
+        return StepOutcome(outlook.decision, outlook.risk, observed, failed, float(self._arrays.cost[chosen].sum()))
 
     def plan(self, budget: float) -> np.ndarray:
         """The sources wanted in the next step, best first, ranked before any is seen. Changes nothing."""
         count = len(self.model.sources)
         _, outlook, queue = self._begin(budget, np.ones(count, bool))
-        greedy.spend(self._network, outlook, queue, np.full(count, greedy.ASSUMED), self._method)
+        greedy.spend(self._arrays, outlook, queue, np.full(count, greedy.ASSUMED), self._method)
         return queue.chosen[: queue.taken[0]]
 
     def skip(self, steps: int) -> None:
@@ -144,8 +144,8 @@ class Shedder:
     def _begin(self, budget: float, available: np.ndarray) -> _Round:
         if not 0 <= budget <= 1:
             raise UsageError(f"the budget is {budget}; it must be a share from 0 to 1")
-        network, memory, options = self._network, self.memory, self.model.options
-        count, tasks = len(available), len(network.classes)
+        arrays, memory, options = self._arrays, self.memory, self.model.options
+        count, tasks = len(available), len(arrays.classes)
         random = np.random.default_rng([options.seed, memory.steps])
         belief = markov.predict(memory.belief, memory.moves)
         outlook = Outlook(
@@ -153,24 +153,24 @@ class Shedder:
             pairing=random.random((self._widest, options.samples)).argsort(axis=1).astype(np.uint16),
             expected=markov.locate(self._edges, self._cuts, np.einsum("sb,sb->s", belief, self._centres)),
             known=np.zeros(count, bool),
-            gain=np.zeros(len(network.link_source)),
+            gain=np.zeros(len(arrays.link_source)),
             decision=np.zeros(tasks, np.int64),
             risk=np.zeros(tasks),
             doubt=np.zeros(tasks),
-            scratch=np.empty((3, network.prior.shape[1] + 1, options.samples)),
+            scratch=np.empty((3, arrays.prior.shape[1] + 1, options.samples)),
         )
         threshold = 0.0
         if options.prune and self._method == greedy.BFF and memory.gain.any():
             threshold = float(np.quantile(memory.gain[memory.gain > 0], _PRUNED_QUANTILE))
         if self._method != greedy.RANDOM:
-            greedy.assess_all(network, outlook, self._method, threshold, memory.gain, memory.doubt)
+            greedy.assess_all(arrays, outlook, self._method, threshold, memory.gain, memory.doubt)
 
         order = random.permutation(count)
         if self._method != greedy.RANDOM:
             order = order[np.argsort(-memory.waited[order], kind="stable")]
         leaf = np.empty(count, np.int64)
         leaf[order] = np.arange(count)
-        allowance = budget * network.cost.sum()
+        allowance = budget * arrays.cost.sum()
         queue = Queue(
             order=order,
             leaf=leaf,
@@ -180,7 +180,7 @@ class Shedder:
             taken=np.zeros(1, np.int64),
             credit=np.array([memory.credit + allowance if budget else 0.0]),
         )
-        greedy.line_up(network, outlook, queue, self._method)
+        greedy.line_up(arrays, outlook, queue, self._method)
         return _Round(belief, outlook, queue)
 
     def _overrides(self, order: np.ndarray, available: np.ndarray, allowance: float) -> np.ndarray:
@@ -189,7 +189,7 @@ class Shedder:
         fixed = np.where(available, np.nan, -np.inf)
         fixed[available & (memory.waited + 1 < 2.0 ** (np.minimum(memory.failures, 30) - 1))] = -1.0
         overdue = order[(available & (memory.waited >= self.model.options.max_wait))[order]]
-        costs = self._network.cost[overdue]
+        costs = self._arrays.cost[overdue]
         fixed[overdue[np.cumsum(costs) - costs <= _OVERDUE_SHARE * allowance]] = np.inf
         return fixed
 

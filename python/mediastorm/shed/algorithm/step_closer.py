@@ -46,17 +46,17 @@ class StepCloser:
         self._barrier: dict[str, int] = {}
         self._barrier_time = float("-inf")
 
-    def note_message(self, topic_partition: str, offset: int, now: float) -> None:
-        self.progress.read[topic_partition] = offset + 1
-        self._awaited.pop(topic_partition, None)
+    def note_message(self, partition: str, offset: int, now: float) -> None:
+        self.progress.read[partition] = offset + 1
+        self._awaited.pop(partition, None)
         self._last_message = now
 
-    def admit(self, topic_partition: str, source: str, step: int, arrived: float) -> bool:
+    def admit(self, partition: str, source: str, step: int, arrived: float) -> bool:
         """Note a reading. False if its step is closed."""
         progress = self.progress
         if progress.next_step is not None and step < progress.next_step:
             return False
-        progress.latest[source] = progress.reached[topic_partition] = step
+        progress.latest[source] = progress.reached[partition] = step
         progress.arrived[step] = max(arrived, progress.arrived.get(step, arrived))
         return True
 
@@ -76,33 +76,20 @@ class StepCloser:
                 return None
             if due > self._barrier_time:
                 self._barrier, self._barrier_time = end_offsets(), now
-            passed = {
-                topic_partition
-                for topic_partition, reached in progress.reached.items()
-                if reached > step + _DISORDER_STEPS
-            }
-            if self.awaits(
-                {
-                    topic_partition: end
-                    for topic_partition, end in self._barrier.items()
-                    if topic_partition not in passed
-                },
-                now,
-            ):
+            passed = {key for key, reached in progress.reached.items() if reached > step + _DISORDER_STEPS}
+            if self.awaits({key: end for key, end in self._barrier.items() if key not in passed}, now):
                 return None
         progress.next_step = step + 1
         return step, progress.arrived.pop(step)
 
     def awaits(self, ends: dict[str, int], now: float) -> bool:
         """Whether any of these partitions has yet to be read to its end."""
-        unread = [
-            topic_partition for topic_partition, end in ends.items() if self.progress.read.get(topic_partition, 0) < end
-        ]
-        for topic_partition in unread:
-            since = self._awaited.setdefault(topic_partition, now)
+        unread = [key for key, end in ends.items() if self.progress.read.get(key, 0) < end]
+        for partition in unread:
+            since = self._awaited.setdefault(partition, now)
             if now - max(since, self._last_message) > _PATIENCE_WHEN_IDLE or now - since > _PATIENCE_WHEN_BUSY:
-                self.progress.read[topic_partition] = ends[topic_partition]
-                del self._awaited[topic_partition]
+                self.progress.read[partition] = ends[partition]
+                del self._awaited[partition]
         return bool(unread)
 
     def _due(self, step: int, complete: bool) -> float:

@@ -1,31 +1,25 @@
 """The part of `bench shed` that runs the job, and compares it with the library."""
 
-import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import orjson
-from kafka.structs import TopicPartition
 
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.harness import cluster
-from mediastorm.bench.photo_vectors import Report
-from mediastorm.bench.scratch_job import scratch_name
-from mediastorm.errors import ServiceError
-from mediastorm.io.kafka.client import Sender, consumer, topic_name
+from mediastorm.bench.harness import cluster, scratch_name
+from mediastorm.bench.job_driver import JobDriver
+from mediastorm.io.kafka.client import topic_name
+from mediastorm.progress import Report, ignore
 from mediastorm.settings import Settings
-from mediastorm.shed import api
 from mediastorm.shed.algorithm.shedder import Shedder
 from mediastorm.shed.bench.setups import synthetic
-from mediastorm.shed.model_file import FILES, model_path, write_model
-from mediastorm.stack.locking import ignore
+from mediastorm.shed.model_file import model_path, write_model
 
 _STEPS = 2000
 _WARM_UP = 200
 _BUDGET = 0.5
-_PATIENCE_SECONDS = 120
 
 
 def measure_job(settings: Settings, seed: int, report: Report = ignore) -> Iterator[Figure]:
@@ -38,24 +32,23 @@ def measure_job(settings: Settings, seed: int, report: Report = ignore) -> Itera
         for step, row in enumerate(trial.values.tolist())
     ]
     got: dict[tuple[int, str], Any] = {}
-    with cluster(settings, report) as home, scratch_name(home.settings, FILES) as name:
-        settings = home.settings
-        write_model(model, model_path(settings, name))
-        api.submit(settings, name)
-        with Sender(settings) as sender, contextlib.closing(consumer(settings)) as reader:
-            reader.assign([TopicPartition(topic_name(name, "decisions"), 0)])
-            for part in (range(_WARM_UP), range(_WARM_UP, _STEPS)):
-                started = time.monotonic()
-                for step in part:
-                    sender.send(topic_name(name, "readings"), messages[step], partition=0)
-                sender.flush()
-                while len(got) < part.stop * len(model.tasks):
-                    if time.monotonic() - started > _PATIENCE_SECONDS:
-                        raise ServiceError(f"the shed job gave only {len(got)} decisions; see {settings.logs}")
-                    for batch in reader.poll(200, max_records=10_000).values():
-                        for each in (orjson.loads(message.value) for message in batch):
-                            got[each["step"], each["task"]] = each["decision"], each["risk"]
-            seconds = time.monotonic() - started
+
+    def decide(driver: JobDriver, steps: range) -> float:
+        """The seconds that the job takes for them."""
+        started = time.monotonic()
+        for step in steps:
+            driver.sender.send(topic_name(driver.name, "readings"), messages[step], partition=0)
+        driver.sender.flush()
+        for message in driver.answers(lambda: steps.stop * len(model.tasks) - len(got)):
+            each = orjson.loads(message.value)
+            got[each["step"], each["task"]] = each["decision"], each["risk"]
+        return time.monotonic() - started
+
+    with cluster(settings, report) as home:
+        write_model(model, model_path(home.settings, name := scratch_name()))
+        with JobDriver(home, "shed", name, ["decisions"]) as driver:
+            decide(driver, range(_WARM_UP))
+            seconds = decide(driver, range(_WARM_UP, _STEPS))
 
     library, different = Shedder(model), 0
     for step, row in enumerate(trial.values):
