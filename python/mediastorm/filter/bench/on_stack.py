@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 import orjson
-from matplotlib.figure import Figure as Plot
 
 from mediastorm.api.home import Home
-from mediastorm.bench.figures import Figure
+from mediastorm.bench.figures import Figure, plot_file
 from mediastorm.bench.harness import scratch_name
 from mediastorm.bench.job_driver import JobDriver
 from mediastorm.filter import api
@@ -113,16 +112,15 @@ def figures(name: str, tallies: dict[str, Tally]) -> Iterator[Figure]:
 
 
 def plot(results: dict[str, dict[str, Tally]], folder: Path) -> None:
-    picture = Plot(figsize=(5.5 * len(results), 3.4), layout="constrained")
-    for (name, tallies), axes in zip(results.items(), picture.subplots(1, len(results), squeeze=False)[0], strict=True):
-        for shift, (measure, colour) in enumerate({"detections": "#0050a0", "false_alarms": "#e69f00"}.items()):
-            heights = [getattr(tally, measure) for tally in tallies.values()]
-            bars = axes.bar(np.arange(len(heights)) + 0.4 * shift - 0.2, heights, 0.4, color=colour)
-            bars.set_label(measure.replace("_", " "))
-            axes.bar_label(bars, fmt="%.0f")
-        axes.set_xticks(range(len(tallies)), [policy.replace(", ", ",\n") for policy in tallies])
-        axes.set(title=name, ylabel="For 1,000 photos offered")
-        axes.margins(y=0.2)
-    picture.axes[0].legend(loc="upper left", ncols=2)
-    folder.mkdir(parents=True, exist_ok=True)
-    picture.savefig(folder / "filter-job.png", dpi=90)
+    with plot_file(folder / "filter-job.png", 5.5 * len(results), 3.4) as picture:
+        for place, (name, tallies) in enumerate(results.items(), 1):
+            axes = picture.add_subplot(1, len(results), place)
+            for shift, (measure, colour) in enumerate({"detections": "#0050a0", "false_alarms": "#e69f00"}.items()):
+                heights = [getattr(tally, measure) for tally in tallies.values()]
+                bars = axes.bar(np.arange(len(heights)) + 0.4 * shift - 0.2, heights, 0.4, color=colour)
+                bars.set_label(measure.replace("_", " "))
+                axes.bar_label(bars, fmt="%.0f")
+            axes.set_xticks(range(len(tallies)), [policy.replace(", ", ",\n") for policy in tallies])
+            axes.set(title=name, ylabel="For 1,000 photos offered")
+            axes.margins(y=0.2)
+        picture.axes[0].legend(loc="upper left", ncols=2)

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+
+from mediastorm.bench.figures import plot_file
 
 Curves = dict[str, dict[int, float]]
 
@@ -19,15 +20,14 @@ _LINES = {
 def plot(panels: dict[str, Curves], path: Path) -> None:
     columns = min(len(panels), 2)
     rows = -(-len(panels) // columns)
-    figure = Figure(figsize=(5.5 * columns, 3.8 * rows), layout="constrained")
-    for axes, (title, curves) in zip(figure.subplots(rows, columns, squeeze=False).flat, panels.items(), strict=False):
-        for method, (label, colour, style) in _LINES.items():
-            axes.plot(list(curves[method]), list(curves[method].values()), style, color=colour, label=label, ms=4)
-        highest = max(max(curve.values()) for curve in curves.values())
-        axes.set(title=title, xlabel="Share of readings shed", ylim=(0, 1.1 * highest))
-        axes.xaxis.set_major_formatter(PercentFormatter())
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.grid(alpha=0.3)
-    figure.axes[0].legend()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)
+    with plot_file(path, 5.5 * columns, 3.8 * rows) as figure:
+        for place, (title, curves) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(rows, columns, place)
+            for method, (label, colour, style) in _LINES.items():
+                axes.plot(list(curves[method]), list(curves[method].values()), style, color=colour, label=label, ms=4)
+            highest = max(max(curve.values()) for curve in curves.values())
+            axes.set(title=title, xlabel="Share of readings shed", ylim=(0, 1.1 * highest))
+            axes.xaxis.set_major_formatter(PercentFormatter())
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.grid(alpha=0.3)
+        figure.axes[0].legend()
