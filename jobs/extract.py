@@ -1,6 +1,7 @@
 """flink run -d -py jobs/extract.py NAME --home DIR"""
 
-from mediastorm.extract.job import main
+from mediastorm.extract.declaration import JOB
+from mediastorm.runtime.flink.environment import run_job
 
 if __name__ == "__main__":
-    main()
+    run_job(JOB)

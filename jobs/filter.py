@@ -1,6 +1,7 @@
 """flink run -d -py jobs/filter.py NAME --home DIR"""
 
-from mediastorm.filter.job import main
+from mediastorm.filter.declaration import JOB
+from mediastorm.runtime.flink.environment import run_job
 
 if __name__ == "__main__":
-    main()
+    run_job(JOB)

@@ -1,6 +1,7 @@
 """flink run -d -py jobs/index.py NAME --home DIR"""
 
-from mediastorm.index.job import main
+from mediastorm.index.declaration import JOB
+from mediastorm.runtime.flink.environment import run_job
 
 if __name__ == "__main__":
-    main()
+    run_job(JOB)

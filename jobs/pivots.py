@@ -1,6 +1,7 @@
 """flink run -d -py jobs/pivots.py NAME --home DIR"""
 
-from mediastorm.pivots.job import main
+from mediastorm.pivots.declaration import JOB
+from mediastorm.runtime.flink.environment import run_job
 
 if __name__ == "__main__":
-    main()
+    run_job(JOB)

@@ -1,6 +1,7 @@
 """flink run -d -py jobs/shed.py NAME --home DIR"""
 
-from mediastorm.shed.job import main
+from mediastorm.runtime.flink.environment import run_job
+from mediastorm.shed.declaration import JOB
 
 if __name__ == "__main__":
-    main()
+    run_job(JOB)

@@ -1,7 +1,6 @@
 """The verbs of a home: its collections, its jobs and its stack."""
 
 import contextlib
-import importlib
 import os
 import secrets
 from collections.abc import Sequence
@@ -28,14 +27,13 @@ from mediastorm.io.stores.sqlite import SqliteStore
 from mediastorm.progress import Progress, no_progress
 from mediastorm.records.parsing import check_queries
 from mediastorm.records.spec import Spec
-from mediastorm.runtime.model_files import MODEL_JOBS, check_parallelism, remove_model
+from mediastorm.runtime.contract import COLLECTION
+from mediastorm.runtime.registry import JOBS, KINDS, job_named
 from mediastorm.settings import Settings
 from mediastorm.stack.local import LocalStack
 
 if TYPE_CHECKING:
     from mediastorm.runtime.jobs import Jobs
-
-JOBS = ("index", "search", "extract", "pivots", *MODEL_JOBS)
 
 _SAMPLE_BYTES = 256 * 2**20
 _RESUMED_AT_ONCE = 3  # each takes a JVM
@@ -130,28 +128,28 @@ class Home(contextlib.AbstractContextManager):
         return self._catalog.names()
 
     def drop(self, name: str, kind: str | None = None) -> None:
-        """Stop the jobs of a collection, filter, shedder or recogniser, and remove all that it has stored.
+        """Stop the jobs of a collection or a model, and remove all that it has stored.
 
-        With `kind` (collection, filter, shed or recognize), anything else of this name stays.
+        With `kind` ("collection", or the job of a model), anything else of this name stays.
         """
         kinds = namespace.kinds_named(self.settings, self._catalog, name)
         doomed = self._to_drop(name, kinds, kind)
+        jobs = [job for job in JOBS.values() if job.kind in doomed]
         kept = [other for other in kinds if other not in doomed]
         with self._topics() as topics:
             if not (doomed or (topics and self._jobs().knows(name))):
                 self._catalog.open(name)
             if topics and kept:
-                for job in JOBS:
-                    if (job if job in MODEL_JOBS else "collection") in doomed:
-                        self._jobs().cancel(name, job)
-                topics.delete_all(name, {word for other in kept for word in namespace.TOPICS.get(other, ())})
+                for job in jobs:
+                    self._jobs().cancel(name, job.name)
+                topics.delete_all(name, namespace.topic_kinds(kept))
             elif topics:
                 self._jobs().remove(name)
                 topics.delete_all(name)
         # Last, so that a drop that failed half way can be run again.
-        for job in MODEL_JOBS.keys() & doomed:
-            remove_model(self.settings, job, name)
-        if "collection" in doomed:
+        for job in jobs:
+            job.drop(self.settings, name)
+        if COLLECTION in doomed:
             self._catalog.drop(name)
             self.release(name)
 
@@ -171,31 +169,16 @@ class Home(contextlib.AbstractContextManager):
 
         A job that runs already is left alone, or restarted if it is given another parallelism.
         """
-        jobs = self._jobs(progress, job)
-        check_parallelism(job, parallelism)
-        if options and job != "pivots":
-            raise UsageError(f"{', '.join(options)} applies to the pivots job, not to {job}; leave it out")
-        if job in MODEL_JOBS:
-            submit = importlib.import_module(f"mediastorm.{job}.api").submit
-            id, started = submit(self.settings, name, lambda message: progress(message, None))
-            return {"job": job, "name": name, "id": id, "started": started}
-        name = self._aliases.resolve(name)
-        stored = self._catalog.open(name)
-        with self._topics() as topics:
-            epoch = self._bind(stored, topics)
-        identity = stored.uid if job == "search" else f"{stored.uid}.{epoch}"
-        if job == "pivots":
-            from mediastorm.api import pivots
-
-            id, started = pivots.submit(self.settings, jobs, stored, identity, parallelism, **options)
-        else:
-            id, started = jobs.submit(job, name, identity, parallelism)
+        declared, jobs = job_named(job), self._jobs(progress)
+        name = self._aliases.resolve(name) if declared.kind == COLLECTION else name
+        id, started = jobs.launch(declared, name, parallelism, **options)
         return {"job": job, "name": name, "id": id, "started": started}
 
     def stop(self, job: str, name: str, *, force: bool = False) -> dict[str, Any]:
         """Stop a job with a savepoint, or with `force` cancel it and discard its state. `up` leaves it stopped."""
-        jobs, name = self._jobs(job=job), name if job in MODEL_JOBS else self._aliases.resolve(name)
-        if not jobs.knows(check_name(name)) and job not in MODEL_JOBS:
+        of_collection, jobs = job_named(job).kind == COLLECTION, self._jobs()
+        name = self._aliases.resolve(name) if of_collection else name
+        if not jobs.knows(check_name(name)) and of_collection:
             self._catalog.open(name)
         lost = (job, name) in jobs.lost()
         savepoint = None if force else jobs.stop(job, name)
@@ -249,16 +232,16 @@ class Home(contextlib.AbstractContextManager):
             raise ServiceError(f"the services are up, but {', and '.join(failures)}")
 
     def _to_drop(self, name: str, kinds: Sequence[str], kind: str | None) -> Sequence[str]:
-        if kind is not None and kind not in namespace.TOPICS:
-            raise UsageError(f"there is no kind {kind!r}; choose one of {', '.join(namespace.TOPICS)}")
-        if kind in MODEL_JOBS:
+        if kind is not None and kind not in KINDS:
+            raise UsageError(f"there is no kind {kind!r}; choose one of {', '.join(KINDS)}")
+        if kind and kind != COLLECTION:
             if kind not in kinds:
                 raise UsageError(f"there is no {kind} model named {name}, so nothing was dropped")
             return [kind]
         for alias, target in self.aliases().items():
             if name in (alias, target):
                 advice = f"point it at another collection, or remove it with `mediastorm alias {alias} --remove`"
-                models = "".join(f"; `--kind {job}` drops only the {job} model" for job in kinds if job in MODEL_JOBS)
+                models = "".join(f"; `--kind {job}` drops only the {job} model" for job in kinds if job in JOBS)
                 raise UsageError(f"{alias} is an alias of {target}, so nothing was dropped; {advice}{models}")
         if kind and kind not in kinds:
             self._catalog.open(name)
@@ -282,11 +265,9 @@ class Home(contextlib.AbstractContextManager):
         embedded.drop(name)
         return "moved into HBase"
 
-    def _jobs(self, progress: Progress = no_progress, job: str = JOBS[0]) -> "Jobs":
+    def _jobs(self, progress: Progress = no_progress) -> "Jobs":
         from mediastorm.runtime.jobs import Jobs
 
-        if job not in JOBS:
-            raise UsageError(f"there is no job named {job!r}; choose one of {', '.join(JOBS)}")
         return Jobs(self.settings, lambda message: progress(message, None))
 
     def _topics(self) -> contextlib.AbstractContextManager:
@@ -296,12 +277,11 @@ class Home(contextlib.AbstractContextManager):
 
         return Topics(self.settings)
 
-    def _bind(self, stored: StoredCollection, topics: Any) -> int:
-        if not topics:
-            return 0
-        from mediastorm.index.offsets.topics import bind_topics
+    def _bind(self, stored: StoredCollection, topics: Any) -> None:
+        if topics:
+            from mediastorm.index.offsets.topics import bind_topics
 
-        return bind_topics(self.settings, stored, topics)
+            bind_topics(self.settings, stored, topics)
 
 
 def _sample_vectors(sample: Any, spec: Spec, encoding: str | None) -> np.ndarray:

@@ -19,24 +19,18 @@ from mediastorm.index.storage.refusals import input_partition
 from mediastorm.io.kafka.backlog import Backlog, Offsets
 from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.io.kafka.log import Log
-from mediastorm.runtime.model_files import MODEL_JOBS
+from mediastorm.records.block import Refusal
+from mediastorm.records.parsing.json_text import parse_json
+from mediastorm.runtime.contract import COLLECTION, Job
+from mediastorm.runtime.control_topics import last_messages
+from mediastorm.runtime.registry import JOBS, ingest_jobs
 from mediastorm.runtime.rest import Flink
+from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
     from mediastorm.api.home import Home
 
-COUNTERS = ("read", "indexed", "refused", "accepted", "rejected", "shed", "processed", "dropped", "answered")
-
-# The kinds of topic that each job reads, leaving out `control`.
-_INPUTS = {
-    "index": ("records",),
-    "extract": ("images",),
-    "search": ("queries",),
-    "pivots": ("records",),
-    "filter": ("images", "records"),
-    "shed": ("readings",),
-    "recognize": ("frames",),
-}
+_REFUSALS_SHOWN = 20
 _UNKNOWN = dict.fromkeys(field.name for field in dataclasses.fields(Backlog))
 
 
@@ -85,6 +79,10 @@ def snapshot(home: "Home") -> dict[str, Any]:
                 collection |= _collection_figures(offsets, collection["name"], backlogs[collection["name"]])
             for job in jobs:
                 _add_backlog(job, topics, offsets, backlogs.get(job["name"], {}), found.get(job["name"]))
+    known = {(job["job"], job["name"]) for job in jobs}
+    for collection, (stored, _) in zip(collections, found.values(), strict=True):
+        needed = ingest_jobs(bool(stored.spec.features)) if collection["lag"] else []
+        collection["missing_jobs"] = [job.name for job in reversed(needed) if (job.name, stored.name) not in known]
     problems += [] if embedded else service_problems(status["services"]).values()
     problems += [
         "Flink has lost the {job} job of {name}; `mediastorm submit {job} {name}` resumes it".format(**job)
@@ -95,14 +93,25 @@ def snapshot(home: "Home") -> dict[str, Any]:
     return status | {"time": time.time(), "collections": collections, "problems": problems}
 
 
+def job_report(settings: Settings, job: str, name: str) -> dict[str, Any]:
+    """What a job has published about itself, and its latest refusals."""
+    status = JOBS[job].status(settings, name)
+    messages = last_messages(settings, name, ["refused"], _REFUSALS_SHOWN).get("refused", [])
+    lines = [line for message in messages for line in message.splitlines()]
+    found = (one for one in map(parse_json, reversed(lines[-_REFUSALS_SHOWN:])) if isinstance(one, dict))
+    refusals = [Refusal(str(one.get("source")), str(one.get("reason")), one.get("id")) for one in found]
+    return {"status": status, "refusals": refusals}
+
+
 def _add_counts(flink: Flink, jobs: list[dict[str, Any]]) -> None:
     flink.refresh_metrics()
     for job in jobs:
-        counts = flink.counters(job["id"], COUNTERS)
+        declared = JOBS.get(job["job"], Job())
+        counts = flink.counters(job["id"], ["read", "refused", declared.skipped, *declared.written])
         job |= {"counts": counts, "restarts": flink.restarts(job["id"]), "read": counts.get("read")}
         # A counter appears with its first count.
-        job["indexed"] = counts.get("indexed", 0 if job["job"] == "index" else None)
-        job["refused"], job["shed"] = counts.get("refused", 0), counts.get("shed", counts.get("dropped", 0))
+        job["indexed"] = counts.get("indexed", 0 if "indexed" in declared.written else None)
+        job["refused"], job["shed"] = counts.get("refused", 0), counts.get(declared.skipped, 0)
 
 
 def _indexing_backlogs(offsets: Offsets, stored: StoredCollection, manifest: Manifest) -> dict[str, Backlog]:
@@ -111,14 +120,15 @@ def _indexing_backlogs(offsets: Offsets, stored: StoredCollection, manifest: Man
         TopicPartition(*input_partition(stored.name, partition)): through + 1
         for partition, through in manifest.through(manifest.topic_epoch).items()
     }
-    jobs = ("extract", "index") if stored.spec.features else ("index",)
-    return {job: offsets.backlog(_inputs(job, stored.name), positions) for job in jobs}
+    jobs = ingest_jobs(bool(stored.spec.features))
+    return {job.name: offsets.backlog(_inputs(job, stored.name), positions) for job in jobs}
 
 
 def _collection_figures(offsets: Offsets, name: str, backlogs: dict[str, Backlog]) -> dict[str, Any]:
     # An image is not done until its record is, so the two backlogs are not added.
-    first, index = next(iter(backlogs.values())), backlogs["index"]
-    waiting = {"lag": first.lag or index.lag, "freshness": max(first.freshness, index.freshness)}
+    every = list(backlogs.values())
+    first, last = every[-1], every[0]
+    waiting = {"lag": first.lag or last.lag, "freshness": max(first.freshness, last.freshness)}
     return dataclasses.asdict(first) | waiting | {"refused": offsets.messages(topic_name(name, "refused"))}
 
 
@@ -129,17 +139,19 @@ def _add_backlog(
     indexing: dict[str, Backlog],
     collection: tuple[StoredCollection, Manifest] | None,
 ) -> None:
-    kind, name = job["job"], job["name"]
-    if kind in indexing:
-        job |= dataclasses.asdict(indexing[kind])
-    elif kind in MODEL_JOBS or (kind in ("search", "pivots") and collection):
-        owner = collection[0].uid if collection and kind in ("search", "pivots") else name
-        job |= dataclasses.asdict(offsets.backlog(_inputs(kind, name), topics.committed(f"mediastorm.{owner}.{kind}")))
-    if kind in ("extract", "pivots") and job["read"] is None:
-        job["read"] = job["done"]
-    if kind == "extract" and "refused" not in job["counts"]:
-        job["refused"] = offsets.messages(topic_name(name, "refused"))
+    if not (declared := JOBS.get(job["job"])):  # a benchmark's
+        return
+    name = job["name"]
+    owner = name if declared.kind != COLLECTION else collection and collection[0].uid
+    if declared.name in indexing:
+        job |= dataclasses.asdict(indexing[declared.name])
+    elif owner:
+        job |= dataclasses.asdict(offsets.backlog(_inputs(declared, name), topics.committed(declared.group(owner))))
+    if not declared.written:  # it counts no outcomes, so Kafka's figures stand in
+        job["read"] = job["done"] if job["read"] is None else job["read"]
+        if declared.ingests:
+            job["refused"] = offsets.messages(topic_name(name, "refused"))
 
 
-def _inputs(job: str, name: str) -> list[str]:
-    return [topic_name(name, kind) for kind in _INPUTS[job]]
+def _inputs(job: Job, name: str) -> list[str]:
+    return [topic_name(name, kind) for kind in job.inputs]

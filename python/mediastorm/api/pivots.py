@@ -1,4 +1,4 @@
-"""Start the `pivots` job, do its work in this process, and say how far it is."""
+"""Do the `pivots` job's work in this process, and say how far it is."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any
@@ -11,32 +11,9 @@ from mediastorm.index.storage.loads import read_loads
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.pivot_table import columns_of, fill_table, remove_strays
 from mediastorm.progress import Progress, no_progress
-from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
     from mediastorm.api.collection import Collection
-    from mediastorm.runtime.jobs import Jobs
-
-
-def submit(
-    settings: Settings,
-    jobs: "Jobs",
-    stored: StoredCollection,
-    identity: str,
-    parallelism: int | None = None,
-    *,
-    auto_parallelism: bool = False,
-    **rule: Any,
-) -> tuple[str, bool]:
-    """`rule` has fields of `Rule`. `auto_parallelism` applies the 50% rule."""
-    if auto_parallelism and parallelism is not None:
-        raise UsageError("give either a parallelism or --auto-parallelism, not both")
-    if auto_parallelism and not (loads := read_loads(stored)):
-        raise UsageError(f"the pivots job of {stored.name} has not worked yet; let it run without --auto-parallelism")
-    _adopt(stored, rule)
-    if auto_parallelism:
-        parallelism = max(load.parallelism for load in loads)
-    return jobs.submit("pivots", stored.name, identity, parallelism)
 
 
 def build(collection: "Collection", progress: Progress = no_progress, **rule: Any) -> None:

@@ -7,6 +7,7 @@ from prometheus_client import registry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from mediastorm.api.monitoring import snapshot
+from mediastorm.runtime.registry import JOBS
 
 if TYPE_CHECKING:
     from mediastorm.api.home import Home
@@ -26,13 +27,9 @@ _JOB = _BACKLOG | {
     "running": ("running", "1 if the job runs and has no error."),
     "restarts": ("restarts_total", "Times that Flink has restarted the job."),
     "read": ("read_total", "Records that the job has read."),
-    "indexed": ("indexed_total", "Records that the job has indexed."),
     "refused": ("refused_total", "Records that the job has refused as bad."),
     "shed": ("shed_total", "Items that the job has skipped under load."),
-    "accepted": ("accepted_total", "Items that the filter has accepted."),
-    "rejected": ("rejected_total", "Items that the filter has rejected."),
-    "processed": ("processed_total", "Items that the job has processed."),
-    "answered": ("answered_total", "Queries that the job has answered."),
+    **{one: (f"{one}_total", f"Items that the job has {one}.") for job in JOBS.values() for one in job.written},
 }
 
 

@@ -78,10 +78,7 @@ def _warnings(status: dict[str, Any]) -> Iterator[str]:
     yield from (
         f"The {job['job']} job of {job['name']} failed: {job['error']}" for job in status["jobs"] if job["error"]
     )
-    indexing = {job["name"] for job in status["jobs"] if job["job"] == "index"}
     for collection in status.get("collections", ()):
-        if collection["lag"] and (name := collection["name"]) not in indexing:
-            yield (
-                f"{name} has a lag of {collection['lag']:,} and no index job; "
-                f"`mediastorm submit index {name}` starts one"
-            )
+        name, lag = collection["name"], collection["lag"]
+        for job in collection["missing_jobs"]:
+            yield f"{name} has a lag of {lag:,} and no {job} job; `mediastorm submit {job} {name}` starts one"

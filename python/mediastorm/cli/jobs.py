@@ -1,43 +1,47 @@
 """Commands that start and stop jobs."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
 
 from mediastorm.cli.output import Name, command, emit, progress_bar, session
+from mediastorm.runtime.contract import JobOption
+from mediastorm.runtime.registry import JOBS
 
 app = typer.Typer()
 _PANEL = "Stack and jobs"
 
-Job = Annotated[
-    str,
-    typer.Argument(
-        metavar="JOB", help="index, search, extract, pivots, filter, shed or recognize.", show_default=False
-    ),
-]
-Alpha = Annotated[float | None, typer.Option(help="Pivots lie this share of the largest distance apart. At first 0.4.")]
-MaxPivots = Annotated[int | None, typer.Option(help="The most pivots. At first 64.")]
-MaxDistance = Annotated[float | None, typer.Option(help="The largest distance, for pivots. Else it is estimated.")]
+Job = Annotated[str, typer.Argument(metavar="JOB", help=f"One of {', '.join(JOBS)}.", show_default=False)]
+
+
+def with_options(options: Sequence[JobOption]) -> Callable[[Any], Any]:
+    """Show these as the command's options. Its `**options` gets them all, as None where they are not given."""
+
+    def add(function: Any) -> Any:
+        *parameters, _ = inspect.signature(function).parameters.values()
+        for name, kind, help in options:
+            hint = Annotated[kind | None, typer.Option(f"--{name.replace('_', '-')}", help=help)]  # type: ignore[valid-type]
+            parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint))
+        function.__signature__ = inspect.Signature(parameters)
+        return function
+
+    return add
 
 
 @command(app, panel=_PANEL)
+@with_options(list({option.name: option for job in JOBS.values() for option in job.options}.values()))
 def submit(
     job: Job,
     name: Name,
     parallelism: Annotated[
         int | None, typer.Option("--parallelism", "-p", help="Rescales a running job. Else the setting.")
     ] = None,
-    auto_parallelism: Annotated[
-        bool, typer.Option("--auto-parallelism", help="For pivots: enough that no stage is busy over half the time.")
-    ] = False,
-    alpha: Alpha = None,
-    max_pivots: MaxPivots = None,
-    max_distance: MaxDistance = None,
+    **options: Any,
 ) -> None:
     """Run a job on the cluster, from its latest checkpoint or savepoint."""
-    rule = {"alpha": alpha, "max_pivots": max_pivots, "max_distance": max_distance}
-    options = {key: value for key, value in rule.items() if value is not None}
-    options |= {"auto_parallelism": True} if auto_parallelism else {}
+    options = {key: value for key, value in options.items() if value is not None}
     with session.home() as home, progress_bar() as progress:
         result = home.submit(job, name, parallelism, progress, **options)
     already = f"The {job} job of {name} runs already."

@@ -9,29 +9,26 @@ import numpy as np
 from pyflink.common import Types
 from pyflink.datastream import DataStream, ProcessFunction, RuntimeContext
 
-from mediastorm.errors import InputError, UsageError
+from mediastorm.errors import InputError
 from mediastorm.extract import extraction
 from mediastorm.extract.extraction import ImageOutcome
 from mediastorm.features.sandbox import ExtractorSandbox, open_sandbox
 from mediastorm.index.offsets.repair import Keyed
 from mediastorm.index.offsets.repair_thread import Outputs, RepairThread
 from mediastorm.index.offsets.stamping import Stamper
-from mediastorm.index.offsets.topics import bind_topics, resume_offsets, stamp_partition
-from mediastorm.index.storage.catalog import Catalog
+from mediastorm.index.offsets.topics import stamp_partition
 from mediastorm.index.storage.refusals import Refused, input_partition, message_place
-from mediastorm.index.workers import Target
-from mediastorm.io.kafka.client import Topics, topic_name
+from mediastorm.index.workers import CollectionOperator, Target
+from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.log import Log
 from mediastorm.io.kafka.poison import blaming_the_message, check_size
 from mediastorm.io.kafka.size_limit import SizeLimit
-from mediastorm.io.stores import open_store
 from mediastorm.records.block import Refusal
 from mediastorm.records.parsing.images import parse_image_message
 from mediastorm.records.stamps import Stamp
 from mediastorm.runtime.flink.batching import Batching
-from mediastorm.runtime.flink.environment import Submission, even_keys, run_job
-from mediastorm.runtime.flink.kafka_sink import write_topic
-from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
+from mediastorm.runtime.flink.environment import Submission, even_keys
+from mediastorm.runtime.flink.kafka_source import bytes_type
 
 _PACK_BYTES = 2 * 2**20
 _PACK_MS = 300
@@ -43,25 +40,20 @@ _BUNDLE_MS = 100  # A bundle costs more than a small photo does.
 Unpack = Callable[[Any], Sequence[tuple[Any, ...]]]
 
 
-class Extract(ProcessFunction):
+class Extract(CollectionOperator, ProcessFunction):
     def __init__(self, target: Target, epoch: int, unpack: Unpack, keys: list[str]) -> None:
         self._target, self._epoch, self._unpack, self._keys = target, epoch, unpack, keys
 
     def open(self, context: RuntimeContext) -> None:
+        super().open(context)
         settings, subtask = self._target.settings, context.get_index_of_this_subtask()
-        self._key, self._opened = self._keys[subtask % len(self._keys)], contextlib.ExitStack()
-        stored = self._target.open()
-        self._opened.callback(stored.store.close)
-        self._stamper = Stamper(stored, self._epoch, self._opened.enter_context(Log(settings)))
+        self._key = self._keys[subtask % len(self._keys)]
+        self._stamper = Stamper(self._stored, self._epoch, self.opened.enter_context(Log(settings)))
         self._sandbox = open_sandbox(self._target.spec)
-        self._opened.callback(self._sandbox.close)
+        self.opened.callback(self._sandbox.close)
         self._sandbox.start()
         if subtask == 0 and not settings.embedded:
-            self._opened.callback(RepairThread(settings, stored, self._epoch, "images", self._repair).stop)
-
-    def close(self) -> None:
-        if hasattr(self, "_opened"):
-            self._opened.close()
+            self.opened.callback(RepairThread(settings, self._stored, self._epoch, "images", self._repair).stop)
 
     def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
         for payload, key, number, offset, time, *clock in self._unpack(value):
@@ -147,21 +139,9 @@ def _from_kafka(row: Any) -> list[tuple[bytes | None, bytes | None, int, int, in
 
 
 def build(submission: Submission) -> None:
-    settings, name = submission.settings, submission.name
-    stored = Catalog(open_store(settings)).open(name)
-    if not stored.spec.features:
-        raise UsageError(f"{name} holds vectors, not photos; `create` a collection with --features")
-    with Topics(settings) as topics:
-        epoch = bind_topics(settings, stored, topics)
-        start = resume_offsets(stored, topics, epoch, "images")
+    target, epoch = Target.named(submission.settings, submission.name), submission.binding.epoch
     # A checkpoint waits for a whole bundle, and an image can take seconds.
     env = submission.environment(_BUNDLE_MS, config={"python.fn-execution.bundle.size": "200"})
-    group = f"mediastorm.{stored.uid}.extract"
-    images = read_topic(env, settings, topic_name(name, "images"), group, start, with_key=True, with_clock=True)
-    blocks = wire_extraction(images, _from_kafka, Target.of(settings, stored), epoch, submission.parallelism)
-    write_topic(blocks, settings, topic_name(name, "records"))
-    submission.start(env, f"{stored.uid}.{epoch}")
-
-
-def main() -> None:
-    run_job("extract", build)
+    images = submission.read(env, "images", target.resume_offsets(epoch, "images"), with_key=True, with_clock=True)
+    submission.write({"records": wire_extraction(images, _from_kafka, target, epoch, submission.parallelism)})
+    submission.start(env)

@@ -16,24 +16,21 @@ from mediastorm.filter.algorithm.learners import LEARNERS
 from mediastorm.filter.control import checked_pin
 from mediastorm.filter.fitting import fit_chain
 from mediastorm.filter.inputs import read_items
-from mediastorm.filter.model import Chain, UserScorer
+from mediastorm.filter.model import Chain
 from mediastorm.filter.model_file import FILES, chain_path, read_chain, write_chain
-from mediastorm.filter.scorers import load_scorer
-from mediastorm.filter.stage_file import PIXELS, VECTOR, read_stage_file
-from mediastorm.filter.topics import prepare_topics
-from mediastorm.index.namespace import check_feedable, free_path
+from mediastorm.filter.stage_file import VECTOR, read_stage_file
+from mediastorm.index.namespace import free_path
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.io.kafka.client import Sender, topic_name
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.io.stores import open_store
 from mediastorm.progress import Progress, no_progress
 from mediastorm.records.block import Refusal
-from mediastorm.runtime.control_topics import latest, send_control
-from mediastorm.runtime.jobs import Jobs
+from mediastorm.runtime.control_topics import send_control
+from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings
-from mediastorm.stack.locking import Report, ignore
 
-__all__ = ["pin", "remove", "send", "simulate", "status", "submit", "train"]
+__all__ = ["pin", "send", "simulate", "train"]
 
 _Path = str | os.PathLike[str]
 
@@ -95,24 +92,12 @@ def simulate(
     }
 
 
-def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str, bool]:
-    """Start the job, from its savepoint if it has one. Returns its id, and whether it is new."""
-    jobs, chain = Jobs(settings, report), read_chain(chain_path(settings, name))
-    for stage in chain.stages:
-        if isinstance(stage.scorer, UserScorer):  # now, and not in a job that fails over and over
-            load_scorer(stage.scorer, stage.features == PIXELS)
-    check_into(settings, chain)
-    if chain.options.into:
-        check_feedable(settings, chain.options.into)
-    return jobs.submit("filter", name, prepare_topics(settings, name, chain), max(chain.trellis.replicas))
-
-
 def send(
     settings: Settings, name: str, path: _Path, rate: float | None = None, encoding: str | None = None
 ) -> dict[str, Any]:
     """Put the photos of a folder, or the records of a file, on the job's input, at most `rate` a second."""
     chain = read_chain(chain_path(settings, name))
-    prepare_topics(settings, name, chain)
+    JOBS["filter"].bind(settings, name)
     sent, refused, started = 0, [], time.monotonic()
     limit = SizeLimit(settings, topic_name(name, chain.input))
     with Sender(settings) as sender:
@@ -134,19 +119,8 @@ def pin(settings: Settings, name: str, stage: str, point: float | str) -> None:
     """Hold a stage at a false-alarm rate, or with "auto" let it learn again."""
     chain = read_chain(chain_path(settings, name))
     checked_pin(chain, stage, point)
-    prepare_topics(settings, name, chain)
+    JOBS["filter"].bind(settings, name)
     send_control(settings, name, {"stage": stage, "point": point})
-
-
-def status(settings: Settings, name: str) -> dict[str, Any] | None:
-    """The job's last `status` message: counts, utility and operating points. None until there is one."""
-    FILES.require(chain_path(settings, name))
-    return latest(settings, name, "status").get("status")
-
-
-def remove(settings: Settings, name: str) -> bool:
-    """Delete the model of this name, and return whether there was one. Its job and topics are left alone."""
-    return FILES.remove(settings, name)
 
 
 def check_into(settings: Settings, chain: Chain) -> None:

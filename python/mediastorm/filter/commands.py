@@ -9,6 +9,7 @@ from mediastorm.cli import bench
 from mediastorm.cli.decisions import Output, WithJob, decisions_file, end_with_refusals, number_or_word
 from mediastorm.cli.output import Encoding, command, emit, note, printable, progress_bar, session, table
 from mediastorm.errors import UsageError
+from mediastorm.filter.declaration import JOB
 
 app = typer.Typer(help="Keep part of a stream, with classifiers that adapt to the load.", no_args_is_help=True)
 
@@ -116,9 +117,8 @@ def pin_point(
 @command(app)
 def status(name: Name) -> None:
     """Show the job's counts, utility and operating points."""
-    from mediastorm.filter import api
 
-    found = api.status(session.settings, name)
+    found = JOB.status(session.settings, name)
     emit(
         found or {}, _describe(found) if found else f"The filter job of {name} has read nothing yet; `submit` starts it"
     )

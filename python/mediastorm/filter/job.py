@@ -23,26 +23,18 @@ from mediastorm.filter.items import Batch, read_message
 from mediastorm.filter.model import Chain
 from mediastorm.filter.model_file import chain_path, read_chain
 from mediastorm.filter.nodes import NodeOutcome, SourceNode, StageNode
-from mediastorm.filter.topics import output_topics, prepare_topics
 from mediastorm.filter.tuner import COUNTS, Sent, Tuner
-from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.poison import blaming_the_message, check_size, encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.records.block import Refusal
-from mediastorm.runtime.flink.environment import Submission, run_job
-from mediastorm.runtime.flink.kafka_sink import write_topic
-from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
-from mediastorm.runtime.flink.workers import Counters
-from mediastorm.settings import Settings
+from mediastorm.runtime.flink.environment import Submission
+from mediastorm.runtime.flink.kafka_source import bytes_tag, bytes_type, union
+from mediastorm.runtime.flink.workers import Counters, Operator
 
 _STATUS_MS = 1000
 _BUNDLE_MS = 100  # A bundle costs milliseconds in each operator, however little it holds.
 
 Tagged = Iterator[tuple[OutputTag, bytes]]
-
-
-def _tag(kind: str) -> OutputTag:
-    return OutputTag(kind, bytes_type())
 
 
 def _points_state() -> MapStateDescriptor:
@@ -53,28 +45,26 @@ def _place(topic: str, row: Any) -> str:
     return f"{topic} partition {row[1]} offset {row[2]}"
 
 
-def _limits(settings: Settings, name: str, chain: Chain) -> dict[str, SizeLimit]:
-    return {kind: SizeLimit(settings, topic) for kind, topic in output_topics(name, chain).items()}
+def _limits(submission: Submission) -> dict[str, SizeLimit]:
+    return {kind: SizeLimit(submission.settings, submission.binding.topics[kind]) for kind in submission.job.outputs}
 
 
-class RunNode(BroadcastProcessFunction):
+class RunNode(Operator, BroadcastProcessFunction):
     """The source (stage -1), or one replica of a stage. Its points, pin and recent scores are its broadcast state."""
 
-    def __init__(self, settings: Settings, name: str, chain: Chain, stage: int, replica: int) -> None:
-        self._allowed = functools.partial(allowed_path, folders=settings.image_folders)
-        self._limits = _limits(settings, name, chain)
-        self._topic, self._chain, self._stage, self._replica = topic_name(name, chain.input), chain, stage, replica
+    def __init__(self, submission: Submission, chain: Chain, stage: int, replica: int) -> None:
+        self._allowed = functools.partial(allowed_path, folders=submission.settings.image_folders)
+        self._limits = _limits(submission)
+        self._topic, self._chain = submission.binding.topics[chain.input], chain
+        self._stage, self._replica = stage, replica
 
     def open(self, context: RuntimeContext) -> None:
         threadpool_limits(1)
         self._node = SourceNode(self._chain) if self._stage < 0 else StageNode(self._chain, self._stage, self._replica)
+        self.opened.callback(self._node.close)
         hops = [f"hop-{hop}" for hop in range(max(self._chain.trellis.replicas))]
-        self._tags = {kind: _tag(kind) for kind in ("accepted", "decisions", "refused", "notes", *hops)}
+        self._tags = {kind: bytes_tag(kind) for kind in ("accepted", "decisions", "refused", "notes", *hops)}
         self._count, self._restored = Counters(context, *COUNTS), False
-
-    def close(self) -> None:
-        if hasattr(self, "_node"):
-            self._node.close()
 
     def process_broadcast_element(self, value: Any, ctx: BroadcastProcessFunction.Context) -> Tagged:
         self._restore(ctx)
@@ -138,12 +128,12 @@ class RunNode(BroadcastProcessFunction):
 
 
 class Tune(KeyedCoProcessFunction):
-    def __init__(self, settings: Settings, name: str, chain: Chain) -> None:
-        self._topic, self._chain, self._limits = topic_name(name, "control"), chain, _limits(settings, name, chain)
+    def __init__(self, submission: Submission, chain: Chain) -> None:
+        self._topic, self._chain, self._limits = submission.binding.topics["control"], chain, _limits(submission)
 
     def open(self, context: RuntimeContext) -> None:
         self._state = context.get_state(ValueStateDescriptor("tuner", bytes_type()))
-        self._tags = {kind: _tag(kind) for kind in ("control", "status", "refused")}
+        self._tags = {kind: bytes_tag(kind) for kind in ("control", "status", "refused")}
         self._loaded: Tuner | None = None
         self._timer_is_set = False
 
@@ -180,16 +170,13 @@ class Tune(KeyedCoProcessFunction):
 
 
 def _side(operators: list[DataStream], kind: str) -> DataStream:
-    first, *others = (operator.get_side_output(_tag(kind)) for operator in operators)
-    return first.union(*others) if others else first
+    return union(operator.get_side_output(bytes_tag(kind)) for operator in operators)
 
 
-def wire_filter(
-    settings: Settings, name: str, chain: Chain, items: DataStream, control: DataStream
-) -> dict[str, DataStream]:
+def wire_filter(submission: Submission, chain: Chain, items: DataStream, control: DataStream) -> dict[str, DataStream]:
     def node(given: DataStream, stage: int, replica: int, label: str) -> DataStream:
         connected = given.connect(control.broadcast(_points_state()))
-        operator = connected.process(RunNode(settings, name, chain, stage, replica), bytes_type())
+        operator = connected.process(RunNode(submission, chain, stage, replica), bytes_type())
         # A slot has one Python process, so replicas in one slot would take turns.
         return operator.name(label).uid(label).slot_sharing_group(f"replica-{replica}" if replica else "default")
 
@@ -199,7 +186,7 @@ def wire_filter(
         layers.append([node(given, at, hop, f"STAGE {stage.name} {hop}") for hop, given in enumerate(inputs)])
     nodes = [operator for layer in layers for operator in layer]
     keyed = _side(nodes, "notes").connect(control).key_by(lambda _: 0, lambda _: 0, Types.INT())
-    tuner = keyed.process(Tune(settings, name, chain), bytes_type()).name("TUNE").uid("tune")
+    tuner = keyed.process(Tune(submission, chain), bytes_type()).name("TUNE").uid("tune")
     return {
         "accepted": _side(layers[-1], "accepted"),
         "decisions": _side(nodes[1:], "decisions"),
@@ -210,17 +197,9 @@ def wire_filter(
 
 
 def build(submission: Submission) -> None:
-    settings, name = submission.settings, submission.name
-    chain = read_chain(chain_path(settings, name))
-    identity, topics = prepare_topics(settings, name, chain), output_topics(name, chain)
-    env, group = submission.environment(_BUNDLE_MS), f"mediastorm.{name}.filter"
+    chain = read_chain(chain_path(submission.settings, submission.name))
+    env = submission.environment(_BUNDLE_MS)
     env.set_parallelism(1)
-    items = read_topic(env, settings, topic_name(name, chain.input), group, with_key=True)
-    control = read_topic(env, settings, topics["control"], group)
-    for kind, stream in wire_filter(settings, name, chain, items, control).items():
-        write_topic(stream, settings, topics[kind])
-    submission.start(env, identity)
-
-
-def main() -> None:
-    run_job("filter", build)
+    items, control = submission.read(env, chain.input, with_key=True), submission.read(env, "control")
+    submission.write(wire_filter(submission, chain, items, control))
+    submission.start(env)

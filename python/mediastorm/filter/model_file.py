@@ -2,7 +2,6 @@
 
 import base64
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from mediastorm.filter.algorithm.curves import Curve
 from mediastorm.filter.model import Chain, ChainStage, UserScorer
 from mediastorm.filter.stage_file import PIXELS, VECTOR, checked_options, is_point
 from mediastorm.runtime.model_files import ModelFiles
-from mediastorm.settings import Settings
 
 FILES = ModelFiles("filter", version=1)
 chain_path = FILES.path
@@ -67,11 +65,3 @@ def _unpacked(text: str, *shape: int) -> np.ndarray:
     if not np.isfinite(array).all():
         raise ValueError("it has a number that is not finite")
     return array
-
-
-def filter_models(settings: Settings, name: str) -> Iterator[tuple[str, str]]:
-    for stage in read_chain(FILES.path(settings, name)).stages:
-        if not isinstance(stage.features, str) and stage.features.model:
-            yield stage.features.name, stage.features.model
-        if isinstance(own := stage.scorer, UserScorer) and own.checksum:  # a function in a module has none
-            yield ("onnx", own.onnx) if own.onnx else ("python", own.function.rpartition(":")[0])

@@ -34,6 +34,9 @@ class CollectionJob(Job):
         identity = f"{stored.uid}.{epoch}" if self.follows_epoch else stored.uid
         return Binding(identity, self.group(stored.uid), topics, epoch)
 
+    def drop(self, settings: Settings, name: str) -> None:
+        """What it keeps is in the collection."""
+
 
 @contextlib.contextmanager
 def open_collection(settings: Settings, name: str) -> Iterator["StoredCollection"]:

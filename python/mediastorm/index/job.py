@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 from pyflink.common import Types
-from pyflink.datastream import DataStream, OutputTag, ProcessFunction, RuntimeContext
+from pyflink.datastream import DataStream, ProcessFunction, RuntimeContext
 
 from mediastorm.errors import ServiceError
 from mediastorm.index import phases, slices
@@ -18,22 +18,18 @@ from mediastorm.index.offsets.audit import audit
 from mediastorm.index.offsets.repair import Keyed
 from mediastorm.index.offsets.repair_thread import Outputs, RepairThread
 from mediastorm.index.offsets.stamping import Stamper
-from mediastorm.index.offsets.topics import bind_topics, resume_offsets
 from mediastorm.index.slices import Message
-from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.refusals import input_partition
-from mediastorm.index.workers import Target
-from mediastorm.io.kafka.client import Topics, topic_name
+from mediastorm.index.workers import CollectionOperator, Target
+from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.log import Log
 from mediastorm.io.kafka.poison import encode_refusal
-from mediastorm.io.stores import open_store
 from mediastorm.records.watermarks import shard_name
 from mediastorm.runtime.flink.batching import Batching
-from mediastorm.runtime.flink.environment import Submission, even_keys, run_job
-from mediastorm.runtime.flink.kafka_sink import write_topic
-from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
+from mediastorm.runtime.flink.environment import Submission, even_keys
+from mediastorm.runtime.flink.kafka_source import bytes_tag, bytes_type
 from mediastorm.runtime.flink.workers import Background, Counters
 
 GATHER_MS = 300
@@ -46,18 +42,14 @@ _CODEBOOK_SECONDS = 0.25
 Unpack = Callable[[Any], tuple[Any, ...]]
 
 
-class _Phase:
+class _Phase(CollectionOperator):
     def __init__(self, target: Target, epoch: int) -> None:
         self._target, self._epoch = target, epoch
         self._topic = topic_name(target.name, "records")
 
     def open(self, context: RuntimeContext) -> None:
-        self._stored, self._log = self._target.open(), Log(self._target.settings)
-
-    def close(self) -> None:
-        if hasattr(self, "_stored"):
-            self._log.__exit__()
-            self._stored.store.close()
+        super().open(context)
+        self._log = self.opened.enter_context(Log(self._target.settings))
 
 
 class Map1(_Phase, ProcessFunction):
@@ -112,19 +104,15 @@ class Reduce(_Phase, ProcessFunction):
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
         self._receipted: dict[int, int] = {}
-        self._refused = _refused_tag()
+        self._refused = bytes_tag("refused")
         compactor = Compactor(self._stored)
         self._compactor = Background(
             f"the compactor of {self._target.name}", lambda: compactor.compact(GRACE_SECONDS), 2
         )
+        self.opened.callback(self._compactor.stop)
         self._repairs = None if self._target.settings.embedded else self._start_repairs()
-
-    def close(self) -> None:
-        if hasattr(self, "_compactor"):
-            self._compactor.stop()
-        if repairs := getattr(self, "_repairs", None):
-            repairs.stop()
-        super().close()
+        if self._repairs:
+            self.opened.callback(self._repairs.stop)
 
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[Any]:
         sublist = phases.Sublist.from_bytes(value)
@@ -157,10 +145,6 @@ class Reduce(_Phase, ProcessFunction):
         return RepairThread(self._target.settings, self._stored, self._epoch, "records", write, receipts)
 
 
-def _refused_tag() -> OutputTag:
-    return OutputTag("refused", bytes_type())
-
-
 def wire_indexing(
     source: DataStream, unpack: Unpack, target: Target, epoch: int, shards: int
 ) -> tuple[DataStream, DataStream]:
@@ -183,7 +167,7 @@ def wire_indexing(
         .uid("reduce")
         .set_parallelism(1)
     )
-    return receipts, receipts.get_side_output(_refused_tag())
+    return receipts, receipts.get_side_output(bytes_tag("refused"))
 
 
 def _from_kafka(row: Any) -> tuple[bytes | None, int, int, int, bool]:
@@ -192,19 +176,9 @@ def _from_kafka(row: Any) -> tuple[bytes | None, int, int, int, bool]:
 
 
 def build(submission: Submission) -> None:
-    settings, name = submission.settings, submission.name
-    stored = Catalog(open_store(settings)).open(name)
-    with Topics(settings) as topics:
-        epoch = bind_topics(settings, stored, topics)
-        start = resume_offsets(stored, topics, epoch, "records")
+    target, epoch = Target.named(submission.settings, submission.name), submission.binding.epoch
     env = submission.environment()
-    group = f"mediastorm.{stored.uid}.index"
-    source = read_topic(env, settings, topic_name(name, "records"), group, start, with_clock=True)
-    receipts, refused = wire_indexing(source, _from_kafka, Target.of(settings, stored), epoch, submission.parallelism)
-    write_topic(receipts, settings, topic_name(name, "receipts"))
-    write_topic(refused, settings, topic_name(name, "refused"))
-    submission.start(env, f"{stored.uid}.{epoch}")
-
-
-def main() -> None:
-    run_job("index", build)
+    source = submission.read(env, "records", target.resume_offsets(epoch, "records"), with_clock=True)
+    receipts, refused = wire_indexing(source, _from_kafka, target, epoch, submission.parallelism)
+    submission.write({"receipts": receipts, "refused": refused})
+    submission.start(env)

@@ -4,63 +4,60 @@ import contextlib
 from collections.abc import Collection
 from pathlib import Path
 
-import orjson
-
 from mediastorm.errors import UsageError
 from mediastorm.index.storage.catalog import Catalog, NameTakenError
 from mediastorm.io.stores import open_store
-from mediastorm.runtime.model_files import MODEL_JOBS, ModelFiles, model_file
+from mediastorm.runtime.contract import COLLECTION
+from mediastorm.runtime.model_files import ModelFiles, model_file
+from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings
 
-# What `drop` can remove, and the last word of each of its topics.
-TOPICS = {
-    "collection": {"records", "images", "queries", "results", "receipts", "refused", "duplicates"},
-    "filter": {"records", "images", "control", "accepted", "decisions", "refused", "status"},
-    "shed": {"readings", "control", "decisions", "plan", "steps", "refused"},
-    "recognize": {"frames", "acks", "events", "outcomes", "refused"},
-}
-# A model is a file of one home. Other homes on its cluster know it by a topic that only its kind has.
-_TELLING_TOPICS = {"filter": "status", "shed": "readings"}
+
+def topic_kinds(kinds: Collection[str]) -> set[str]:
+    """The last words of the topics that things of these kinds have."""
+    return {topic for job in JOBS.values() if job.kind in kinds for topic in job.topic_kinds}
 
 
 def kinds_named(settings: Settings, catalog: Catalog, name: str) -> list[str]:
     """What has this name: "collection", "alias", or the job of a model. Only older homes have two in conflict."""
-    stored = ["collection"] if catalog.is_taken(name) else ["alias"] if catalog.alias_target(name) else []
+    stored = [COLLECTION] if catalog.is_taken(name) else ["alias"] if catalog.alias_target(name) else []
     return stored + _models_named(settings, name)
 
 
 def conflicts(settings: Settings, name: str, kinds: Collection[str], kind: str) -> list[str]:
     """Those of `kinds` that may not share a name with `kind`."""
-    allowed = {"collection", "alias", "recognize"} if _searches_own_name(_template(settings, name), name) else set()
-    return [other for other in kinds if other != kind and not {kind, other} <= allowed]
+
+    def joins(one: str) -> bool:
+        return one not in JOBS or JOBS[one].joins_collection(settings, name)
+
+    return [other for other in kinds if other != kind and not (joins(kind) and joins(other))]
 
 
 def check_no_model(settings: Settings, name: str) -> None:
     """Before a collection or an alias takes the name."""
-    if others := conflicts(settings, name, _models_named(settings, name), "collection"):
+    if others := conflicts(settings, name, _models_named(settings, name), COLLECTION):
         raise NameTakenError(_taken(name, others[0]))
 
 
-def free_path(settings: Settings, files: ModelFiles, name: str, template: dict | None = None) -> Path:
+def free_path(settings: Settings, files: ModelFiles, name: str) -> Path:
     """Where to keep a model. It may replace one of its own kind, and take nothing else's name."""
-    path = files.path(settings, name)
-    # The controller of `recognize` saves the same template again, with other workers.
-    if path.exists() and template in (None, _template(settings, name)):
-        return path
-    with contextlib.closing(open_store(settings)) as store:
-        kinds = set(kinds_named(settings, Catalog(store), name)) - {files.job}
-    if template and _searches_own_name(template, name):
-        kinds -= {"collection", "alias"}
-    if kinds:
-        raise UsageError(_taken(name, min(kinds)))
+    if not (path := files.path(settings, name)).exists():
+        check_free(settings, files.job, name)
     return path
+
+
+def check_free(settings: Settings, job: str, name: str, joins_collection: bool = False) -> None:
+    with contextlib.closing(open_store(settings)) as store:
+        kinds = set(kinds_named(settings, Catalog(store), name)) - {job}
+    if kinds := kinds - {COLLECTION, "alias"} if joins_collection else kinds:
+        raise UsageError(_taken(name, min(kinds)))
 
 
 def check_feedable(settings: Settings, name: str) -> None:
     """Before a job writes to the `records` or `images` topic of this name, which need not exist yet."""
     with contextlib.closing(open_store(settings)) as store:
         kinds = kinds_named(settings, Catalog(store), name)
-    if kinds and not any("records" in TOPICS.get(kind, ()) for kind in kinds):
+    if kinds and "records" not in topic_kinds(kinds):
         raise UsageError(f"into = {name!r} names {describe(kinds[0])}, which reads no such topic; name a collection")
 
 
@@ -74,23 +71,12 @@ def _taken(name: str, kind: str) -> str:
 
 
 def _models_named(settings: Settings, name: str) -> list[str]:
-    found = {job for job in MODEL_JOBS if model_file(settings, job, name).exists()}
+    jobs = [job for job in JOBS.values() if job.kind != COLLECTION]
+    found = {job.name for job in jobs if model_file(settings, job.name, name).exists()}
     if not settings.embedded:
         from mediastorm.io.kafka.client import Topics, topic_name
 
         with Topics(settings) as topics:
             existing = {partition.topic for partition in topics.partitions()}
-        found |= {job for job, kind in _TELLING_TOPICS.items() if topic_name(name, kind) in existing}
+        found |= {job.name for job in jobs if topic_name(name, job.telling_topic) in existing}
     return sorted(found)
-
-
-def _template(settings: Settings, name: str) -> dict:
-    try:
-        return orjson.loads(model_file(settings, "recognize", name).read_bytes())["template"]
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
-        return {}
-
-
-def _searches_own_name(template: dict, name: str) -> bool:
-    """`submit recognize COLLECTION` makes such a template. Its job is one of that collection's, as `search` is."""
-    return any(stage.get("options", {}).get("gallery") == name for stage in template.get("stages", {}).values())

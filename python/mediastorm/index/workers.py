@@ -1,17 +1,18 @@
 """What a Flink worker needs to reach a collection, and a meter of its work on it."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from mediastorm.index.storage.catalog import Catalog
+from mediastorm.index.declaration import open_collection
+from mediastorm.index.offsets.topics import resume_offsets
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.loads import Meter
+from mediastorm.io.kafka.client import Topics
 from mediastorm.io.stores import open_store
 from mediastorm.records.spec import Spec
+from mediastorm.runtime.flink.workers import Operator
 from mediastorm.settings import Settings
 
 _STORE_TIMEOUT_SECONDS = 60
@@ -30,31 +31,37 @@ class Target:
     def of(cls, settings: Settings, stored: StoredCollection) -> "Target":
         return cls(settings, stored.name, stored.uid, stored.spec)
 
+    @classmethod
+    def named(cls, settings: Settings, name: str) -> "Target":
+        with open_collection(settings, name) as stored:
+            return cls.of(settings, stored)
+
     def open(self, timeout: float = _STORE_TIMEOUT_SECONDS) -> StoredCollection:
-        threadpool_limits(1)  # a subtask has one core's worth of the machine
         return StoredCollection(open_store(self.settings, timeout), self.name, self.uid, self.spec)
 
+    def resume_offsets(self, epoch: int, kind: str) -> dict[int, int]:
+        with open_collection(self.settings, self.name) as stored, Topics(self.settings) as topics:
+            return resume_offsets(stored, topics, epoch, kind)
 
-class Metered:
-    """An operator of the `pivots` job: it opens its collection, and meters its work."""
 
-    stage = ""
+class CollectionOperator(Operator):
+    store_timeout = _STORE_TIMEOUT_SECONDS
 
     def __init__(self, target: Target) -> None:
         self._target = target
 
     def open(self, context: Any) -> None:
-        self._stored = self._target.open()
+        threadpool_limits(1)  # a subtask has one core's worth of the machine
+        self._stored = self._target.open(self.store_timeout)
+        self.opened.callback(self._stored.store.close)
+
+
+class Metered(CollectionOperator):
+    """An operator of the `pivots` job, which meters its work."""
+
+    stage = ""
+
+    def open(self, context: Any) -> None:
+        super().open(context)
         self._worker = context.get_index_of_this_subtask(), context.get_number_of_parallel_subtasks()
         self._meter = Meter(self._stored, self.stage, *self._worker)
-
-    def close(self) -> None:
-        if hasattr(self, "_stored"):
-            self._stored.store.close()
-
-
-def collection_models(settings: Settings, name: str) -> Iterator[tuple[str, str]]:
-    with contextlib.closing(open_store(settings)) as store:
-        features = Catalog(store).open(name).spec.features
-    if features and features["model"]:
-        yield features["name"], features["model"]

@@ -6,30 +6,29 @@ import typer
 
 from mediastorm.cli import bench
 from mediastorm.cli.bench import Photos
-from mediastorm.cli.jobs import Alpha, MaxDistance, MaxPivots
+from mediastorm.cli.jobs import with_options
 from mediastorm.cli.output import Name, command, emit, note, progress_bar, session, table
 from mediastorm.errors import UsageError
+from mediastorm.pivots.declaration import RULE
 
 app = typer.Typer()
 
 
 @command(app, panel="Collections")
+@with_options(RULE)
 def pivots(
     name: Name,
     build: Annotated[bool, typer.Option("--build", help="First choose pivots and fill their table, here.")] = False,
-    alpha: Alpha = None,
-    max_pivots: MaxPivots = None,
-    max_distance: MaxDistance = None,
+    **rule: Any,
 ) -> None:
     """Show the pivots that speed up exact search, and how busy their job is."""
     from mediastorm.api import pivots
 
-    if not build and (alpha, max_pivots, max_distance) != (None, None, None):
+    if not build and any(value is not None for value in rule.values()):
         raise UsageError("--alpha, --max-pivots and --max-distance go with --build, or with `submit pivots`")
     with session.home() as home:
         if build:
             with progress_bar() as progress:
-                rule = {"alpha": alpha, "max_pivots": max_pivots, "max_distance": max_distance}
                 pivots.build(home.collection(name), progress, **rule)
         found = pivots.describe(home.collection(name))
     emit(found, _pivots_text(found))

@@ -17,20 +17,16 @@ from pyflink.datastream.state import ValueStateDescriptor
 
 from mediastorm.errors import InputError
 from mediastorm.index.derived import parse_derived
-from mediastorm.index.offsets.topics import bind_topics
 from mediastorm.index.pivots.selection import SAMPLE
 from mediastorm.index.storage import pivot_sets, rows
-from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.loads import Meter
 from mediastorm.index.storage.pivot_table import fill_table, remove_strays
 from mediastorm.index.workers import Metered, Target
-from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.io.kafka.poison import blaming_the_message
-from mediastorm.io.stores import open_store
+from mediastorm.pivots.declaration import JOB
 from mediastorm.records.parsing import parse_message
-from mediastorm.runtime.flink.environment import Submission, run_job
-from mediastorm.runtime.flink.kafka_sink import write_topic
-from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
+from mediastorm.runtime.flink.environment import Submission
+from mediastorm.runtime.flink.kafka_source import bytes_type
 from mediastorm.runtime.flink.workers import Background
 
 _REFRESH_SECONDS = 1
@@ -49,11 +45,7 @@ class Sieve(Metered, ProcessFunction):
         self._read_at = self._cleaned_at = self._small_at = -float(_STRAY_SECONDS)
         self._table_meter = Meter(self._stored, "TABLE", *self._worker)
         self._table = Background(f"the pivot table of {self._target.name}", self._fill_table, _REFRESH_SECONDS)
-
-    def close(self) -> None:
-        if hasattr(self, "_table"):
-            self._table.stop()
-        super().close()
+        self.opened.callback(self._table.stop)
 
     def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[bytes]:
         if time.monotonic() - self._read_at >= _REFRESH_SECONDS:
@@ -134,23 +126,14 @@ def wire_pivots(records: DataStream, target: Target) -> None:
 
 
 def build(submission: Submission) -> None:
-    settings, name = submission.settings, submission.name
-    stored = Catalog(open_store(settings)).open(name)
+    target = Target.named(submission.settings, submission.name)
+    stored, verifies = target.open(), "duplicates" in JOB.own_topics(target.spec)
     pivot_sets.offer_stored(stored, pivot_sets.adopt_rule(stored, {}))
-    target, verifies = Target.of(settings, stored), stored.spec.features and stored.spec.thumbnails
-    with Topics(settings) as topics:
-        epoch = bind_topics(settings, stored, topics)
-        if verifies:
-            topics.ensure({topic_name(name, "duplicates"): 1})
     env = submission.environment(config={"python.fn-execution.bundle.size": str(_PHOTO_BUNDLE)} if verifies else {})
-    records = read_topic(env, settings, topic_name(name, "records"), f"mediastorm.{stored.uid}.pivots")
+    records = submission.read(env, "records")
     wire_pivots(records, target)
     if verifies:
         from mediastorm.duplicates.job import wire_verdicts
 
-        write_topic(wire_verdicts(records, target, epoch), settings, topic_name(name, "duplicates"))
-    submission.start(env, f"{stored.uid}.{epoch}")
-
-
-def main() -> None:
-    run_job("pivots", build)
+        submission.write({"duplicates": wire_verdicts(records, target, submission.binding.epoch)})
+    submission.start(env)

@@ -22,19 +22,17 @@ from mediastorm.progress import Progress, no_progress
 from mediastorm.recognize.algorithm import gestures as templates
 from mediastorm.recognize.algorithm.motion import Motion, shrink
 from mediastorm.recognize.annotated import AnnotatedVideo
-from mediastorm.recognize.controller import decisions_path, start_controller
 from mediastorm.recognize.gesture_file import write_gesture
 from mediastorm.recognize.messages import MAX_FRAME_PIXELS, check_stream, encode_frame
 from mediastorm.recognize.pipeline.local import LocalPipeline
 from mediastorm.recognize.pipeline.packets import PROCESSED
 from mediastorm.recognize.setups import FILES, TILES, Setup, built_in, load_setup, save_setup
 from mediastorm.recognize.submission import RecognizeJob
-from mediastorm.recognize.topics import ensure_topics
+from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings
-from mediastorm.stack.locking import Report, ignore
 from mediastorm.toml_schema import read_toml
 
-__all__ = ["VideoRun", "choose", "cut_gesture", "events", "remove", "send", "set_up", "submit"]
+__all__ = ["VideoRun", "choose", "cut_gesture", "events", "send", "set_up"]
 
 _Path = str | os.PathLike[str]
 _REFUSALS_KEPT = 20
@@ -162,27 +160,13 @@ def set_up(settings: Settings, name: str, setup: Setup) -> None:
         save_setup(settings, name, setup)
 
 
-def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str, bool]:
-    """Start the job and its controller. Returns its id, and whether it is new.
-
-    A name that has not been set up, but is a collection's, finds the objects of that collection.
-    """
-    job = RecognizeJob(settings, check_name(name), report)
-    if not FILES.path(settings, name).exists():
+def setup_to_submit(settings: Settings, name: str) -> Setup:
+    """A name that has not been set up, but is a collection's, finds the objects of that collection."""
+    if not FILES.path(settings, check_name(name)).exists():
         with contextlib.closing(open_store(settings)) as store:
             if Catalog(store).find(name) or Catalog(store).alias_target(name):
                 set_up(settings, name, choose(settings, gallery=name))
-    bounded = load_setup(settings, name).template.latency
-    id, started = job.start()
-    if bounded:
-        start_controller(settings, name)
-        report(f"Its controller writes its decisions to {decisions_path(settings, name)}")
-    return id, started
-
-
-def remove(settings: Settings, name: str) -> bool:
-    """Delete the template of this name, and return whether there was one. Its job and topics are left alone."""
-    return FILES.remove(settings, name)
+    return load_setup(settings, name)
 
 
 def send(
@@ -201,7 +185,7 @@ def send(
     with open_videos(sources, [check_stream(stream) for stream in streams]) as (videos, shots):
         if videos[0].live and speed != 1:
             raise UsageError("a camera sets its own pace; leave --speed out")
-        ensure_topics(settings, name)
+        JOBS["recognize"].bind(settings, name)
         with Sender(settings) as sender, contextlib.suppress(KeyboardInterrupt):
             began, live = time.time(), videos[0].live
             for shot in shots:
@@ -224,7 +208,7 @@ def send(
 def events(settings: Settings, name: str, follow: bool = False) -> Iterator[dict[str, Any]]:
     """Those that the topic holds; or, with `follow`, those that come from now on."""
     load_setup(settings, name)
-    ensure_topics(settings, name)
+    JOBS["recognize"].bind(settings, name)
     place = TopicPartition(topic_name(name, "events"), 0)
     with explained(settings), contextlib.closing(consumer(settings)) as reader:
         reader.assign([place])

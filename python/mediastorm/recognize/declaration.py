@@ -1,6 +1,7 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from mediastorm.progress import Report
 from mediastorm.runtime.contract import Job
 from mediastorm.settings import Settings
 
@@ -30,7 +31,7 @@ class RecognitionJob(Job):
             if stage.run == "match_gestures":
                 yield from (("gesture", str(template.folder / file)) for file in stage.options["files"])
 
-    def submitted(self, settings: Settings, name: str, id: str, new: bool, report: Callable[[str], None]) -> None:
+    def submitted(self, settings: Settings, name: str, id: str, new: bool, report: Report) -> None:
         from mediastorm.recognize.controller import decisions_path, start_controller
         from mediastorm.recognize.setups import load_setup
         from mediastorm.recognize.submission import RecognizeJob

@@ -29,8 +29,9 @@ from mediastorm.index.storage import rows
 from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.io.kafka.poison import encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
+from mediastorm.recognize.declaration import JOB
 from mediastorm.recognize.pipeline.host import Delivery, Host
-from mediastorm.recognize.pipeline.intake import NOT_LET_IN, FrameIntake
+from mediastorm.recognize.pipeline.intake import NOT_LET_IN, WAKE, FrameIntake, done_in
 from mediastorm.recognize.pipeline.packets import (
     DROPPED,
     PROBE,
@@ -45,11 +46,9 @@ from mediastorm.recognize.pipeline.packets import (
 from mediastorm.recognize.pipeline.process import work_on_one_core
 from mediastorm.recognize.pipeline.template import EVENTS, FRAMES, Template
 from mediastorm.recognize.setups import load_setup
-from mediastorm.recognize.topics import OUTPUTS, WAKE, done_in, ensure_topics
-from mediastorm.runtime.flink.environment import Submission, run_job
-from mediastorm.runtime.flink.kafka_sink import write_topic
-from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
-from mediastorm.runtime.flink.workers import Counters
+from mediastorm.runtime.flink.environment import Submission
+from mediastorm.runtime.flink.kafka_source import bytes_tag, bytes_type, union
+from mediastorm.runtime.flink.workers import Counters, Operator
 from mediastorm.runtime.naming import flink_job_name
 from mediastorm.runtime.recovery import Recovery
 from mediastorm.runtime.rest import Flink
@@ -76,11 +75,7 @@ def stage_tag(stage: str) -> OutputTag:
     return OutputTag(f"to-{stage}", packets_type())
 
 
-def topic_tag(kind: str) -> OutputTag:
-    return OutputTag(kind, bytes_type())
-
-
-class _Operator:
+class _HostOperator(Operator):
     def __init__(self, template: Template, name: str, parallelism: Mapping[str, int], settings: Settings) -> None:
         self._template, self._name, self._parallelism, self._settings = template, name, parallelism, settings
 
@@ -88,13 +83,10 @@ class _Operator:
         work_on_one_core()
         index = context.get_index_of_this_subtask()
         self._host = Host(self._template, self._name, self._parallelism, index, self._settings)
+        self.opened.callback(self._host.close)
         self._stages = {stage: stage_tag(stage) for stage in self._parallelism}
-        self._topics = {kind: topic_tag(kind) for kind in OUTPUTS}
+        self._topics = {kind: bytes_tag(kind) for kind in JOB.outputs}
         self._context, self._counters = context, dict[str, Counters]()
-
-    def close(self) -> None:
-        if hasattr(self, "_host"):
-            self._host.close()
 
     def _count(self, name: str, count: int = 1) -> None:
         if name not in self._counters:
@@ -126,12 +118,12 @@ def _packets(data: bytes | None) -> list[Packet]:
     return [decode_packet(part) for part in rows.unframe(data)[1]] if data else []
 
 
-class StageOperator(_Operator, ProcessFunction):
+class StageOperator(_HostOperator, ProcessFunction):
     def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Outputs:
         yield from self._work(_packets(value[1]))
 
 
-class OrderOperator(_Operator, KeyedProcessFunction):
+class OrderOperator(_HostOperator, KeyedProcessFunction):
     """Keyed only to have timers, by which it stops waiting for a frame."""
 
     _timer: int | None = None
@@ -174,7 +166,7 @@ class EndOperator(OrderOperator):
         yield from self._report(result)
 
 
-class IntakeOperator(_Operator, KeyedProcessFunction):
+class IntakeOperator(_HostOperator, KeyedProcessFunction):
     """Reads `frames` and `acks`."""
 
     def __init__(self, template: Template, parallelism: Mapping[str, int], settings: Settings, job: str) -> None:
@@ -220,7 +212,7 @@ class IntakeOperator(_Operator, KeyedProcessFunction):
 def wire_pipeline(
     inputs: DataStream, template: Template, parallelism: Mapping[str, int], settings: Settings, job: str
 ) -> dict[str, DataStream]:
-    """From the rows of `_intake_inputs` to a stream for each of OUTPUTS."""
+    """From the rows of `_intake_inputs` to a stream for each output topic."""
     operators: dict[str, DataStream] = {}
     for name in template.limits:
         stage, arguments = template.stages[name], (template, name, parallelism, settings)
@@ -228,8 +220,7 @@ def wire_pipeline(
             operator = _keyed(inputs).process(IntakeOperator(template, parallelism, settings, job), bytes_type())
         else:
             hosts = dict.fromkeys(template.stages[source].host for source in stage.inputs)
-            first, *others = (_side(operators[host], stage_tag(name)) for host in hosts)
-            packets = first.union(*others) if others else first
+            packets = union(_side(operators[host], stage_tag(name)) for host in hosts)
             if stage.via == "order":
                 function = (
                     EndOperator(template, parallelism, settings, job) if name == EVENTS else OrderOperator(*arguments)
@@ -240,10 +231,10 @@ def wire_pipeline(
         operators[name] = operator.name(f"STAGE {name}").uid(f"stage-{name}").set_parallelism(parallelism[name])
 
     sides = collections.defaultdict(list)
-    for name, kinds in ((EVENTS, OUTPUTS), (FRAMES, ("outcomes", "refused"))):
+    for name, kinds in ((EVENTS, JOB.outputs), (FRAMES, ("outcomes", "refused"))):
         for kind in kinds:
-            sides[kind].append(_side(operators[name], topic_tag(kind)))
-    return {kind: first.union(*others) if others else first for kind, (first, *others) in sides.items()}
+            sides[kind].append(_side(operators[name], bytes_tag(kind)))
+    return {kind: union(streams) for kind, streams in sides.items()}
 
 
 # PyFlink's get_side_output, key_by and partition_custom each add Python operators that only move a field. These three
@@ -264,14 +255,13 @@ def _to_workers(stream: DataStream) -> DataStream:
     return DataStream(stream._j_data_stream.partitionCustom(partitioner, jvm.PartitionCustomKeySelector()))
 
 
-def _intake_inputs(env: StreamExecutionEnvironment, settings: Settings, name: str) -> DataStream:
+def _intake_inputs(env: StreamExecutionEnvironment, submission: Submission) -> DataStream:
     """Rows of (0, (whether it is a frame, payload, key, partition, offset, append time))."""
-    with Topics(settings) as topics:
-        starts = {"frames": None, "acks": topics.offsets(topic_name(name, "acks"), earliest=False)}
+    with Topics(submission.settings) as topics:
+        starts = {"frames": None, "acks": topics.offsets(submission.binding.topics["acks"], earliest=False)}
     message = Types.ROW([Types.BOOLEAN(), bytes_type(), bytes_type(), Types.INT(), Types.LONG(), Types.INSTANT()])
     plain = Types.ROW([Types.INT(), message])
-    group = f"mediastorm.{name}.recognize"
-    sources = {kind: read_topic(env, settings, topic_name(name, kind), group, at, True) for kind, at in starts.items()}
+    sources = {kind: submission.read(env, kind, at, with_key=True) for kind, at in starts.items()}
     tables, parts = StreamTableEnvironment.create(env), []
     tables.get_config().set("table.exec.uid.generation", "DISABLED")  # these steps have no state, and would share ids
     for kind, messages in sources.items():
@@ -283,9 +273,9 @@ def _intake_inputs(env: StreamExecutionEnvironment, settings: Settings, name: st
     return parts[0].union(parts[1])
 
 
-def _take_over(env: StreamExecutionEnvironment, submission: Submission, identity: str) -> None:
+def _take_over(env: StreamExecutionEnvironment, submission: Submission) -> None:
     """Stop the job that this one replaces. Doing so only now keeps the time to build a graph out of the pause."""
-    settings, name = submission.settings, submission.name
+    settings, name, identity = submission.settings, submission.name, submission.binding.identity
     flink = Flink(settings.flink)
     for job in flink.jobs():
         if not job.ended and job.name == flink_job_name(name, "recognize", identity):
@@ -298,15 +288,8 @@ def _take_over(env: StreamExecutionEnvironment, submission: Submission, identity
 
 def build(submission: Submission) -> None:
     settings, name = submission.settings, submission.name
-    setup, identity = load_setup(settings, name), ensure_topics(settings, name)
-    env = submission.environment(bundle_ms=1000, config=_CONFIG)
+    setup, env = load_setup(settings, name), submission.environment(bundle_ms=1000, config=_CONFIG)
     env.set_parallelism(1)
-    inputs = _intake_inputs(env, settings, name)
-    for kind, stream in wire_pipeline(inputs, setup.template, setup.parallelism, settings, name).items():
-        write_topic(stream, settings, topic_name(name, kind))
-    _take_over(env, submission, identity)
-    submission.start(env, identity)
-
-
-def main() -> None:
-    run_job("recognize", build)
+    submission.write(wire_pipeline(_intake_inputs(env, submission), setup.template, setup.parallelism, settings, name))
+    _take_over(env, submission)
+    submission.start(env)

@@ -1,7 +1,7 @@
 """The built-in template, and the file in which a home keeps a job's template and its present parallelism."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from mediastorm.errors import UsageError
-from mediastorm.index.namespace import free_path
+from mediastorm.index.namespace import check_free
 from mediastorm.index.storage.catalog import check_name
 from mediastorm.recognize.pipeline.template import Template, parse_template
 from mediastorm.runtime.model_files import ModelFiles
@@ -62,7 +62,9 @@ class Setup:
 
 def save_setup(settings: Settings, name: str, setup: Setup) -> None:
     content = {"template": setup.document, "path": str(setup.path), "workers": setup.workers}
-    FILES.write(free_path(settings, FILES, check_name(name), setup.document), orjson.dumps(FILES.header | content))
+    if setup.document != saved_template(settings, check_name(name)):  # the controller saves only other workers
+        check_free(settings, FILES.job, name, searches_own_name(setup.document, name))
+    FILES.write(FILES.path(settings, name), orjson.dumps(FILES.header | content))
 
 
 def load_setup(settings: Settings, name: str) -> Setup:
@@ -74,10 +76,13 @@ def load_setup(settings: Settings, name: str) -> Setup:
     )
 
 
-def pipeline_files(settings: Settings, name: str) -> Iterator[tuple[str, str]]:
-    template = load_setup(settings, name).template
-    for stage in template.stages.values():
-        if (place := stage.run.rpartition(":")[0]).endswith(".py"):
-            yield "python", str(template.folder / place)
-        if stage.run == "match_gestures":
-            yield from (("gesture", str(template.folder / file)) for file in stage.options["files"])
+def saved_template(settings: Settings, name: str) -> dict:
+    try:
+        return orjson.loads(FILES.path(settings, name).read_bytes())["template"]
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return {}
+
+
+def searches_own_name(template: dict, name: str) -> bool:
+    """`submit recognize COLLECTION` makes such a template. Its job is one of that collection's, as `search` is."""
+    return any(stage.get("options", {}).get("gallery") == name for stage in template.get("stages", {}).values())

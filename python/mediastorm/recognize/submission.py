@@ -1,4 +1,4 @@
-"""Start a `recognize` job, read its meters, and restart it with another parallelism."""
+"""Wake a `recognize` job, read its meters, and restart it with another parallelism."""
 
 import contextlib
 import dataclasses
@@ -9,14 +9,16 @@ from kafka import TopicPartition
 
 from mediastorm.errors import ServiceError
 from mediastorm.io.kafka.client import Sender, consumer, explained, topic_name
+from mediastorm.progress import Report, ignore
 from mediastorm.recognize.algorithm.control import Reading
+from mediastorm.recognize.pipeline.intake import WAKE, done_in
 from mediastorm.recognize.pipeline.template import Template
 from mediastorm.recognize.setups import Setup, load_setup, save_setup
-from mediastorm.recognize.topics import WAKE, done_in, ensure_topics
 from mediastorm.runtime.jobs import Jobs
 from mediastorm.runtime.recovery import JobRecord, Recovery
+from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings
-from mediastorm.stack.locking import Report, ignore, locked
+from mediastorm.stack.locking import locked
 
 JOB = "recognize"
 
@@ -32,15 +34,6 @@ class RecognizeJob(Jobs):
     def find(self) -> str | None:
         return next((job.id for job, _ in self.running(self.name, JOB)), None)
 
-    def start(self) -> tuple[str, bool]:
-        """Returns once every worker is ready for frames: its id, and whether it is new."""
-        setup = load_setup(self._settings, self.name)
-        identity = ensure_topics(self._settings, self.name)
-        id, started = self.submit(JOB, self.name, identity, max(setup.parallelism.values()))
-        if started:
-            self._wake(id, setup)
-        return id, started
-
     def rescale(self, id: str, parallelism: dict[str, int]) -> None:
         """Flink's default scheduler cannot change a running job, so a new one takes over from a savepoint."""
         settings, name = self._settings, self.name
@@ -54,11 +47,11 @@ class RecognizeJob(Jobs):
             recovery.write(JobRecord(running=True))  # the old job's end is not the user's wish
             try:
                 new = self._start(recovery)
-                return self._wake(new, after)
+                return self.wake(new, after)
             except ServiceError as error:
                 save_setup(settings, name, before)
                 failure = error
-        self.start()
+        self.launch(JOBS[JOB], name, None)
         raise failure
 
     def read(self, id: str, template: Template) -> Reading:
@@ -81,7 +74,7 @@ class RecognizeJob(Jobs):
         offered = counts.get("read", 0) - counts.get("refused", 0)
         return Reading(time.monotonic(), offered, counts.get("processed", 0), counts.get("dropped", 0), busy, pressure)
 
-    def _wake(self, id: str, setup: Setup) -> None:
+    def wake(self, id: str, setup: Setup) -> None:
         """Send a probe through every worker, and wait until as many packets have come out."""
         settings, place = self._settings, TopicPartition(topic_name(self.name, "acks"), 0)
         self._report("Starting its workers")

@@ -4,13 +4,14 @@ Every command loads every declaration, so their methods import what they need wh
 """
 
 import importlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mediastorm.errors import UsageError
 from mediastorm.limits import MAX_PARALLELISM
-from mediastorm.runtime.model_files import remove_model
+from mediastorm.progress import Report
+from mediastorm.runtime.model_files import model_file
 from mediastorm.settings import Settings
 
 COLLECTION = "collection"
@@ -96,7 +97,7 @@ class Job:
         """Wire the graph and start it, in a process that has PyFlink. `build` in the folder's job.py does it."""
         importlib.import_module(f"{self.package}.job").build(submission)
 
-    def submitted(self, settings: Settings, name: str, id: str, new: bool, report: Callable[[str], None]) -> None:
+    def submitted(self, settings: Settings, name: str, id: str, new: bool, report: Report) -> None:
         """The last step of `submit`, once the job runs."""
 
     def status(self, settings: Settings, name: str) -> dict[str, Any] | None:
@@ -109,7 +110,9 @@ class Job:
 
     def drop(self, settings: Settings, name: str) -> None:
         """Delete what it keeps for this name, apart from its topics and checkpoints."""
-        remove_model(settings, self.name, name)
+        model = model_file(settings, self.name, name)
+        model.with_suffix(".html").unlink(missing_ok=True)  # its report
+        model.unlink(missing_ok=True)
 
 
 def create_topics(settings: Settings, topics: Mapping[str, str], read: Sequence[str], wide: Collection[str]) -> str:

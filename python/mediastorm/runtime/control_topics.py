@@ -1,28 +1,18 @@
 """The topics of a job that is steered through `control` and publishes its own state: `filter` and `shed`."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
 from kafka import TopicPartition
 
-from mediastorm.errors import ServiceError, UsageError
-from mediastorm.io.kafka.client import Sender, Topics, consumer, explained, topic_name
+from mediastorm.errors import ServiceError
+from mediastorm.io.kafka.client import Sender, consumer, explained, topic_name
+from mediastorm.runtime.model_files import model_file, require_model
 from mediastorm.settings import Settings
 
 _POLL_MS = 8000
-
-
-def prepare(settings: Settings, partitions: Mapping[str, int], inputs: Sequence[str]) -> list[str]:
-    """Create the topics that are missing. Returns the ids of the `inputs`, to which a job's saved offsets belong."""
-    if settings.embedded:
-        raise UsageError(f"this needs Kafka, and {settings.path} names no cluster; run `mediastorm up` first")
-    with Topics(settings) as topics:
-        topics.ensure(partitions)
-        for topic in inputs:
-            topics.use_broker_time(topic)
-        return [topics.describe(topic)[0] for topic in inputs]
 
 
 def send_control(settings: Settings, name: str, message: dict[str, Any]) -> None:
@@ -31,8 +21,9 @@ def send_control(settings: Settings, name: str, message: dict[str, Any]) -> None
         sender.flush()
 
 
-def latest(settings: Settings, name: str, *kinds: str) -> dict[str, dict[str, Any]]:
-    """The last message of each of these topics that has one."""
+def latest(settings: Settings, job: str, name: str, *kinds: str) -> dict[str, dict[str, Any]]:
+    """The last message of each of these topics that has one. The home must have the job's model."""
+    require_model(job, model_file(settings, job, name))
     return {kind: orjson.loads(last[-1]) for kind, last in last_messages(settings, name, kinds, 1).items()}
 
 

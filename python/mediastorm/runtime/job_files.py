@@ -1,8 +1,8 @@
 """What must travel with a job to TaskManagers that do not share this Python. Importing this loads no PyFlink."""
 
-import pkgutil
 from dataclasses import dataclass
 
+from mediastorm.runtime.contract import Job
 from mediastorm.settings import Settings
 from mediastorm.stack.local import LocalStack
 
@@ -18,16 +18,7 @@ def is_shipped(settings: Settings) -> bool:
     return bool(settings.python) or not LocalStack(settings).exists
 
 
-def job_files_of(settings: Settings, job: str, name: str) -> JobFiles:
-    models = list(pkgutil.resolve_name(_FINDERS[job])(settings, name)) if job in _FINDERS else []
+def job_files_of(settings: Settings, job: Job, name: str) -> JobFiles:
+    models = list(job.files(settings, name))
     files = tuple(model for kind, model in models if kind != "timm")
     return JobFiles(files, tuple(sorted({kind for kind, _ in models} & {"onnx", "timm"})))
-
-
-# Each gives (kind, model). They are imported when called, since the runtime lies below the jobs.
-_FINDERS = {
-    "extract": "mediastorm.index.workers:collection_models",
-    "search": "mediastorm.index.workers:collection_models",
-    "filter": "mediastorm.filter.model_file:filter_models",
-    "recognize": "mediastorm.recognize.setups:pipeline_files",
-}

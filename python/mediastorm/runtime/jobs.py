@@ -11,19 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from mediastorm.errors import ServiceError, UsageError
+from mediastorm.io.waiting import wait_until
 from mediastorm.limits import MAX_PARALLELISM
+from mediastorm.progress import Report, ignore
+from mediastorm.runtime.contract import Job
 from mediastorm.runtime.flink.launcher import FAILED, run_dataflow
 from mediastorm.runtime.job_files import is_shipped, job_files_of
-from mediastorm.runtime.model_files import MODEL_JOBS
 from mediastorm.runtime.naming import JOB_ID_LINE, local_path, parse_job_name, state_folder
 from mediastorm.runtime.recovery import JobRecord, Recovery
+from mediastorm.runtime.registry import JOBS
 from mediastorm.runtime.requirements import requirements
 from mediastorm.runtime.rest import UNREADABLE, Flink, FlinkJob
 from mediastorm.settings import Settings
 from mediastorm.stack.flink import python_runtime_jars
 from mediastorm.stack.jars import connector_jars
 from mediastorm.stack.local import LocalStack
-from mediastorm.stack.locking import Report, ignore, locked
+from mediastorm.stack.locking import locked
 
 _START_SECONDS = 180
 _NO_SLOTS = "NoResourceAvailableException"
@@ -74,14 +77,28 @@ class Jobs:
                     if (record := recovery.read()).id in stopped:
                         recovery.write(dataclasses.replace(record, running=False, id=None))
 
+    def launch(self, job: Job, name: str, parallelism: int | None, **options: Any) -> tuple[str, bool]:
+        """`submit`, with the job's own steps before and after it."""
+        job.check_parallelism(parallelism)
+        for option in sorted(options.keys() - {one.name for one in job.options}):
+            for other in JOBS.values():
+                if option in (one.name for one in other.options):
+                    raise UsageError(f"{option} applies to the {other.name} job, not to {job.name}; leave it out")
+            raise UsageError(f"the {job.name} job has no option {option}; leave it out")
+        slots = job.prepare(self._settings, name, parallelism, **options)
+        id, new = self.submit(job.name, name, job.bind(self._settings, name).identity, slots)
+        job.submitted(self._settings, name, id, new, self._report)
+        return id, new
+
     def submit(
         self, job: str, name: str, identity: str, parallelism: int | None = None, module: str | None = None
     ) -> tuple[str, bool]:
         """Start a job from its latest saved state, or rescale it. Returns its id, and whether it is new.
 
-        The job of a model sets its own parallelism, and `parallelism` is the slots that it takes.
+        If the job sets its own parallelism, `parallelism` is the slots that it takes. `module` is the program of a job
+        that is not registered.
         """
-        recovery = Recovery(self._settings, job, name)
+        recovery, declared = Recovery(self._settings, job, name), Job() if module else JOBS[job]
         with locked(self._folder(name), self._report):
             record = recovery.read()
             subtasks = parallelism or (record.running and record.parallelism) or self._settings.parallelism
@@ -90,17 +107,21 @@ class Jobs:
                     # It served an earlier collection or topic of this name, and its end is not the user's wish.
                     recovery.write(dataclasses.replace(record, id=None))
                     self.flink.cancel(found.id)
-                elif not parallelism or job in MODEL_JOBS or parallelism == (now := self.flink.parallelism(found.id)):
+                elif (
+                    not parallelism
+                    or declared.own_parallelism
+                    or parallelism == (now := self.flink.parallelism(found.id))
+                ):
                     return found.id, False
                 else:
                     self._await_slots(job, subtasks, held=now)
                     savepoint = self._stop(recovery, found.id, identity)
                     recovery.write(JobRecord(True, None, now, savepoint, identity))
             if is_shipped(self._settings):
-                self._check_python_once(job_files_of(self._settings, job, name).extras)
+                self._check_python_once(job_files_of(self._settings, declared, name).extras)
             self._await_slots(job, subtasks, seconds=_LOST_SLOT_SECONDS if record.running else _SLOT_SECONDS)
             self._report(f"Submitting the {job} job of {name}")
-            return self._resume(recovery, identity, None if job in MODEL_JOBS else subtasks, module), True
+            return self._resume(recovery, identity, None if declared.own_parallelism else subtasks, module), True
 
     def stop(self, job: str, name: str) -> str | None:
         """Stop a job, and return the savepoint that `submit` resumes from. None if it was not running."""
@@ -177,14 +198,12 @@ class Jobs:
 
     def _await_slots(self, job: str, subtasks: int, held: int = 0, seconds: float = _SLOT_SECONDS) -> None:
         self.require_taskmanager()
-        deadline = time.monotonic() + seconds
-        while self._local and (slots := self.flink.slots())[0] + held < subtasks:
-            if time.monotonic() > deadline:
-                raise ServiceError(
-                    f"the {job} job needs {subtasks} slots, and {slots[0] + held} of Flink's {slots[1]} are free; "
-                    "`mediastorm stop` another job, lower the parallelism, or add a TaskManager"
-                )
-            time.sleep(0.1)
+        if self._local and not wait_until(lambda: self.flink.slots()[0] + held >= subtasks, seconds):
+            free, slots = self.flink.slots()
+            raise ServiceError(
+                f"the {job} job needs {subtasks} slots, and {free + held} of Flink's {slots} are free; "
+                "`mediastorm stop` another job, lower the parallelism, or add a TaskManager"
+            )
 
     def _remote_config(self) -> dict[str, object]:
         host, port = self._settings.flink.rsplit(":", 1)
@@ -223,8 +242,8 @@ class Jobs:
     ) -> str:
         options = [*options, f"--subtasks={subtasks}"] if subtasks else options
         arguments = [f"--home={self._settings.home}", *options, "--", recovery.name]
-        program = module or f"mediastorm.dataflows.{recovery.job}"
-        printed = run_dataflow(self._settings, program, arguments, self._remote_config())
+        program, *named = [module] if module else ["mediastorm.runtime.flink.environment", recovery.job]
+        printed = run_dataflow(self._settings, program, [*named, *arguments], self._remote_config())
         id = printed.rsplit(JOB_ID_LINE, 1)[1].split()[0]
         self._await_running(id)
         recovery.write(JobRecord(running=not module, id=id, parallelism=subtasks))

@@ -8,24 +8,11 @@ from typing import Any, TypeVar
 import orjson
 
 from mediastorm.errors import InputError, UsageError
-from mediastorm.limits import MAX_PARALLELISM, NAME
+from mediastorm.limits import NAME
 from mediastorm.settings import Settings
 from mediastorm.stack.layout import write_file
 
-# The jobs whose NAME is a model's, not a collection's, and what sets their parallelism.
-MODEL_JOBS = {
-    "filter": "set `replicas` in its stage file, and train it again",
-    "shed": "it decides for all sources in one subtask",
-    "recognize": "set each stage's `parallelism` in its template",
-}
 _Model = TypeVar("_Model")
-
-
-def check_parallelism(job: str, parallelism: int | None) -> None:
-    if parallelism is not None and job in MODEL_JOBS:
-        raise UsageError(f"the {job} job takes no parallelism; leave it out: {MODEL_JOBS[job]}")
-    if parallelism is not None and not 1 <= parallelism <= MAX_PARALLELISM:
-        raise UsageError(f"the parallelism is {parallelism}; give 1 to {MAX_PARALLELISM}")
 
 
 def model_file(settings: Settings, job: str, name: str) -> Path:
@@ -34,13 +21,11 @@ def model_file(settings: Settings, job: str, name: str) -> Path:
     return settings.home / job / f"{name}.json"
 
 
-def remove_model(settings: Settings, job: str, name: str) -> bool:
-    """With its report. Returns whether there was a model."""
-    if not NAME.fullmatch(name) or not (path := model_file(settings, job, name)).is_file():
-        return False
-    path.with_suffix(".html").unlink(missing_ok=True)
-    path.unlink()
-    return True
+def require_model(job: str, path: Path) -> Path:
+    if not path.is_file():
+        others = ", ".join(sorted(other.stem for other in path.parent.glob("*.json"))) or "none"
+        raise UsageError(f"there is no model {path} (this home has {others}); run `mediastorm {job} train` first")
+    return path
 
 
 @dataclass(frozen=True)
@@ -56,11 +41,7 @@ class ModelFiles:
         return model_file(settings, self.job, name)
 
     def require(self, path: Path) -> Path:
-        if not path.is_file():
-            others = ", ".join(sorted(other.stem for other in path.parent.glob("*.json"))) or "none"
-            advice = f"run `mediastorm {self.job} train` first"
-            raise UsageError(f"there is no model {path} (this home has {others}); {advice}")
-        return path
+        return require_model(self.job, path)
 
     def decode(self, data: bytes, where: str, build: Callable[[dict[str, Any]], _Model]) -> _Model:
         """`build` may trust nothing, but need not explain: whatever it trips over is reported as damage."""
@@ -77,6 +58,3 @@ class ModelFiles:
 
     def write(self, path: Path, data: bytes) -> None:
         write_file(path, data)
-
-    def remove(self, settings: Settings, name: str) -> bool:
-        return remove_model(settings, self.job, name)

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import requests
 
 from mediastorm.errors import WHEN_DOWN, ServiceError
+from mediastorm.io.waiting import wait_until
 
 _ENDED = ("FINISHED", "CANCELED", "FAILED")
 _ERROR_LINE = re.compile(r"^(?:Caused by: )?((?:\w+\.)*\w*(?:Error|Exception))(?:: (.*))?$", re.MULTILINE)
@@ -140,8 +141,5 @@ class Flink:
         return answer
 
     def _await_end(self, id: str) -> None:
-        deadline = time.monotonic() + 120
-        while (job := self.job(id)) and not job.ended:
-            if time.monotonic() > deadline:
-                raise ServiceError(f"job {id} is still {job.state} after 2 minutes; see http://{self.address}")
-            time.sleep(0.1)
+        if not wait_until(lambda: not (job := self.job(id)) or job.ended, 120):
+            raise ServiceError(f"job {id} has not ended after 2 minutes; see http://{self.address}")

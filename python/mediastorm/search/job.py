@@ -12,25 +12,21 @@ from pyflink.common import Types
 from pyflink.datastream import DataStream, KeyedProcessFunction, ProcessFunction, RuntimeContext
 
 from mediastorm.errors import InputError, MediastormError
-from mediastorm.index.offsets.topics import bind_topics
 from mediastorm.index.storage import rows
-from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
-from mediastorm.index.workers import Target
-from mediastorm.io.kafka.client import Topics, topic_name
+from mediastorm.index.workers import CollectionOperator, Target
+from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.poison import blaming_the_message, encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
-from mediastorm.io.stores import open_store
 from mediastorm.limits import MAX_K, MAX_MESSAGE_BYTES, MAX_RADIUS_HITS
 from mediastorm.records.hashing import shard_slots
 from mediastorm.records.parsing.queries import ImageQuery, QueryError, parse_queries
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.spec import Spec
 from mediastorm.records.where import Census, parse_where
-from mediastorm.runtime.flink.environment import Submission, run_job
-from mediastorm.runtime.flink.kafka_sink import write_topic
-from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
+from mediastorm.runtime.flink.environment import Submission
+from mediastorm.runtime.flink.kafka_source import bytes_type
 from mediastorm.runtime.flink.workers import Background, Counters
 from mediastorm.search.photo_search import options_for_vectors, photo_results
 from mediastorm.search.results import Results
@@ -39,31 +35,25 @@ from mediastorm.search.searcher import Searcher
 _HITS_A_PART = 20_000
 _BUNDLE_MS = 10
 _OPTIMISED_ROWS = 4096
-_STORE_TIMEOUT_SECONDS = 10
 
 _Found = tuple[Results, Census | None]  # a shard's hits, and what its records hold in the tags of the filter
 
 
-class SearchShard(ProcessFunction):
+class SearchShard(CollectionOperator, ProcessFunction):
     """Emits (part, this shard's answer to it). Every shard cuts a message into the same parts."""
+
+    store_timeout = 10
 
     def __init__(self, target: Target, shards: int) -> None:
         self._target, self._shards = target, shards
         self._sandbox: Any = None
 
     def open(self, context: RuntimeContext) -> None:
-        self._stored = self._target.open(_STORE_TIMEOUT_SECONDS)
+        super().open(context)
         slots = shard_slots(context.get_index_of_this_subtask() % self._shards, self._shards)
         memory = Memory(self._target.settings.search_memory_mb * 2**20)
         self._searcher, self._lock = Searcher(Mirror(self._stored, memory, slots)), threading.Lock()
-        self._follower = Background(f"the searcher of {self._target.name}", self._catch_up, 1)
-
-    def close(self) -> None:
-        if hasattr(self, "_follower"):
-            self._follower.stop()
-            self._stored.store.close()
-        if self._sandbox:
-            self._sandbox.close()
+        self.opened.callback(Background(f"the searcher of {self._target.name}", self._catch_up, 1).stop)
 
     def _catch_up(self) -> bool:
         time.sleep(0.002)  # or a waiting query might never get the lock
@@ -128,7 +118,9 @@ class SearchShard(ProcessFunction):
     def _vectors_of(self, image: bytes) -> np.ndarray:
         from mediastorm.features.sandbox import open_sandbox
 
-        self._sandbox = self._sandbox or open_sandbox(dataclasses.replace(self._target.spec, thumbnails=False))
+        if not self._sandbox:
+            self._sandbox = open_sandbox(dataclasses.replace(self._target.spec, thumbnails=False))
+            self.opened.callback(self._sandbox.close)
         (features,) = self._sandbox.extract([image])
         if isinstance(features, InputError):
             raise InputError(f"its image is refused: {features}")
@@ -240,16 +232,6 @@ def wire_search(queries: DataStream, target: Target, parallelism: int) -> DataSt
 
 
 def build(submission: Submission) -> None:
-    settings, name = submission.settings, submission.name
-    stored = Catalog(open_store(settings)).open(name)
-    with Topics(settings) as topics:
-        bind_topics(settings, stored, topics)
-    env = submission.environment(_BUNDLE_MS)
-    queries = read_topic(env, settings, topic_name(name, "queries"), f"mediastorm.{stored.uid}.search")
-    results = wire_search(queries, Target.of(settings, stored), submission.parallelism)
-    write_topic(results, settings, topic_name(name, "results"))
-    submission.start(env, stored.uid)
-
-
-def main() -> None:
-    run_job("search", build)
+    target, env = Target.named(submission.settings, submission.name), submission.environment(_BUNDLE_MS)
+    submission.write({"results": wire_search(submission.read(env, "queries"), target, submission.parallelism)})
+    submission.start(env)

@@ -15,8 +15,8 @@ from mediastorm.errors import InputError, UsageError
 from mediastorm.index.namespace import free_path
 from mediastorm.io.kafka.client import Sender, topic_name
 from mediastorm.io.kafka.size_limit import SizeLimit
-from mediastorm.runtime.control_topics import latest, send_control
-from mediastorm.runtime.jobs import Jobs
+from mediastorm.runtime.control_topics import send_control
+from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings
 from mediastorm.shed.algorithm.model import Model
 from mediastorm.shed.cameras import load_frame
@@ -25,10 +25,8 @@ from mediastorm.shed.fitting import fit_model
 from mediastorm.shed.model_file import FILES, model_path, read_model, write_model
 from mediastorm.shed.table import ReadingsTable, class_numbers
 from mediastorm.shed.task_file import checked_options, read_task_file
-from mediastorm.shed.topics import ensure_topics
-from mediastorm.stack.locking import Report, ignore
 
-__all__ = ["ShedRun", "remove", "send", "set_budget", "status", "submit", "train"]
+__all__ = ["ShedRun", "send", "set_budget", "train"]
 
 _Path = str | os.PathLike[str]
 _OF_A_TABLE = {"time", "dates"}
@@ -121,18 +119,11 @@ class ShedRun:
         return step
 
 
-def submit(settings: Settings, name: str, report: Report = ignore) -> tuple[str, bool]:
-    """Start the job, from its savepoint if it has one. Returns its id, and whether it is new."""
-    jobs = Jobs(settings, report)
-    read_model(model_path(settings, name))
-    return jobs.submit("shed", name, ensure_topics(settings, name), parallelism=1)
-
-
 def send(settings: Settings, name: str, table: _Path, encoding: str | None = None, **options: Any) -> dict[str, Any]:
     """Put a table on the `readings` topic, a message a step."""
     _only("send", options, _OF_A_TABLE)
     model = _model(settings, name, options)
-    ensure_topics(settings, name)
+    JOBS["shed"].bind(settings, name)
     rows, columns = _read(model, Path(table), encoding)
     limit = SizeLimit(settings, topic_name(name, "readings"))
     with Sender(settings) as sender:
@@ -152,20 +143,8 @@ def send(settings: Settings, name: str, table: _Path, encoding: str | None = Non
 def set_budget(settings: Settings, name: str, budget: float | str) -> None:
     """A share from 0 to 1, or "auto"."""
     _model(settings, name, {"budget": budget})
-    ensure_topics(settings, name)
+    JOBS["shed"].bind(settings, name)
     send_control(settings, name, {"budget": budget})
-
-
-def status(settings: Settings, name: str) -> dict[str, Any] | None:
-    """The job's last `steps` message, with `plan`, the sources that it wants next. None until a step is decided."""
-    FILES.require(model_path(settings, name))
-    found = latest(settings, name, "steps", "plan")
-    return found["steps"] | {"plan": found.get("plan", {}).get("sources", [])} if "steps" in found else None
-
-
-def remove(settings: Settings, name: str) -> bool:
-    """Delete the model of this name, and return whether there was one. Its job and topics are left alone."""
-    return FILES.remove(settings, name)
 
 
 def _only(verb: str, options: dict[str, Any], acting: set[str]) -> None:

@@ -8,6 +8,7 @@ import typer
 from mediastorm.cli import bench
 from mediastorm.cli.decisions import Output, WithJob, decisions_file, end_with_refusals, number_or_word
 from mediastorm.cli.output import Encoding, command, emit, note, printable, session, table
+from mediastorm.shed.declaration import JOB
 
 app = typer.Typer(help="When not every source can be read, read the ones that matter.", no_args_is_help=True)
 
@@ -90,9 +91,8 @@ def set_budget(
 @command(app)
 def status(name: Name) -> None:
     """Show the job's last step, its counts, and the sources that it wants next."""
-    from mediastorm.shed import api
 
-    if not (found := api.status(session.settings, name)):
+    if not (found := JOB.status(session.settings, name)):
         emit({}, f"The shed job of {name} has decided nothing yet; `submit` starts it")
         return
     wanted = ", ".join(found["plan"][:_TASKS_SHOWN]) + (", ..." if len(found["plan"]) > _TASKS_SHOWN else "")

@@ -13,20 +13,20 @@ from threadpoolctl import threadpool_limits
 
 from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.io.kafka.size_limit import SizeLimit
-from mediastorm.runtime.flink.environment import Submission, run_job
-from mediastorm.runtime.flink.kafka_sink import write_topic
-from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
-from mediastorm.runtime.flink.workers import Counters
+from mediastorm.runtime.flink.environment import Submission
+from mediastorm.runtime.flink.kafka_source import bytes_tag, bytes_type
+from mediastorm.runtime.flink.workers import Counters, Operator
 from mediastorm.settings import Settings
 from mediastorm.shed.algorithm.model import Model
+from mediastorm.shed.declaration import JOB
 from mediastorm.shed.model_file import decode_model, encode_model, model_path, read_model
-from mediastorm.shed.stream import INPUTS, OUTPUTS, ShedMessage, Stream
-from mediastorm.shed.topics import ensure_topics, partition_offsets
+from mediastorm.shed.stream import ShedMessage, Stream, topic_partition
 
 _TURN_MS = 100
+_READ = (*JOB.inputs, *JOB.controls)
 
 
-class Shed(KeyedCoProcessFunction):
+class Shed(Operator, KeyedCoProcessFunction):
     """Messages wait in keyed state for the next turn, so the models are saved once for many steps."""
 
     def __init__(self, settings: Settings, name: str, model: Model) -> None:
@@ -38,16 +38,12 @@ class Shed(KeyedCoProcessFunction):
         message = Types.TUPLE([Types.STRING(), Types.INT(), Types.LONG(), Types.LONG(), bytes_type()])
         self._inbox = context.get_list_state(ListStateDescriptor("inbox-1", message))
         self._state = context.get_map_state(MapStateDescriptor("shed", Types.STRING(), bytes_type()))
-        self._tags = {kind: OutputTag(kind, bytes_type()) for kind in OUTPUTS}
-        self._limits = {kind: SizeLimit(self._settings, topic_name(self._name, kind)) for kind in OUTPUTS}
-        self._topics = Topics(self._settings)
-        self._earliest = partition_offsets(self._topics, self._name, earliest=True)
+        self._tags = {kind: bytes_tag(kind) for kind in JOB.outputs}
+        self._limits = {kind: SizeLimit(self._settings, topic_name(self._name, kind)) for kind in JOB.outputs}
+        self._topics = self.opened.enter_context(Topics(self._settings))
+        self._earliest = self._offsets(earliest=True)
         self._stream: Stream | None = None
         self._turn_is_set = False
-
-    def close(self) -> None:
-        if hasattr(self, "_topics"):
-            self._topics.__exit__()
 
     def process_element1(self, value: Any, ctx: KeyedCoProcessFunction.Context) -> None:
         self._receive("readings", value, ctx)
@@ -87,13 +83,15 @@ class Shed(KeyedCoProcessFunction):
             # On a grid, so that a timer restored from a checkpoint merges with ours.
             ctx.timer_service().register_processing_time_timer((int(time.time() * 1000) // _TURN_MS + 1) * _TURN_MS)
 
-    def _end_offsets(self) -> dict[str, int]:
-        ends = partition_offsets(self._topics, self._name, earliest=False)
+    def _offsets(self, *, earliest: bool) -> dict[str, int]:
         return {
-            topic_partition: end
-            for topic_partition, end in ends.items()
-            if end > self._earliest.get(topic_partition, 0)
+            topic_partition(kind, partition): offset
+            for kind in _READ
+            for partition, offset in self._topics.offsets(topic_name(self._name, kind), earliest=earliest).items()
         }
+
+    def _end_offsets(self) -> dict[str, int]:
+        return {at: end for at, end in self._offsets(earliest=False).items() if end > self._earliest.get(at, 0)}
 
 
 class Count(MapFunction):
@@ -116,25 +114,17 @@ def wire_shed(readings: DataStream, control: DataStream, shed: Shed) -> dict[str
         .uid("shed")
     )
     decided.map(Count(), bytes_type()).name("COUNT").uid("count")
-    return {kind: decided.get_side_output(OutputTag(kind, bytes_type())) for kind in OUTPUTS}
+    return {kind: decided.get_side_output(bytes_tag(kind)) for kind in JOB.outputs}
 
 
 def build(submission: Submission) -> None:
     settings, name = submission.settings, submission.name
     model = read_model(model_path(settings, name))
-    identity = ensure_topics(settings, name)
     env = submission.environment()
     env.set_parallelism(1)
     with Topics(settings) as topics:
         # Never from committed offsets: the readings of open steps lie before them.
-        starts = {topic_name(name, kind): topics.offsets(topic_name(name, kind), earliest=True) for kind in INPUTS}
-    readings, control = (
-        read_topic(env, settings, topic, f"mediastorm.{name}.shed", at) for topic, at in starts.items()
-    )
-    for kind, stream in wire_shed(readings, control, Shed(settings, name, model)).items():
-        write_topic(stream, settings, topic_name(name, kind))
-    submission.start(env, identity)
-
-
-def main() -> None:
-    run_job("shed", build)
+        starts = {kind: topics.offsets(topic_name(name, kind), earliest=True) for kind in _READ}
+    readings, control = (submission.read(env, kind, start) for kind, start in starts.items())
+    submission.write(wire_shed(readings, control, Shed(settings, name, model)))
+    submission.start(env)

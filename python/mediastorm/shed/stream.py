@@ -20,9 +20,6 @@ from mediastorm.shed.algorithm.step_closer import StepCloser, StepProgress, budg
 from mediastorm.shed.decider import Decider, Step
 from mediastorm.shed.model_file import fingerprint
 
-INPUTS = ("readings", "control")
-OUTPUTS = ("decisions", "plan", "steps", "refused")
-
 _STATE_VERSION = 1
 _FURTHEST_AHEAD = 86_400.0
 
@@ -30,7 +27,7 @@ Output = tuple[str, bytes]
 
 
 class ShedMessage(NamedTuple):
-    kind: str  # one of INPUTS
+    kind: str  # readings or control
     topic: str
     partition: int
     offset: int

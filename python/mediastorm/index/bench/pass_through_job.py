@@ -9,15 +9,14 @@ import orjson
 from pyflink.common import Types
 from pyflink.datastream import RuntimeContext
 
+from mediastorm.index.declaration import CollectionJob
 from mediastorm.index.storage import rows
-from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.workers import Target
 from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.stores import open_store
 from mediastorm.runtime.flink.batching import Batching
 from mediastorm.runtime.flink.environment import Submission, even_keys, run_job
-from mediastorm.runtime.flink.kafka_sink import write_topic
-from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
+from mediastorm.runtime.flink.kafka_source import bytes_type
 
 _BUFFER_BYTES = 2 * 2**20
 _BUFFER_MS = 300
@@ -46,9 +45,7 @@ class PassThrough(Batching):
 
 
 def build(submission: Submission) -> None:
-    settings, name = submission.settings, submission.name
-    stored = Catalog(open_store(settings)).open(name)
-    env = submission.environment()
+    target, env = Target.named(submission.settings, submission.name), submission.environment()
     keys = even_keys(["buffer"] * submission.parallelism)
 
     def keyed(row: Any) -> tuple[str, bytes]:
@@ -58,15 +55,21 @@ def build(submission: Submission) -> None:
         yield from receipts
 
     receipts = (
-        read_topic(env, settings, topic_name(name, "records"), f"mediastorm.{stored.uid}.pass")
+        submission.read(env, "records")
         .map(keyed, Types.TUPLE([Types.STRING(), bytes_type()]))
         .key_by(lambda value: value[0], Types.STRING())
-        .process(PassThrough(Target.of(settings, stored)), Types.PICKLED_BYTE_ARRAY())
+        .process(PassThrough(target), Types.PICKLED_BYTE_ARRAY())
         .flat_map(each, bytes_type())
     )
-    write_topic(receipts, settings, topic_name(name, "receipts"))
-    submission.start(env, stored.uid)
+    submission.write({"receipts": receipts})
+    submission.start(env)
+
+
+class PassThroughJob(CollectionJob):
+    name, inputs, outputs = "pass-through", ("records",), ("receipts",)
+    follows_epoch = False
+    build = staticmethod(build)
 
 
 def main() -> None:
-    run_job("pass-through", build)
+    run_job(PassThroughJob())

@@ -10,8 +10,11 @@ from mediastorm.recognize.algorithm.admission import STALE, SUPERSEDED, Admissio
 from mediastorm.recognize.messages import decode_frame, parse_frame
 from mediastorm.recognize.pipeline.packets import DROPPED, PROBE, REFUSED, Packet
 from mediastorm.recognize.pipeline.stage import Frame
+from mediastorm.records.parsing.json_text import parse_json
 
 NOT_LET_IN = -1  # the sequence of a packet that goes no further
+# Flink starts a Python worker only at its first record, which takes seconds. On `acks`, this sends one to each.
+WAKE = b'{"wake":true}'
 
 _FORGET_SECONDS = 5  # after which a stream may begin again at any number
 
@@ -79,3 +82,9 @@ class FrameIntake:
             self._admission.entered(sequence, now)
             frame = Frame(packet.frame.stream, packet.frame.number, packet.frame.time, width, height)
             yield packet.but(sequence=sequence, frame=frame, scale=picture.step, value=picture.rgb)
+
+
+def done_in(ack: bytes | None) -> int | None:
+    """The sequence number of the frame that has left the pipeline, if the message says so."""
+    found = parse_json(ack or b"")
+    return found["done"] if isinstance(found, dict) and type(found.get("done")) is int else None

@@ -9,12 +9,12 @@ import shutil
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from pyflink.common import Configuration
-from pyflink.datastream import StreamExecutionEnvironment
+from pyflink.datastream import DataStream, StreamExecutionEnvironment
 from pyflink.java_gateway import get_gateway
 from pyflink.util.java_utils import to_jarray
 
@@ -22,20 +22,26 @@ from mediastorm.errors import MediastormError, UsageError
 from mediastorm.io.kafka.security import without_secrets
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.runtime.archive import write_archive
+from mediastorm.runtime.contract import Binding, Job
+from mediastorm.runtime.flink.kafka_sink import write_topic
+from mediastorm.runtime.flink.kafka_source import read_topic
 from mediastorm.runtime.flink.timers import checkpoint_timers
 from mediastorm.runtime.job_files import is_shipped, job_files_of
-from mediastorm.runtime.model_files import check_parallelism
 from mediastorm.runtime.naming import JOB_ID_LINE, SUBMITTING, flink_job_name
 from mediastorm.runtime.recovery import JobRecord, Recovery
+from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings
 
 
 @dataclass(frozen=True)
 class Submission:
-    job: str
+    """What a job's `build` is given."""
+
+    job: Job
     name: str
     settings: Settings
     parallelism: int
+    binding: Binding
     resume: tuple[str, str] | None = None  # an identity, and a checkpoint or savepoint of it
 
     def environment(self, bundle_ms: int = 50, config: Mapping[str, str] | None = None) -> StreamExecutionEnvironment:
@@ -55,9 +61,20 @@ class Submission:
         _provide_connector(env)
         return env
 
-    def start(self, env: StreamExecutionEnvironment, identity: str) -> None:
-        """`identity` tells this job from one that served an earlier collection or topic of the same name."""
-        recovery, submitting = Recovery(self.settings, self.job, self.name), os.environ.get(SUBMITTING)
+    def read(
+        self, env: StreamExecutionEnvironment, kind: str, start: Mapping[int, int] | None = None, **columns: bool
+    ) -> DataStream:
+        """The rows of `read_topic`, from one of the job's topics."""
+        return read_topic(env, self.settings, self.binding.topics[kind], self.binding.group, start, **columns)
+
+    def write(self, streams: Mapping[str, DataStream]) -> None:
+        """Send each stream of bytes to the topic of its kind."""
+        for kind, stream in streams.items():
+            write_topic(stream, self.settings, self.binding.topics[kind])
+
+    def start(self, env: StreamExecutionEnvironment) -> None:
+        job, identity, submitting = self.job.name, self.binding.identity, os.environ.get(SUBMITTING)
+        recovery = Recovery(self.settings, job, self.name)
         # `submit` cancels a job that does not start, which must not cost it the checkpoint that it was given.
         retention = "RETAIN_ON_CANCELLATION" if submitting else "DELETE_ON_CANCELLATION"
         config = Configuration()
@@ -68,7 +85,7 @@ class Submission:
             config.set_string("execution.state-recovery.claim-mode", "CLAIM")  # Flink deletes it once it is replaced
         env.configure(config)
         checkpoint_timers(env)
-        id = str(env.execute_async(flink_job_name(self.name, self.job, identity)).get_job_id())
+        id = str(env.execute_async(flink_job_name(self.name, job, identity)).get_job_id())
         print(f"{JOB_ID_LINE}{id}")
         if not submitting:
             with contextlib.suppress(OSError):  # `flink run` may be given a home that it can only read
@@ -140,9 +157,9 @@ def even_keys(labels: list[str]) -> list[str]:
     ]
 
 
-def run_job(job: str, build: Callable[[Submission], None]) -> None:
+def run_job(job: Job) -> None:
     """The main program of a job: `flink run -py jobs/JOB.py NAME [--home DIR] [--subtasks N]`."""
-    parser = argparse.ArgumentParser(f"flink run -py jobs/{job}.py")
+    parser = argparse.ArgumentParser(f"flink run -py jobs/{job.name}.py")
     parser.add_argument("name")
     parser.add_argument("--home", help="the folder of mediastorm.toml (default: $MEDIASTORM_HOME, or .mediastorm)")
     parser.add_argument("--subtasks", type=int, help="the job's parallelism (default: the setting)")
@@ -153,10 +170,16 @@ def run_job(job: str, build: Callable[[Submission], None]) -> None:
         settings = Settings.load(arguments.home)
         if settings.embedded:
             raise UsageError(f"{settings.path} names no cluster; run `mediastorm up`, or pass the right --home")
-        check_parallelism(job, arguments.subtasks)
-        build(Submission(job, arguments.name, settings, arguments.subtasks or settings.parallelism, arguments.resume))
+        job.check_parallelism(arguments.subtasks)
+        name, parallelism = arguments.name, arguments.subtasks or settings.parallelism
+        job.build(Submission(job, name, settings, parallelism, job.bind(settings, name), arguments.resume))
     except MediastormError as error:
         sys.exit(f"{type(error).__module__}.{type(error).__name__}: {error}")
     except Exception:
         # Flink's errors quote a table's options, and `flink run` logs all that this prints.
         sys.exit(without_secrets(settings, traceback.format_exc()) if settings else traceback.format_exc())
+
+
+def main() -> None:
+    """For `submit`, which puts the job's name before the other arguments."""
+    run_job(JOBS[sys.argv.pop(1)])

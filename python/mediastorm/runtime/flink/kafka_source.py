@@ -1,10 +1,10 @@
 """Kafka as a job's source."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from pyflink.common import Types
 from pyflink.common.typeinfo import TypeInformation
-from pyflink.datastream import DataStream, StreamExecutionEnvironment
+from pyflink.datastream import DataStream, OutputTag, StreamExecutionEnvironment
 from pyflink.table import DataTypes, Expression, Schema, StreamTableEnvironment, TableDescriptor
 from pyflink.table.expressions import col
 
@@ -19,6 +19,15 @@ _CUT_AT = {"payload": MAX_MESSAGE_BYTES + 1, "key": 2**16}
 
 def bytes_type() -> TypeInformation:
     return Types.PRIMITIVE_ARRAY(Types.BYTE())
+
+
+def bytes_tag(kind: str) -> OutputTag:
+    return OutputTag(kind, bytes_type())
+
+
+def union(streams: Iterable[DataStream]) -> DataStream:
+    first, *others = streams
+    return first.union(*others) if others else first
 
 
 def _cut(field: str) -> Expression:

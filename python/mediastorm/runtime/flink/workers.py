@@ -1,5 +1,7 @@
-"""What a Python worker needs to reach a collection, and work that it does beside the stream."""
+"""What operators share: closing, counters, and work beside the stream."""
 
+import contextlib
+import functools
 import logging
 import threading
 from collections.abc import Callable
@@ -7,6 +9,17 @@ from collections.abc import Callable
 from pyflink.datastream import RuntimeContext
 
 from mediastorm.errors import MediastormError, NoSuchCollectionError
+
+
+class Operator:
+    """Put it before PyFlink's base class. `close` undoes all that is on `opened`, even if `open` failed half way."""
+
+    @functools.cached_property
+    def opened(self) -> contextlib.ExitStack:
+        return contextlib.ExitStack()
+
+    def close(self) -> None:
+        self.opened.close()
 
 
 class Counters:
