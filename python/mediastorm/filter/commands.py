@@ -119,9 +119,8 @@ def status(name: Name) -> None:
     """Show the job's counts, utility and operating points."""
 
     found = JOB.status(session.settings, name)
-    emit(
-        found or {}, _describe(found) if found else f"The filter job of {name} has read nothing yet; `submit` starts it"
-    )
+    text = _describe(found) if found else f"The filter job of {name} has read nothing yet; `submit` starts it"
+    emit(found or {}, text)
 
 
 @command(bench.app, "filter")

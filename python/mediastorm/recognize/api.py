@@ -96,9 +96,8 @@ class VideoRun:
                     self._processed += 1
                 else:
                     self._refused += 1
-                    self._refusals = [*self._refusals, f"{result.packet.source}: {result.packet.reason}"][
-                        :_REFUSALS_KEPT
-                    ]
+                    if len(self._refusals) < _REFUSALS_KEPT:
+                        self._refusals.append(f"{result.packet.source}: {result.packet.reason}")
                 if film:
                     film.write(shot.rgb, shot.time, result.events)
                 self._events += len(result.events)
