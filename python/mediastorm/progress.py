@@ -1,4 +1,4 @@
-"""How long verbs say what they are doing."""
+"""How long operations report their progress."""
 
 from collections.abc import Callable
 

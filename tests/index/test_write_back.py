@@ -8,7 +8,7 @@ from mediastorm.api import duplicates, uploads
 from mediastorm.extract import extraction
 from mediastorm.index import phases
 from mediastorm.records.block import concat
-from mediastorm.records.parsing import check_objects
+from mediastorm.records.parsing.objects import check_objects
 from mediastorm.records.stamps import Stamp, stamped
 from support.copies import jpeg
 

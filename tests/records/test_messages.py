@@ -10,14 +10,8 @@ from hypothesis import strategies as st
 
 from mediastorm import limits
 from mediastorm.errors import InputError, UsageError
-from mediastorm.records.parsing import (
-    QueryError,
-    check_queries,
-    lone_record_id,
-    parse_lone_records,
-    parse_message,
-    parse_queries,
-)
+from mediastorm.records.parsing.messages import lone_record_id, parse_lone_records, parse_message
+from mediastorm.records.parsing.queries import QueryError, check_queries, parse_queries
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.spec import Spec
 

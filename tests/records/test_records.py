@@ -12,7 +12,10 @@ from hypothesis import strategies as st
 
 from mediastorm import limits
 from mediastorm.records.block import COLUMNS
-from mediastorm.records.parsing import check_objects, check_table, encode_message, parse_message
+from mediastorm.records.parsing.encoding import encode_message
+from mediastorm.records.parsing.messages import parse_message
+from mediastorm.records.parsing.objects import check_objects
+from mediastorm.records.parsing.tables import check_table
 from mediastorm.records.spec import Spec
 from support.records import TAGS, as_dicts, record_lists
 
@@ -198,8 +201,8 @@ def test_clean_vectors_are_not_copied():
 def test_messages_are_read_without_importing_pandas():
     script = """
 import sys
-from mediastorm.records.parsing import encode_message
-from mediastorm.records.parsing import parse_message
+from mediastorm.records.parsing.encoding import encode_message
+from mediastorm.records.parsing.messages import parse_message
 from mediastorm.records.spec import Spec
 records, _ = parse_message(b'{"id": "a", "vector": [1], "site": "x"}', Spec(1), "m")
 assert len(parse_message(encode_message(records, Spec(1)), Spec(1), "m")[0]) == 1

@@ -6,7 +6,7 @@ import pytest
 
 import mediastorm
 from mediastorm import InputError, UsageError
-from mediastorm.io.files import open_source
+from mediastorm.io.files.source import open_source
 from mediastorm.search import layout_manager, scan_layout
 from support.model import clustered, scan_distances
 

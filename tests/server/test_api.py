@@ -11,8 +11,8 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import mediastorm
-from mediastorm.index.storage.segments import table_bytes
 from mediastorm.limits import MAX_RADIUS_HITS
+from mediastorm.records.arrays import table_bytes
 from mediastorm.settings import Settings
 from mediastorm.shed.model_file import model_path, write_model
 from support.homes import fresh_name

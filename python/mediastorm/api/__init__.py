@@ -1,1 +1,1 @@
-"""The Python verbs, which the command line and the benchmarks also use."""
+"""The Python API, which the command line and the benchmarks also use."""

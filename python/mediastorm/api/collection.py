@@ -1,4 +1,4 @@
-"""The verbs of one collection."""
+"""`Collection`: add to, search and read one collection."""
 
 import contextlib
 import dataclasses
@@ -23,13 +23,14 @@ from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.purge import PurgeReport, purge
 from mediastorm.index.storage.refusals import read_refusals
 from mediastorm.index.storage.sweep import held
-from mediastorm.io.files import open_source, write_records
+from mediastorm.io.files.export import write_records
 from mediastorm.io.files.formats import has_vector_suffix
+from mediastorm.io.files.source import open_source
 from mediastorm.io.stores.sqlite import SqliteStore
 from mediastorm.progress import Progress, no_progress
 from mediastorm.records.block import Refusal
-from mediastorm.records.parsing import check_queries
 from mediastorm.records.parsing.fields import check_id
+from mediastorm.records.parsing.queries import check_queries
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.spec import Spec
 from mediastorm.search.photo_search import options_for_vectors, photo_results
@@ -151,8 +152,7 @@ class Collection:
                 if self._catalog.alias_target(self.name):
                     raise
                 time.sleep(random.uniform(0.05, 0.25))  # another writer is creating it
-        opened = self.handle.current()
-        write = Write(self.handle.settings, opened.stored, opened.compactor, progress)
+        write = Write(self.handle, progress)
         write.report.created = created
         return write
 
@@ -179,14 +179,13 @@ class Collection:
         """The k nearest ids for one vector or many, for an image's bytes, or for each query in files and folders.
 
         k is 10 unless told. With a radius and no k, all within it are given; with both, `more` says if k cut them.
-        With `refresh=False` the store is not asked for news, and the answer is as of this object's last read.
+        With `refresh=False` the store is not checked for new writes, and the answer is as of this object's last read.
         """
         options = SearchOptions(k, exact, radius, where, probes, window)
         if not (paths := paths_in(queries)):
             _refuse_columns("arrays or images", encoding=encoding)
-        if isinstance(queries, bytes):
-            return _together([self._search_photo(queries, options, refresh).results], options)
-        if not paths:
+            if isinstance(queries, bytes):
+                return _together([self._search_photo(queries, options, refresh).results], options)
             return self._search(queries, options, refresh)
         answers = []
         for answer in (answer for path in paths for answer in self.search_path(path, options, None, refresh, encoding)):

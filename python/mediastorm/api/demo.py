@@ -12,7 +12,7 @@ from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
 from mediastorm.errors import MediastormError, UsageError
 from mediastorm.features.extractors import Description, rebuild_extractor
-from mediastorm.io.images import decode
+from mediastorm.io.images.decoder import decode
 from mediastorm.progress import Progress
 from mediastorm.search.results import Hit
 

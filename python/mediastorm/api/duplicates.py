@@ -19,7 +19,7 @@ from mediastorm.errors import InputError, UsageError
 from mediastorm.extract.extraction import fingerprint
 from mediastorm.extract.photos import Photos
 from mediastorm.index.storage.mirror import Mirror
-from mediastorm.io.images import read_image_file
+from mediastorm.io.images.formats import read_image_file
 from mediastorm.io.images.origins import origin_of, sight
 from mediastorm.progress import Progress, no_progress
 from mediastorm.records.block import take

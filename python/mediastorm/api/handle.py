@@ -1,4 +1,4 @@
-"""What the verbs of one collection share between calls: its searcher, its compactor and their locks."""
+"""What the methods of one collection share between calls: its searcher, its compactor and their locks."""
 
 import contextlib
 import functools
@@ -63,7 +63,7 @@ class Handle:
         return self._opened
 
     def read(self, read: Callable[[Opened], T]) -> T:
-        """In turn with other readers, and without asking the store for news."""
+        """In turn with other readers, and without checking the store for new writes."""
         with self.reading:
             if self._opened:
                 with contextlib.suppress(NoSuchCollectionError):  # the name may belong to a new one

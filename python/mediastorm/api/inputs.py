@@ -12,16 +12,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mediastorm.api.writers import Batch
 from mediastorm.errors import InputError, UsageError
-from mediastorm.io.files import Guess, Source, find_files, open_source
-from mediastorm.io.files.source import check_rows, survey
+from mediastorm.io.files.formats import find_files
+from mediastorm.io.files.source import Guess, Source, check_rows, open_source, survey
 from mediastorm.records.arrays import from_rows, numbered_texts
-from mediastorm.records.block import Records, Refusal
 from mediastorm.records.spec import Spec
 
 _BLOCK_BYTES = 4 * 2**20
-
-Block = tuple[Records, list[Refusal], float]  # the last is the share of all input that is done
 
 
 def paths_in(data: object) -> list[Any]:
@@ -66,7 +64,7 @@ class Files:
         self._first = self._open.enter_context(open_source(self._paths[0], **self._choice))
         return self._first.guess()
 
-    def blocks(self, spec: Spec) -> Iterator[Block]:
+    def blocks(self, spec: Spec) -> Iterator[Batch]:
         before = 0
         for path, size in zip(self._paths, self._sizes, strict=True):
             first, self._first = self._first, None
@@ -100,7 +98,7 @@ class Rows:
             raise InputError("these records have no vector to tell the dimension from; create the collection first")
         return Guess(dim, dtype, versioned)
 
-    def blocks(self, spec: Spec) -> Iterator[Block]:
+    def blocks(self, spec: Spec) -> Iterator[Batch]:
         size = max(1, _BLOCK_BYTES // (spec.dim * np.dtype(spec.dtype).itemsize))
         for start in range(0, len(self.rows), size):
             records, refusals = check_rows(self.rows[start : start + size], spec, functools.partial(_row_name, start))

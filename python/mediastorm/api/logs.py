@@ -22,10 +22,10 @@ class _ServiceLog:
 
     def tail(self, count: int) -> list[str]:
         start = self._position = max(self._size() - max(count, 32) * _BYTES_A_LINE, 0)
-        lines = self.news()[1 if start else 0 :]  # the first may be cut
+        lines = self.new_lines()[1 if start else 0 :]  # the first may be cut
         return lines[max(len(lines) - count, 0) :]
 
-    def news(self) -> list[str]:
+    def new_lines(self) -> list[str]:
         if (size := self._size()) < self._position:  # it was rotated
             self._position = 0
         data = self._read(self._position) if size > self._position else b""
@@ -47,7 +47,7 @@ def read_logs(settings: Settings, sources: Sequence[str], count: int, follow: bo
     while follow and chosen:
         time.sleep(3 if _is_remote(settings) else 0.3)
         for log in chosen:
-            yield from ((log.source, without_secrets(settings, line)) for line in log.news())
+            yield from ((log.source, without_secrets(settings, line)) for line in log.new_lines())
 
 
 def _is_remote(settings: Settings) -> bool:
@@ -82,7 +82,7 @@ def _file_log(source: str, path: Path) -> _ServiceLog:
 
 
 def _flink_log(flink: Flink, source: str, path: str) -> _ServiceLog:
-    """Flink gives only the whole file, so each look at its size fetches it."""
+    """Flink gives only the whole file, so each check of its size fetches it."""
     fetched = [b""]
 
     def size() -> int:

@@ -15,7 +15,8 @@ from mediastorm.errors import InputError
 from mediastorm.extract import extraction
 from mediastorm.index.storage.lookup import get_attachments, located
 from mediastorm.index.storage.mirror import Mirror
-from mediastorm.io.images import PhotoFile, read_image_file
+from mediastorm.io.images.folders import PhotoFile
+from mediastorm.io.images.formats import read_image_file
 from mediastorm.io.images.origins import sight
 from mediastorm.records.arrays import to_numpy
 from mediastorm.records.block import column, take

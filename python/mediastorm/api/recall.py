@@ -11,7 +11,7 @@ from mediastorm.api.collection import Collection
 from mediastorm.errors import InputError, UsageError
 from mediastorm.index.storage.lookup import get_records
 from mediastorm.index.storage.mirror import Mirror
-from mediastorm.io.files import open_source
+from mediastorm.io.files.source import open_source
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.search.results import Hit
 

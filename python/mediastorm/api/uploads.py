@@ -1,4 +1,4 @@
-"""Writes and searches whose input is bytes from a stranger: a message of records, or one image."""
+"""Writes and searches whose input is untrusted bytes: a message of records, or one image."""
 
 import contextlib
 import threading
@@ -17,11 +17,11 @@ from mediastorm.errors import InputError, UsageError
 from mediastorm.extract import extraction
 from mediastorm.features.extractors import Features
 from mediastorm.features.sandbox import ExtractorSandbox, open_sandbox
-from mediastorm.progress import no_progress
 from mediastorm.records.block import Refusal
-from mediastorm.records.parsing import check_objects, parse_message
 from mediastorm.records.parsing.fields import check_id, check_version
 from mediastorm.records.parsing.images import ImageMessage, encode_image_message
+from mediastorm.records.parsing.messages import parse_message
+from mediastorm.records.parsing.objects import check_objects
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.spec import Spec
 from mediastorm.search.photo_search import options_for_vectors, photo_results
@@ -55,33 +55,33 @@ class Decoders:
 
 def add_message(collection: Collection, message: bytes, wait: bool) -> AddReport:
     """Write whatever the `records` topic takes. The collection must exist."""
-    write, spec = _start_write(collection)
-    return _send(collection, write, (*parse_message(message, spec, _SOURCE), 1), wait)
+    write = Write(collection.handle)
+    return _send(collection, write, (*parse_message(message, write.spec, _SOURCE), 1), wait)
 
 
 def delete(collection: Collection, ids: Sequence[str], version: int | None, wait: bool) -> AddReport:
-    write, spec = _start_write(collection)
-    with _blaming("the delete"):
-        check_version(version, spec)
+    write = Write(collection.handle)
+    with rejecting("the delete"):
+        check_version(version, write.spec)
         deletes = [{"id": check_id(id).decode(), "delete": True, "version": version} for id in ids]
-    return _send(collection, write, (*check_objects(deletes, spec, lambda _: _SOURCE), 1), wait)
+    return _send(collection, write, (*check_objects(deletes, write.spec, lambda _: _SOURCE), 1), wait)
 
 
 def add_image(collection: Collection, decoders: Decoders, image: ImageMessage, wait: bool) -> AddReport:
-    write, spec = _start_write(collection)
-    _require_photos(collection.name, spec)
-    with _blaming("the image"):
+    write = Write(collection.handle)
+    _require_photos(collection.name, write.spec)
+    with rejecting("the image"):
         check_id(image.id)
-        check_version(image.version, spec)
+        check_version(image.version, write.spec)
     if not collection.handle.settings.embedded:
         # Never the bare bytes: the job would take an upload that is JSON for a message, with a path or a delete.
         write.through_kafka([([(image.id, encode_image_message(image))], [], 1)], wait, "images")
         return write.report
     try:
-        records = extraction.records_of([extraction.extract(decoders.of(spec), spec, image, ())], spec)
+        extracted = extraction.extract(decoders.of(write.spec), write.spec, image, ())
     except InputError as error:
         return _send(collection, write, ([], [Refusal(_SOURCE, str(error), image.id)], 1), wait)
-    return _send(collection, write, (records, [], 1), wait)
+    return _send(collection, write, (extraction.records_of([extracted], write.spec), [], 1), wait)
 
 
 def search_image(collection: Collection, decoders: Decoders, image: bytes, options: SearchOptions) -> Results:
@@ -104,11 +104,6 @@ def verify_image(collection: Collection, decoders: Decoders, image: bytes, where
     return duplicates.check_photo(collection, photo, where).verdict
 
 
-def verify_id(collection: Collection, id: str, where: str | None = None) -> Verdict | None:
-    checked = duplicates.check_id_only(collection, id, where)
-    return checked.verdict if checked else None
-
-
 def _features(collection: Collection, decoders: Decoders, image: bytes) -> Features:
     spec = collection.spec
     _require_photos(collection.name, spec)
@@ -123,11 +118,6 @@ def _require_photos(name: str, spec: Spec) -> None:
         raise UsageError(f"{name} holds vectors, not photos; send vectors, or create a collection with features")
 
 
-def _start_write(collection: Collection) -> tuple[Write, Spec]:
-    opened = collection.handle.current()
-    return Write(collection.handle.settings, opened.stored, opened.compactor, no_progress), opened.stored.spec
-
-
 def _send(collection: Collection, write: Write, batch: Batch, wait: bool) -> AddReport:
     if collection.handle.settings.embedded:
         with collection.handle.writing:
@@ -138,7 +128,8 @@ def _send(collection: Collection, write: Write, batch: Batch, wait: bool) -> Add
 
 
 @contextlib.contextmanager
-def _blaming(what: str) -> Iterator[None]:
+def rejecting(what: str) -> Iterator[None]:
+    """Bad input in here fails the whole request, and is not stored as a refusal."""
     try:
         yield
     except InputError as error:

@@ -1,4 +1,4 @@
-"""The three ways into a collection: in this process, through a local Flink, and through Kafka."""
+"""Write to a collection: in this process, through a local Flink, and through Kafka."""
 
 import contextlib
 import math
@@ -14,18 +14,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import psutil
 
+from mediastorm.api.handle import Handle
 from mediastorm.errors import InputError, ServiceError
 from mediastorm.index import phases
-from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.refusals import Refused, file_place, put_refusals, refusals_between
 from mediastorm.index.storage.sweep import sweep
 from mediastorm.limits import MAX_RECORD_BYTES
-from mediastorm.progress import Progress
+from mediastorm.progress import Progress, no_progress
 from mediastorm.records.block import Records, Refusal
 from mediastorm.records.hashing import hash_ids, shards_of
-from mediastorm.records.parsing import encode_message
+from mediastorm.records.parsing.encoding import encode_message
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import Stamp
 from mediastorm.settings import Settings
@@ -58,8 +57,9 @@ class AddReport:
 class Write:
     """One `add` or `delete`."""
 
-    def __init__(self, settings: Settings, stored: StoredCollection, compactor: Compactor, progress: Progress) -> None:
-        self._settings, self._stored, self._compactor, self._progress = settings, stored, compactor, progress
+    def __init__(self, handle: Handle, progress: Progress = no_progress) -> None:
+        opened, self._settings, self._progress = handle.current(), handle.settings, progress
+        self._stored, self._compactor, self.spec = opened.stored, opened.compactor, opened.stored.spec
         self.report = AddReport()
         self._id, self._refused_blocks = f"{time.time_ns():016x}{secrets.token_hex(2)}", 0
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mediastorm.bench.datasets import Truth
+from mediastorm.bench.figures import plot_file
 from mediastorm.search.results import Results
 
 _ENOUGH_RECALL = 0.992
@@ -50,17 +51,14 @@ def rate_at(recall: float, curves: Iterable[Curve]) -> float:
 
 def plot(curves: dict[str, Curve], title: str, path: Path) -> None:
     from matplotlib import colormaps
-    from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9.5, 5), layout="constrained")
-    axes = figure.subplots()
-    axes.set_prop_cycle(color=[colormaps["tab20"](number) for number in (*range(0, 20, 2), *range(1, 20, 2))])
-    for name, curve in curves.items():
-        _, recalls, rates = zip(*curve, strict=True)
-        ours = name.startswith("mediastorm")
-        axes.plot(recalls, rates, "o-" if ours else ".--", label=name, linewidth=2.2 if ours else 1, markersize=4)
-    axes.set(title=title, xlabel="Recall@10", ylabel="Queries a second", yscale="log", xlim=(0.8, 1))
-    axes.grid(alpha=0.3, which="both")
-    figure.legend(loc="outside right upper", fontsize=8)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)
+    with plot_file(path, 9.5, 5) as figure:
+        axes = figure.subplots()
+        axes.set_prop_cycle(color=[colormaps["tab20"](number) for number in (*range(0, 20, 2), *range(1, 20, 2))])
+        for name, curve in curves.items():
+            _, recalls, rates = zip(*curve, strict=True)
+            ours = name.startswith("mediastorm")
+            axes.plot(recalls, rates, "o-" if ours else ".--", label=name, linewidth=2.2 if ours else 1, markersize=4)
+        axes.set(title=title, xlabel="Recall@10", ylabel="Queries a second", yscale="log", xlim=(0.8, 1))
+        axes.grid(alpha=0.3, which="both")
+        figure.legend(loc="outside right upper", fontsize=8)

@@ -7,12 +7,13 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from mediastorm.bench.photo_vectors import Report
+from mediastorm.bench.float_data import floats_of_photo
+from mediastorm.bench.photo_vectors import sift_of_folder, vectors_of_folder
 from mediastorm.errors import InputError
 from mediastorm.features.distances import euclidean_form, to_candidates
-from mediastorm.index.storage.segments import table_bytes
-from mediastorm.io.files import open_source
-from mediastorm.records.arrays import from_rows, numbered_texts
+from mediastorm.io.files.source import open_source
+from mediastorm.progress import Report
+from mediastorm.records.arrays import from_rows, numbered_texts, table_bytes
 from mediastorm.search.results import Results
 
 _MESSAGE_BYTES = 4096 * 128  # of vectors
@@ -58,13 +59,10 @@ def load(data: Path, count: int, report: Report, floats: bool = False) -> Datase
         if not held:
             raise InputError(f"{data} has {len(vectors)} vectors; a benchmark needs thousands")
         return Dataset(data.name, vectors[:-held][:count], vectors[-held:], "cosine" if floats else "l2")
+    folder = photo_folder(data)
     if floats:
-        from mediastorm.bench.float_data import floats_of_folder
-
-        return Dataset("floats", *floats_of_folder(photo_folder(data), count, report=report), "cosine")
-    from mediastorm.bench.sift_data import sift_of_folder
-
-    return Dataset("SIFT", *sift_of_folder(photo_folder(data), count, report=report), "l2")
+        return Dataset("floats", *vectors_of_folder("floats1", floats_of_photo, folder, count, 1000, report), "cosine")
+    return Dataset("SIFT", *sift_of_folder(folder, count, _HELD_OUT, report), "l2")
 
 
 def photo_folder(data: Path) -> Path:

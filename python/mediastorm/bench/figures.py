@@ -1,6 +1,9 @@
 """What a benchmark reports."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 
@@ -34,3 +37,13 @@ class Figure:
         if self.target is not None:
             verdict = f"  ({self.to_json()['bound']} {self.target:,g}: {'met' if self.met else 'MISSED'})"
         return f"{self.measure:<72} {value:>10} {self.unit}".rstrip() + verdict
+
+
+@contextlib.contextmanager
+def plot_file(path: Path, width: float, height: float) -> Iterator[Any]:
+    """Yields a Matplotlib figure of so many inches, and saves it afterwards."""
+    from matplotlib.figure import Figure as Plot
+
+    yield (plot := Plot(figsize=(width, height), layout="constrained"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    plot.savefig(path, dpi=90)

@@ -11,8 +11,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from mediastorm.bench.photo_vectors import Report, silent, vectors_of_folder
-
 DIMENSIONS = 384
 _CROPS_PER_PHOTO = 32
 _SIDE = 48
@@ -20,14 +18,8 @@ _DIRECTIONS = 8
 _GRADIENT_CELLS = 6
 
 
-def floats_of_folder(
-    folder: Path, base_count: int = 200_000, query_count: int = 1000, report: Report = silent
-) -> tuple[np.ndarray, np.ndarray]:
-    """(base, queries), each (n, 384) float32, read-only and memory-mapped. See `vectors_of_folder` for the rules."""
-    return vectors_of_folder("floats1", _floats_of_photo, folder, base_count, query_count, report)
-
-
-def _floats_of_photo(path: Path) -> np.ndarray:
+def floats_of_photo(path: Path) -> np.ndarray:
+    """(n, 384) float32, for up to 32 crops."""
     photo = cv2.imread(str(path), cv2.IMREAD_COLOR)
     if photo is None:
         return np.empty((0, DIMENSIONS), np.float32)

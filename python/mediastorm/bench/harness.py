@@ -14,7 +14,6 @@ from kafka import TopicPartition
 
 from mediastorm.api.home import Home
 from mediastorm.bench.datasets import Dataset
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import MediastormError
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.catalog import Catalog
@@ -24,6 +23,7 @@ from mediastorm.index.storage.sweep import sweep
 from mediastorm.io.kafka.client import Sender, consumer, topic_name
 from mediastorm.io.stores import open_store
 from mediastorm.io.stores.base import prefixed
+from mediastorm.progress import Report
 from mediastorm.runtime.jobs import Jobs
 from mediastorm.settings import Settings
 from mediastorm.stack.local import LocalStack

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import MediastormError
+from mediastorm.progress import Report
 from mediastorm.settings import user_cache
 
 

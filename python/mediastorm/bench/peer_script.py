@@ -22,11 +22,11 @@ Curves = dict[str, tuple[Search, int]]  # and how many queries to time
 def faiss_index(base: np.ndarray, recipe: str) -> Any:
     import faiss
 
-    cells = 2 ** round(math.log2(2 * math.sqrt(len(base))))
+    nlist = 2 ** round(math.log2(2 * math.sqrt(len(base))))
     index = faiss.index_factory(
-        base.shape[1], recipe.format(cells=cells, pairs=base.shape[1] // 2, fours=base.shape[1] // 4)
+        base.shape[1], recipe.format(nlist=nlist, pairs=base.shape[1] // 2, fours=base.shape[1] // 4)
     )
-    index.train(base[:: max(1, len(base) // (40 * cells))])
+    index.train(base[:: max(1, len(base) // (40 * nlist))])
     index.add(base)
     faiss.omp_set_num_threads(1)
     return index
@@ -40,11 +40,11 @@ def faiss_search(index: Any, parameters: str, queries: np.ndarray, effort: int) 
 
 
 def faiss_sq(base: np.ndarray, _folder: Path) -> Curves:
-    return {"Faiss IVF,SQ8": (partial(faiss_search, faiss_index(base, "IVF{cells},SQ8"), "nprobe={}"), 1000)}
+    return {"Faiss IVF,SQ8": (partial(faiss_search, faiss_index(base, "IVF{nlist},SQ8"), "nprobe={}"), 1000)}
 
 
 def faiss_pq(size: str, factors: tuple[int, ...], base: np.ndarray, _folder: Path) -> Curves:
-    index = faiss_index(base, f"IVF{{cells}},PQ{{{size}}}x4fs,RFlat")
+    index = faiss_index(base, f"IVF{{nlist}},PQ{{{size}}}x4fs,RFlat")
     name = f"Faiss IVF,PQ{base.shape[1] // (2 if size == 'pairs' else 4)}x4fs,RFlat"
     return {
         f"{name} x{factor}": (partial(faiss_search, index, f"k_factor_rf={factor},nprobe={{}}"), 10_000)

@@ -14,8 +14,8 @@ import orjson
 from mediastorm.bench.curves import Curve, sweep
 from mediastorm.bench.datasets import Dataset, Truth
 from mediastorm.bench.peer_env import peer_python
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import MediastormError
+from mediastorm.progress import Report
 
 REQUIREMENTS = ("faiss-cpu==1.16.1", "lancedb==0.42.1", "qdrant-edge-py==0.9.0", "usearch==2.26.6")
 

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from mediastorm.errors import InputError
+from mediastorm.features import sift
 from mediastorm.io.allocator import keep_freed_memory
 from mediastorm.io.replacing import replacing
 from mediastorm.progress import Report
@@ -21,10 +22,6 @@ Describe = Callable[[Path], np.ndarray]
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff"}
 _HELD_OUT = 150
 _SEED = 7
-
-
-def silent(_message: str) -> None:
-    """The report that says nothing."""
 
 
 def vectors_of_folder(
@@ -50,6 +47,16 @@ def vectors_of_folder(
         _save(queries, np.random.default_rng(_SEED).permutation(rows))
     base = _cached_base(cache, base_count) or _make_base(cache, describe, photos[held_out:], base_count, report)
     return np.load(base, mmap_mode="r")[:base_count], np.load(queries, mmap_mode="r")[:query_count]
+
+
+def sift_of_folder(folder: Path, base_count: int, query_count: int, report: Report) -> tuple[np.ndarray, np.ndarray]:
+    """Real SIFT vectors: (base, queries), each (n, 128) uint8, read-only and memory-mapped."""
+    return vectors_of_folder("sift1", _sift_of_photo, folder, base_count, query_count, report)
+
+
+def _sift_of_photo(path: Path) -> np.ndarray:
+    grey = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
+    return np.empty((0, sift.DIMENSIONS), np.uint8) if grey is None else sift.sift_features(grey)[0]
 
 
 def _cached_base(cache: Path, count: int) -> Path | None:

@@ -17,9 +17,9 @@ from mediastorm.api.home import Home
 from mediastorm.bench import datasets, harness
 from mediastorm.bench.datasets import Dataset, Truth
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.bench.serve_client import Client, running_server
 from mediastorm.errors import MediastormError
+from mediastorm.progress import Report
 from mediastorm.settings import Settings
 
 _Request = tuple[str, bytes | None]  # a path, and a body to post

@@ -124,7 +124,7 @@ def search(
 
 
 def _write_sheet(path: Path, collection: "Collection", answers: list["Answer"]) -> None:
-    from mediastorm.io.images import Shown, write_contact_sheet
+    from mediastorm.io.images.contact_sheet import Shown, write_contact_sheet
 
     queries = [(answer, one[0], bool(one.more)) for answer in answers for one in answer.results.each()]
     ids = list({hit.id for _, hits, _ in queries for hit in hits})

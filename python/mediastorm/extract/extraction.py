@@ -16,10 +16,10 @@ from mediastorm.features.sandbox import ExtractorSandbox
 from mediastorm.index.derived import encode_derived
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.refusals import Refused
-from mediastorm.io.images import read_image_file
+from mediastorm.io.images.formats import read_image_file
 from mediastorm.io.images.origins import origin_of
 from mediastorm.records.arrays import from_numpy, from_utf8
-from mediastorm.records.block import COLUMNS, Records, points_or_blank
+from mediastorm.records.block import COLUMNS, Records, concat_points
 from mediastorm.records.origins import UPLOADED, Origin
 from mediastorm.records.parsing.fields import check_version
 from mediastorm.records.parsing.images import ImageMessage
@@ -120,10 +120,7 @@ def records_of(extracted: Sequence[Extracted], spec: Spec) -> Records:
     ]
     table = pa.RecordBatch.from_arrays(columns, [*COLUMNS.names, "fingerprint"])
     vectors = np.concatenate([np.empty((0, spec.dim), spec.dtype), *(one.vectors for one in found)], dtype=spec.dtype)
-    points = None
-    if any(one.points is not None for one in found):
-        points = np.concatenate([points_or_blank(one.points, len(one.vectors)) for one in found])
-    return Records(table, vectors, points, from_utf8(list(map(_attachment, extracted))).view(pa.binary()))
+    return Records(table, vectors, concat_points(found), from_utf8(list(map(_attachment, extracted))).view(pa.binary()))
 
 
 def _attachment(record: Extracted) -> bytes:

@@ -1,4 +1,4 @@
-"""Photos as the input of `add`: found, compared with what is indexed, and made ready for each way in."""
+"""Photos as the input of `add`: found, compared with what is indexed, and made into records or messages."""
 
 import contextlib
 import itertools
@@ -13,10 +13,10 @@ from mediastorm.errors import InputError
 from mediastorm.extract import extraction
 from mediastorm.features.extractors import choose_extractor
 from mediastorm.features.sandbox import ExtractorSandbox, open_sandbox
-from mediastorm.io.files import find_files
-from mediastorm.io.files.formats import has_vector_suffix
-from mediastorm.io.images import PhotoFile, Skipped, decode, is_image, photo_id, read_image_file, walk_photos
-from mediastorm.io.images.formats import HEAD_BYTES
+from mediastorm.io.files.formats import find_files, has_vector_suffix
+from mediastorm.io.images.decoder import decode
+from mediastorm.io.images.folders import PhotoFile, Skipped, photo_id, walk_photos
+from mediastorm.io.images.formats import HEAD_BYTES, is_image, read_image_file
 from mediastorm.io.images.origins import origin_of
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.records.block import Records, Refusal

@@ -8,7 +8,7 @@ def _squares(vectors: np.ndarray) -> np.ndarray:
 
 
 def euclidean_form(metric: str, vectors: np.ndarray) -> np.ndarray:
-    """The vectors that lists are learned on."""
+    """The vectors that IVF centroids are trained on."""
     if metric == "mpeg7":
         from mediastorm.features import mpeg7
 

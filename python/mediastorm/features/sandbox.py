@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from mediastorm.errors import InputError, MediastormError
 from mediastorm.features.extractors import Description, Features
@@ -23,7 +23,7 @@ _ONE_THREAD = dict.fromkeys(
 _CHILD_DIED = (EOFError, ConnectionError, pickle.UnpicklingError)
 
 
-class ExtractorSandbox:
+class ExtractorSandbox(contextlib.AbstractContextManager["ExtractorSandbox"]):
     """One child that uses one core. It starts when first needed, is replaced when lost, and dies with this process.
 
     Calls from several threads take turns: make a sandbox for each core that should work.
@@ -71,9 +71,6 @@ class ExtractorSandbox:
     def close(self) -> None:
         with self._turn:
             self._stop()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -15,7 +15,8 @@ from mediastorm.features.sandbox import ExtractorSandbox
 from mediastorm.filter.algorithm.classifier import Classifier
 from mediastorm.filter.model import UserScorer
 from mediastorm.filter.stage_file import PIXELS
-from mediastorm.io.images import REDUCTION, decode, read_image_file
+from mediastorm.io.images.decoder import REDUCTION, decode
+from mediastorm.io.images.formats import read_image_file
 from mediastorm.runtime.archive import shipped
 from mediastorm.runtime.user_code import load_user_code
 

@@ -10,8 +10,7 @@ import orjson
 import pyarrow as pa
 
 from mediastorm.index.storage.refusals import Refused
-from mediastorm.index.storage.segments import table_bytes
-from mediastorm.records.arrays import from_numpy, to_numpy
+from mediastorm.records.arrays import from_numpy, table_bytes, to_numpy
 from mediastorm.records.block import Records, Refusal, column
 from mediastorm.records.parsing.encoding import public_table
 from mediastorm.records.parsing.ipc import STREAM_MAGIC, read_stream

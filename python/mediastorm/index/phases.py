@@ -24,7 +24,7 @@ from mediastorm.io.kafka.poison import blaming_the_message, check_size
 from mediastorm.records.arrays import from_numpy
 from mediastorm.records.block import Records, Refusal, column, concat, vector_rows
 from mediastorm.records.hashing import shard_of_id
-from mediastorm.records.parsing import lone_record_id, parse_lone_records, parse_message
+from mediastorm.records.parsing.messages import lone_record_id, parse_lone_records, parse_message
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import Stamp, stamped, with_columns
 from mediastorm.records.watermarks import WHOLE, Spans, Watermark, Witnesses, joined, shard_name, thinned

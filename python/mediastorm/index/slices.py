@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.refusals import Refused
-from mediastorm.index.storage.segments import table_bytes, table_from
+from mediastorm.index.storage.segments import table_from
+from mediastorm.records.arrays import table_bytes
 from mediastorm.records.block import Records
 from mediastorm.records.hashing import text_buffers
 from mediastorm.records.spec import Spec

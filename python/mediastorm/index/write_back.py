@@ -18,7 +18,7 @@ from mediastorm.index.storage.lookup import get_attachments, get_records, locate
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.records.arrays import from_numpy, from_utf8
-from mediastorm.records.block import Records, column, concat, concat_tables, points_or_blank, take
+from mediastorm.records.block import Records, column, concat, concat_points, concat_tables, points_or_blank, take
 from mediastorm.records.stamps import among, winners, with_columns
 
 _MIRROR_BYTES = 128 * 2**20
@@ -80,11 +80,9 @@ def _photos_now(stored: StoredCollection, ids: list[str]) -> list[Records]:
     table = concat_tables(tables)
     ids = table.column("id").to_pylist()
     records, attached = get_records(mirror, ids), get_attachments(mirror, ids)
-    found, points = [records[id] for id in ids], None
-    if any(one.points is not None for one in found):
-        points = np.concatenate([points_or_blank(one.points, len(one.vectors)) for one in found])
+    found = [records[id] for id in ids]
     attachments = from_utf8([attached[id] for id in ids]).view(pa.binary())
-    return [Records(table, np.concatenate([one.vectors for one in found]), points, attachments)]
+    return [Records(table, np.concatenate([one.vectors for one in found]), concat_points(found), attachments)]
 
 
 def _latest_first(table: pa.RecordBatch, rows: list[int]) -> Iterator[int]:

@@ -8,7 +8,7 @@ import orjson
 import simplejpeg
 
 from mediastorm.errors import InputError
-from mediastorm.io.images import REDUCTION, Picture, decode
+from mediastorm.io.images.decoder import REDUCTION, Picture, decode
 from mediastorm.io.images.formats import image_format
 from mediastorm.limits import MAX_ID_BYTES
 from mediastorm.records.parsing.json_text import parse_json

@@ -44,7 +44,7 @@ def from_rows(matrix: np.ndarray) -> pa.FixedSizeListArray:
     return pa.FixedSizeListArray.from_arrays(from_numpy(matrix), matrix.shape[1])
 
 
-def from_runs(values: pa.Array, counts: np.ndarray, present: np.ndarray | None = None) -> pa.ListArray:
+def from_counts(values: pa.Array, counts: np.ndarray, present: np.ndarray | None = None) -> pa.ListArray:
     """Lists that take counts[i] values each."""
     return pa.Array.from_buffers(
         pa.list_(values.type), len(counts), [bitmap(present), _ends(counts)], children=[values]
@@ -63,21 +63,17 @@ def from_utf8(texts: Sequence[bytes | None]) -> pa.StringArray:
 
 def numbered_texts(prefix: str, first: int, count: int) -> pa.StringArray:
     """`prefix` followed by each of `count` numbers from `first`."""
-    head = np.frombuffer(prefix.encode(), np.uint8)
-    parts, lengths, end = [b""], [np.empty(0, np.int64)], first + count
-    while first < end:
-        digits = len(str(first))
-        numbers = np.arange(first, min(end, 10**digits))
-        texts = np.empty((len(numbers), len(head) + digits), np.uint8)
-        texts[:, : len(head)] = head
-        for place in range(digits):
-            texts[:, -1 - place] = numbers // 10**place % 10 + ord("0")
-        parts.append(texts.tobytes())
-        lengths.append(np.full(len(numbers), texts.shape[1]))
-        first += len(numbers)
-    return pa.Array.from_buffers(
-        pa.string(), count, [None, _ends(np.concatenate(lengths)), pa.py_buffer(b"".join(parts))]
-    )
+    import pyarrow.compute as pc  # slow to import
+
+    return pc.binary_replace_slice(from_numpy(np.arange(first, first + count)).cast(pa.string()), 0, 0, prefix)
+
+
+def table_bytes(table: pa.RecordBatch, options: pa.ipc.IpcWriteOptions | None = None) -> pa.Buffer:
+    """As an Arrow IPC stream."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_batch(table)
+    return sink.getvalue()
 
 
 def text_scalar(text: str | None) -> pa.StringScalar:

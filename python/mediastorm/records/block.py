@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -81,14 +82,19 @@ def concat_tables(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 def concat(parts: Sequence[Records]) -> Records:
     if len(parts) == 1:
         return parts[0]
-    points = attachments = None
+    attachments = None
     if any(part.attachments is not None for part in parts):
         blank = [pa.nulls(len(part), pa.binary()) if part.attachments is None else part.attachments for part in parts]
         attachments = pa.concat_arrays(blank)
-    if any(part.points is not None for part in parts):
-        points = np.concatenate([points_or_blank(part.points, len(part.vectors)) for part in parts])
     vectors = np.concatenate([part.vectors for part in parts])
-    return Records(concat_tables([part.table for part in parts]), vectors, points, attachments)
+    return Records(concat_tables([part.table for part in parts]), vectors, concat_points(parts), attachments)
+
+
+def concat_points(parts: Sequence[Any]) -> np.ndarray | None:
+    """The `points` for the `vectors` of all parts, or None if no part has any."""
+    if all(part.points is None for part in parts):
+        return None
+    return np.concatenate([points_or_blank(part.points, len(part.vectors)) for part in parts])
 
 
 def points_or_blank(points: np.ndarray | None, rows: int) -> np.ndarray:

@@ -24,7 +24,7 @@ STAMPED = pa.schema(
 )
 
 # `deleted` comes last because expiry leaves a tombstone with the record's own stamp.
-_RANK = ("version", "epoch", "time", "partition", "offset", "row", "deleted")
+RANK = ("version", "epoch", "time", "partition", "offset", "row", "deleted")
 
 
 class Stamp(NamedTuple):
@@ -60,7 +60,7 @@ def winners(table: pa.RecordBatch) -> np.ndarray:
     if len(repeated):
         rivals = np.flatnonzero(among(hashes, repeated))
         # Hashes are quick to sort, but two ids can share one, so the ids themselves decide.
-        contest = take(table.select(["hash", "id", *_RANK]), rivals)
+        contest = take(table.select(["hash", "id", *RANK]), rivals)
         order = pc.sort_indices(contest, [(name, "ascending") for name in contest.schema.names])
         ids = contest.column("id").take(order)
         outranked = to_numpy(pc.equal(ids[:-1], ids[1:]))

@@ -1,1 +1,1 @@
-"""Queries against a local mirror of the segments, here or in the `search` job. searcher.py is the way in."""
+"""Queries against a local mirror of the segments, here or in the `search` job. Start at searcher.py."""

@@ -1,6 +1,6 @@
 """Keep a searcher's layouts in step with its segments, and move segments to a new codebook a little at a time.
 
-Finding a row's list costs as much as a query does. So a big collection's older segments are searched under the codebook
+Finding a row's IVF list costs as much as a query. So a big collection's older segments are searched under the codebook
 that sorted them until they have been moved, and neither a cold start nor a new codebook holds up an answer.
 Big layouts are joined a little at a time too.
 """

@@ -7,10 +7,7 @@ import numpy as np
 from mediastorm.features.distances import to_candidates
 from mediastorm.index.storage.mirror import ROW_BITS, MirroredSegment
 from mediastorm.records.where import Filter
-from mediastorm.search.scan import SegmentSet
-
-_STEP_VALUES = 2**18
-_FAULT_BYTES = 2**18  # touching a row can map this much
+from mediastorm.search.scan import FAULT_BYTES, STEP_VALUES, SegmentSet
 
 
 class NumberedRows:
@@ -27,7 +24,7 @@ class NumberedRows:
 
     def within(self, query: np.ndarray, numbers: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:
         """Those of these rows, given in rising order, that are within the radius, and their distances."""
-        spec, step = self.set.spec, max(1, _STEP_VALUES // len(query))
+        spec, step = self.set.spec, max(1, STEP_VALUES // len(query))
         if spec.metric == "mpeg7" and len(numbers) and radius < np.inf:
             from mediastorm.index.pivots.partial import may_be_within, whole_numbers
 
@@ -47,7 +44,7 @@ class NumberedRows:
         for segment, first, start, stop in zip(self.segments, self.starts.tolist(), cuts, cuts[1:], strict=False):
             if start < stop:
                 yield segment, numbers[start:stop] - first
-        self.set.memory.used(min(self._size, len(numbers) * _FAULT_BYTES))
+        self.set.memory.used(min(self._size, len(numbers) * FAULT_BYTES))
 
     def nearest(self, numbers: np.ndarray, distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The k nearest records. Among equals the earlier row wins, as in a scan."""

@@ -21,7 +21,8 @@ def _votes(spec: Spec) -> bool:
 def options_for_vectors(spec: Spec, options: SearchOptions) -> SearchOptions:
     if not _votes(spec):
         return options
-    return dataclasses.replace(options, k=neighbours_needed(options.width or DEFAULT_K), radius=None)
+    voted_for = max(VOTERS_NEIGHBOURS, min(options.width or DEFAULT_K, 100))
+    return dataclasses.replace(options, k=voted_for + 1, radius=None)
 
 
 def photo_results(spec: Spec, found: Results, options: SearchOptions) -> Results:
@@ -44,10 +45,6 @@ def photo_results(spec: Spec, found: Results, options: SearchOptions) -> Results
         return result
     more = len(kept) < len(ranked) or (found.more is not None and found.more.any())
     return dataclasses.replace(result, more=np.array([more]))
-
-
-def neighbours_needed(k: int) -> int:
-    return max(VOTERS_NEIGHBOURS, min(k, 100)) + 1
 
 
 def tally(ids: np.ndarray, distances: np.ndarray) -> dict[str, float]:

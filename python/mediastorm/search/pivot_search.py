@@ -53,7 +53,7 @@ class Answers:
 
 @dataclass(frozen=True)
 class _SegmentTable:
-    """One segment's, as a bound takes it."""
+    """One segment's distances to the pivots, in the form that a bound takes."""
 
     columns: int
     prepared: np.ndarray

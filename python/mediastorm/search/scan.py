@@ -1,4 +1,4 @@
-"""Work on a mirror's rows by their names: scan them, measure true distances, and look up their records."""
+"""Scan a mirror's vectors, measure true distances, and look up records. A row's name is its segment and place."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -12,9 +12,9 @@ from mediastorm.index.storage.mirror import ROW_BITS, MirroredSegment
 from mediastorm.records.spec import Spec
 from mediastorm.records.where import Filter
 
-_STEP_VALUES = 2**18  # float64 values in one temporary array
+STEP_VALUES = 2**18  # float64 values in one temporary array
 _FEW_HITS = 500  # cheaper to look up one by one than segment by segment
-_FAULT_BYTES = 2**18  # touching a row can map this much: its neighbours come with it
+FAULT_BYTES = 2**18  # touching a row can map this much: its neighbours come with it
 _ROW_MASK = 2**ROW_BITS - 1
 
 Found = tuple[np.ndarray, np.ndarray]  # (queries, k) row names, -1 for none, and their true distances
@@ -35,7 +35,7 @@ class SegmentSet:
     def scan(self, queries: np.ndarray, k: int, where: Filter | None) -> Found:
         """Every allowed vector, by its true distance."""
         top = TopK(len(queries), k, self.has_many_vectors, np.float64)
-        step = max(1, _STEP_VALUES // max(self.spec.dim, min(len(queries), 256)))
+        step = max(1, STEP_VALUES // max(self.spec.dim, min(len(queries), 256)))
         for segment in self.segments.values():
             allowed = np.flatnonzero(segment.allowed(where)[segment.owners])
             for rows in (allowed[start : start + step] for start in range(0, len(allowed), step)):
@@ -47,7 +47,7 @@ class SegmentSet:
 
     def distances(self, queries: np.ndarray, names: np.ndarray) -> np.ndarray:
         distances = np.empty(names.shape)
-        step = max(1, _STEP_VALUES // (self.spec.dim * names.shape[1]))
+        step = max(1, STEP_VALUES // (self.spec.dim * names.shape[1]))
         for some in (slice(start, start + step) for start in range(0, len(names), step)):
             vectors = np.ones((names[some].size, self.spec.dim), self.spec.dtype)
             for segment, places, rows in self.by_segment(names[some].ravel()):
@@ -63,7 +63,7 @@ class SegmentSet:
             for place, name in enumerate(names.ravel().tolist()):
                 if name >= 0:
                     ids[place], tags[place] = self.segments[name >> ROW_BITS].describe_one(name & _ROW_MASK)
-            self.memory.used(names.size * _FAULT_BYTES)
+            self.memory.used(names.size * FAULT_BYTES)
         else:
             for segment, places, rows in self.by_segment(names.ravel()):
                 ids[places], tags[places] = segment.describe(rows)
@@ -77,4 +77,4 @@ class SegmentSet:
         for start, stop in pairwise(edges):
             segment = self.segments[int(numbers[start])]
             yield segment, order[start:stop], rows[start:stop]
-            self.memory.used(min(segment.info.size, (stop - start) * _FAULT_BYTES))
+            self.memory.used(min(segment.info.size, (stop - start) * FAULT_BYTES))

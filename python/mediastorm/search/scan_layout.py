@@ -100,10 +100,8 @@ class ScanLayout:
 
     def _fill(self, segment: MirroredSegment, step: slice) -> int:
         lists, spec = self.lists, self.codebook.spec
-        codes, rows = (
-            self.codebook.encode(segment.vectors[step]),
-            np.flatnonzero(self._shown[segment.number][segment.owners[step]]),
-        )
+        codes = self.codebook.encode(segment.vectors[step])
+        rows = np.flatnonzero(self._shown[segment.number][segment.owners[step]])
         places = self._places[segment.number][rows + step.start] = lists.fill(codes, rows, segment.list_ids[step][rows])
         lists.names[places] = rows + (segment.first_name + step.start)
         if len(lists.owners):

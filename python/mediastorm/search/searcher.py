@@ -1,4 +1,4 @@
-"""Answer queries from a mirror. The command line, the Python verbs and the search job all come here."""
+"""Answer queries from a mirror. The command line, the Python API and the search job all come here."""
 
 import dataclasses
 import math
@@ -141,7 +141,7 @@ class Searcher:
         return self._rows.scan(queries, k, where)
 
     def _probes(self, ivf: IvfSearch, options: SearchOptions) -> int | None:
-        """The number that was asked for is of the current codebook's lists. An older one gets its like."""
+        """The number that was asked for is of the current codebook's lists. An older codebook gets it to scale."""
         if options.exact or (options.probes or 0) >= len(self._codebook.centroids):
             return None
         return math.ceil((options.probes or self._codebook.probes) * ivf.codebook.probes / self._codebook.probes)

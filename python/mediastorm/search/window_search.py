@@ -14,10 +14,7 @@ DEFAULT_WINDOW = 2000
 
 
 class GlobalList:
-    """The allowed vectors of all segments in the paper's order.
-
-    Equal vectors stand in the order of their ids' hashes.
-    """
+    """The allowed vectors of all segments in the paper's order. Equal ones go by their ids' hashes."""
 
     def __init__(self, codebook: Codebook, segments: list[MirroredSegment], where: Filter | None) -> None:
         self._codebook = codebook

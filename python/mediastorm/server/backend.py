@@ -22,7 +22,7 @@ from mediastorm.settings import Settings
 T = TypeVar("T")
 
 _SNAPSHOT_SECONDS = 1
-# Asking HBase for news takes longer than a search, so its answer is trusted for this long. A write keeps its reply
+# Checking HBase for writes takes longer than a search, so its answer is trusted for this long. A write holds its reply
 # back for as long, and so no server misses a write that any server has answered.
 _TRUSTED_SECONDS = 0.02
 
@@ -41,7 +41,7 @@ class Backend:
         self.probes = BoundedPool("probe", threads=1, room=16)
         self.pools = (self.reads, self.writes, self.images, self.scans, self.watching, self.probes)
         self._refreshed: weakref.WeakKeyDictionary[Collection, float] = weakref.WeakKeyDictionary()
-        self._looking = threading.Lock()
+        self._snapshotting = threading.Lock()
         self._seen: tuple[float, dict[str, Any]] = (-math.inf, {})
 
     @property
@@ -78,7 +78,7 @@ class Backend:
             await asyncio.sleep(_TRUSTED_SECONDS)
 
     def read(self, name: str, call: Callable[[Collection], T]) -> Awaitable[T]:
-        """Catch up with the store once for all the reads that wait: in an ingest, each look finds costly news."""
+        """Catch up with the store once for all the reads that wait: in an ingest, each check loads new segments."""
         needed = time.monotonic() - (0 if self._home.settings.embedded else _TRUSTED_SECONDS)
 
         def work(collection: Collection) -> T:
@@ -93,7 +93,7 @@ class Backend:
 
     def snapshot(self) -> dict[str, Any]:
         """All who watch share one, since it takes many calls to Kafka and Flink."""
-        with self._looking:
+        with self._snapshotting:
             home = self.home
             if home.settings.embedded or time.monotonic() - self._seen[0] > _SNAPSHOT_SECONDS:
                 seen = monitoring.snapshot(home)

@@ -38,11 +38,10 @@ async def find_copies_of_image(name: Name, query: Among, request: Request) -> Re
 async def find_copies(name: Name, query: Annotated[schemas.ByIdAmong, Query()], request: Request) -> Response:
     """The copies of a photo that the collection has."""
     backend = backend_of(request)
-    if not (
-        verdict := await backend.on(backend.images, name, lambda one: uploads.verify_id(one, query.id, query.where))
-    ):
+    checked = await backend.on(backend.images, name, lambda one: duplicates.check_id_only(one, query.id, query.where))
+    if not checked:
         raise RequestError(404, f"{name} has no record with the id {query.id!r}")
-    return reply(verdict.to_json())
+    return reply(checked.verdict.to_json())
 
 
 @router.get(

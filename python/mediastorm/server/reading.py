@@ -1,5 +1,6 @@
 """The routes that read a collection."""
 
+import contextlib
 import dataclasses
 from typing import Annotated, Any
 
@@ -63,10 +64,8 @@ async def list_collections(request: Request) -> Response:
     def describe_all() -> list[dict[str, Any]]:
         home, found = backend.home, []
         for name in home.list():
-            try:
+            with contextlib.suppress(NoSuchCollectionError):  # dropped this moment
                 found.append(described(home.collection(name)))
-            except NoSuchCollectionError:  # dropped this moment
-                continue
         return found
 
     return reply({"collections": await backend.reads.run(describe_all)})
@@ -82,16 +81,14 @@ async def get_collection(name: Name, request: Request) -> Response:
 @router.get("/{name}/records", tags=["records"], response_model=schemas.RecordsReply)
 async def list_records(name: Name, query: Annotated[schemas.Browsing, Query()], request: Request) -> Response:
     """Ids and tags, the latest written first."""
-    backend = backend_of(request)
-    page = await backend.read(name, lambda one: browse.records(one, **vars(query)))
+    page = await backend_of(request).read(name, lambda one: browse.records(one, **vars(query)))
     return reply({"records": page.items, "next": page.next})
 
 
 @router.get("/{name}/record", tags=["records"], response_model=schemas.RecordReply)
 async def get_record(name: Name, query: Annotated[schemas.ById, Query()], request: Request) -> Response:
     """One record, in the form that adding takes."""
-    backend = backend_of(request)
-    record = await backend.read(name, lambda one: _record(one, query.id))
+    record = await backend_of(request).read(name, lambda one: _record(one, query.id))
     return reply(record.to_json())
 
 

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import APIRouter, Path, Request
 from pydantic import BaseModel, ConfigDict, Field
 
+from mediastorm.duplicates.algorithm.verdict import Copy
 from mediastorm.limits import MAX_DIMENSIONS, MAX_ID_BYTES, MAX_K, MAX_RADIUS_HITS
+from mediastorm.records.block import Refusal
 from mediastorm.server.strict_route import StrictRoute
 
 _NAME = "^[a-z0-9_-]{1,64}$"
@@ -158,14 +160,8 @@ class Hits(BaseModel):
     )
 
 
-class RefusalItem(BaseModel):
-    source: str
-    reason: str
-    id: str | None = None
-
-
 class Refusals(BaseModel):
-    refusals: list[RefusalItem]
+    refusals: list[Refusal]
     next: Next
 
 
@@ -176,17 +172,11 @@ class Written(BaseModel):
     indexed: int
     refused: int
     pending: int = Field(description="Safe in Kafka, and not waited for.")
-    refusals: list[RefusalItem] = Field(description="The first 20.")
+    refusals: list[Refusal] = Field(description="The first 20.")
 
 
 class NothingWritten(Written, Error):
     pass
-
-
-class CopyItem(BaseModel):
-    id: str
-    score: float
-    missing: bool = Field(False, description="Its file is gone from the server's machine.")
 
 
 class VerdictReply(BaseModel):
@@ -194,7 +184,7 @@ class VerdictReply(BaseModel):
 
     id: str | None
     status: Literal["ok", "blank", "error"]
-    duplicates: list[CopyItem]
+    duplicates: list[Copy] = Field(description="`missing` says that a file is gone from the server's machine.")
     more: bool
     reason: str | None = Field(None, description="Of an error.")
 
@@ -227,7 +217,7 @@ class Status(BaseModel):
 
 class JobReport(BaseModel):
     status: dict[str, Any] | None = Field(description="As `filter status` or `shed status` prints it.")
-    refusals: list[RefusalItem] = Field(description="The latest 20, newest first.")
+    refusals: list[Refusal] = Field(description="The latest 20, newest first.")
 
 
 def router(prefix: str, route_class: type[StrictRoute] = StrictRoute, **options: Any) -> APIRouter:

@@ -8,7 +8,6 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from mediastorm.api import prometheus
-from mediastorm.api.home import Home
 from mediastorm.api.job_reports import job_report
 from mediastorm.errors import MediastormError, UsageError
 from mediastorm.server import schemas
@@ -62,10 +61,7 @@ async def get_job_report(job: Literal["filter", "shed"], name: schemas.JobName, 
 
 
 def register_metrics(registry: CollectorRegistry, backend: Backend) -> None:
-    def take(_: Home) -> dict:
-        return backend.snapshot()
-
-    registry.register(prometheus.Collector(backend.home, take))
+    registry.register(prometheus.Collector(backend.home, lambda _: backend.snapshot()))
     registry.register(_PoolMetrics(backend))
 
 

@@ -6,7 +6,7 @@ from fastapi import Query, Request, Response
 
 from mediastorm.api import uploads
 from mediastorm.api.writers import AddReport
-from mediastorm.errors import InputError, UsageError
+from mediastorm.errors import UsageError
 from mediastorm.records.parsing.fields import check_tags
 from mediastorm.records.parsing.images import ImageMessage
 from mediastorm.server import schemas
@@ -101,10 +101,8 @@ async def add_records(name: Name, query: Waiting, request: Request) -> Response:
 @router.post("/{name}/images", openapi_extra=schemas.IMAGE_BODY, **_A_WRITE)
 async def add_image(name: Name, query: Annotated[schemas.UploadParameters, Query()], request: Request) -> Response:
     """Add or replace the photo whose file is the body."""
-    try:
+    with uploads.rejecting("the image"):
         tags = check_tags(query.tags)
-    except InputError as error:
-        raise UsageError(f"the image was not written: {error}") from None
     image = ImageMessage(query.id, request.state.body, None, tags.decode() if tags else None, query.version)
     backend = backend_of(request)
     return _written(await backend.write(name, lambda one: uploads.add_image(one, backend.decoders, image, query.wait)))

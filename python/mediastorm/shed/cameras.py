@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mediastorm.io.images import REDUCTION, decode, read_image_file
+from mediastorm.io.images.decoder import REDUCTION, decode
+from mediastorm.io.images.formats import read_image_file
 from mediastorm.shed.algorithm import frames
 
 

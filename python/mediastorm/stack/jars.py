@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mediastorm.errors import ServiceError
+from mediastorm.progress import Report, ignore
 from mediastorm.settings import user_cache
-from mediastorm.stack.locking import Report, ignore, locked
+from mediastorm.stack.locking import locked
 
 _MIRROR = "MEDIASTORM_MAVEN_MIRROR"
 _ATTEMPTS = 3

@@ -57,15 +57,13 @@ def _candidates() -> Iterator[Path]:
 
 
 def _version(home: Path) -> int | None:
-    program, release = home / "bin" / "java", home / "release"
-    if not os.access(program, os.X_OK):
+    """From its `release` file where it has one, which saves starting a JVM."""
+    if not os.access(home / "bin" / "java", os.X_OK):
         return None
     try:
-        if release.is_file():
-            text = release.read_text(errors="replace")
-        else:
-            text = subprocess.run([program, "-version"], capture_output=True, text=True, timeout=30).stderr
-    except (OSError, subprocess.TimeoutExpired):
+        release = home / "release"
+        text = release.read_text(errors="replace") if release.is_file() else running_version(home)
+    except (OSError, ServiceError):
         return None
-    found = re.search(r'(?:JAVA_VERSION=|version )"(?:1\.)?(\d+)', text)
+    found = re.search(r'(?:JAVA_VERSION="|^)(?:1\.)?(\d+)', text)
     return int(found[1]) if found else None

@@ -1,13 +1,13 @@
 """Where a home's stack keeps its files, and which ports it has."""
 
 import json
-import os
 import random
 import socket
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from mediastorm.errors import ServiceError
+from mediastorm.io.replacing import replacing, sync
 from mediastorm.settings import Settings
 
 HOST = "127.0.0.1"
@@ -107,19 +107,9 @@ def is_free(port: int) -> bool:
 def write_file(path: Path, content: str | bytes) -> None:
     """Replace `path` in one step, so that no reader sees half of it, even after a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.draft")
-    draft.write_bytes(content.encode() if isinstance(content, str) else content)
-    sync(draft)
-    draft.replace(path)
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
     sync(path.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def server_settings(server: str) -> Path:

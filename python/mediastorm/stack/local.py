@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from subprocess import Popen
 
 from mediastorm.errors import ServiceError, UsageError
+from mediastorm.io.waiting import wait_until
+from mediastorm.progress import Report, ignore
 from mediastorm.settings import Settings
 from mediastorm.stack import flink, hbase, kafka, probes
 from mediastorm.stack.jars import fetch, locked_jars
 from mediastorm.stack.java import java_home
 from mediastorm.stack.layout import HOST, PORTS, StackLayout, StackPlan
-from mediastorm.stack.locking import Report, ignore, locked
+from mediastorm.stack.locking import locked
 from mediastorm.stack.processes import Launch, ServiceProcess
 
 _READY_SECONDS = 240
@@ -73,7 +75,9 @@ class LocalStack:
 
     def up(self, report: Report = ignore, taskmanagers: int | None = None) -> Settings:
         """Start or wake whatever is not running, wait until all of it works, and return settings that point at it."""
-        self._check(taskmanagers)
+        if taskmanagers is not None and not 1 <= taskmanagers <= _MAX_TASKMANAGERS:
+            raise UsageError(f"{taskmanagers} TaskManagers were asked for; a local stack has 1 to {_MAX_TASKMANAGERS}")
+        self.check_home()
         try:
             with locked(self._layout.root, report):
                 settings, plan = Settings.load(self._layout.settings.home), StackPlan.load(self._layout.plan)
@@ -110,11 +114,6 @@ class LocalStack:
                 if process.find():
                     report(f"Stopping {process.name}")
                 process.stop(_GRACE_SECONDS.get(process.name, 0))
-
-    def _check(self, taskmanagers: int | None) -> None:
-        if taskmanagers is not None and not 1 <= taskmanagers <= _MAX_TASKMANAGERS:
-            raise UsageError(f"{taskmanagers} TaskManagers were asked for; a local stack has 1 to {_MAX_TASKMANAGERS}")
-        self.check_home()
 
     def check_home(self) -> None:
         home = self._layout.settings.home
@@ -161,14 +160,13 @@ class LocalStack:
 
     def _await_ports(self, name: str, plan: StackPlan) -> None:
         self._process(name).stop()
-        deadline = time.monotonic() + 3  # A killed JVM holds its ports for a moment.
-        while taken := plan.taken_ports(name):
-            if time.monotonic() > deadline:
-                raise ServiceError(
-                    f"{name} cannot start: another program has taken its port {taken[0]}. Stop that program, "
-                    "or run `mediastorm down` and then `mediastorm up`, which moves to a free port."
-                )
-            time.sleep(0.05)
+        # A killed JVM holds its ports for a moment.
+        wait_until(lambda: not plan.taken_ports(name), 3, 0.05)
+        if taken := plan.taken_ports(name):
+            raise ServiceError(
+                f"{name} cannot start: another program has taken its port {taken[0]}. Stop that program, "
+                "or run `mediastorm down` and then `mediastorm up`, which moves to a free port."
+            )
 
     def _launch(self, name: str, plan: StackPlan) -> Launch:
         match name:

@@ -18,7 +18,7 @@ from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.sweep import ABANDONED_SECONDS, sweep
 from mediastorm.io.stores import open_store
 from mediastorm.io.stores.base import prefixed
-from mediastorm.records.parsing import check_objects
+from mediastorm.records.parsing.objects import check_objects
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import Stamp
 from support.homes import fresh_name

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 
 from mediastorm.errors import MediastormError, UsageError
-from mediastorm.io.files import write_records
-from mediastorm.records.parsing import check_objects
+from mediastorm.io.files.export import write_records
+from mediastorm.records.parsing.objects import check_objects
 from mediastorm.records.spec import Spec
 from support.files import read
 from support.records import as_dicts, record_lists
@@ -45,7 +45,7 @@ def test_no_bit_of_a_float_is_lost(tmp_path, suffix, dtype):
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_an_empty_export_can_be_read(tmp_path, suffix):
-    assert write_records(tmp_path / f"a{suffix}", Spec(2), [checked([{"id": "a", "delete": True}], Spec(2))]) == 0
+    assert write_records(tmp_path / f"a{suffix}", Spec(2), []) == 0
     assert read(tmp_path / f"a{suffix}", Spec(2)) == ([], [])
 
 

@@ -16,7 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from mediastorm.errors import InputError
-from mediastorm.io.files import find_files, open_source, reader
+from mediastorm.io.files import reader
+from mediastorm.io.files.formats import find_files
+from mediastorm.io.files.source import open_source
 from mediastorm.records.spec import Spec
 from support.files import read
 

@@ -5,7 +5,8 @@ import pytest
 import mediastorm
 from mediastorm.api.recall import measure_recall
 from mediastorm.errors import InputError, UsageError
-from mediastorm.io.files import json_files, open_source
+from mediastorm.io.files import json_files
+from mediastorm.io.files.source import open_source
 from mediastorm.records.spec import Spec
 from support.files import read
 

@@ -4,7 +4,8 @@ from html.parser import HTMLParser
 import pytest
 
 from mediastorm.errors import UsageError
-from mediastorm.io.images import Shown, thumbnail, write_contact_sheet
+from mediastorm.io.images.contact_sheet import Shown, write_contact_sheet
+from mediastorm.io.images.thumbnails import thumbnail
 from support.pictures import noise
 
 

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageOps
 
 from mediastorm.errors import InputError, UsageError
-from mediastorm.io.images import REDUCTION, decode, read_image_file, thumbnail
+from mediastorm.io.images.decoder import REDUCTION, decode
+from mediastorm.io.images.formats import read_image_file
+from mediastorm.io.images.thumbnails import thumbnail
 from support.pictures import coffee, encoded, mean_error, noise
 
 KINDS = ["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "HEIC"]

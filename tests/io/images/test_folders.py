@@ -1,7 +1,8 @@
 import os
 from pathlib import Path
 
-from mediastorm.io.images import PhotoFile, Skipped, photo_id, read_image_file, walk_photos
+from mediastorm.io.images.folders import PhotoFile, Skipped, photo_id, walk_photos
+from mediastorm.io.images.formats import read_image_file
 from mediastorm.records.block import Refusal
 from support.pictures import encoded, noise
 

@@ -6,7 +6,7 @@ from mediastorm.errors import InputError
 from mediastorm.features import mpeg7
 from mediastorm.features.extractors import choose_extractor
 from mediastorm.features.sandbox import ExtractorSandbox
-from mediastorm.io.images import REDUCTION, decode
+from mediastorm.io.images.decoder import REDUCTION, decode
 from support.pictures import encoded, mean_error
 
 

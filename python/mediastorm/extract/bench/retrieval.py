@@ -10,9 +10,9 @@ import numpy as np
 from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import InputError
 from mediastorm.io.files.named_columns import Sheet
+from mediastorm.progress import Report
 
 _QUERIES = 300
 _COLUMNS = ("file", "class", "split")

@@ -16,11 +16,12 @@ import skimage.data
 from mediastorm.api.home import Home
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import Receipts, scratch_name
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import InputError
 from mediastorm.features.extractors import Extractor, choose_extractor
-from mediastorm.io.images import PhotoFile, decode, walk_photos
+from mediastorm.io.images.decoder import decode
+from mediastorm.io.images.folders import PhotoFile, walk_photos
 from mediastorm.io.kafka.client import Sender, topic_name
+from mediastorm.progress import Report
 
 _TRIALS = 3
 

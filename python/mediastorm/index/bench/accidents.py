@@ -1,4 +1,4 @@
-"""What can befall a local stack. Only processes that its own pid files name are touched."""
+"""Kill, pause or damage a local stack. Only processes that its own pid files name are touched."""
 
 import contextlib
 import os

@@ -8,7 +8,7 @@ from mediastorm.bench.datasets import Dataset, Truth
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import PeakMemory, Pipe
 from mediastorm.bench.peers import peer
-from mediastorm.bench.photo_vectors import Report
+from mediastorm.progress import Report
 
 _TRIALS = 3
 

@@ -1,17 +1,17 @@
 """`bench spread`: the same ingest on one TaskManager and on two, and what each service spends on it."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
 import psutil
 
 from mediastorm.api.home import Home
 from mediastorm.bench.datasets import Dataset
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import Pipe
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import UsageError
+from mediastorm.progress import Report
 from mediastorm.stack.local import LocalStack
 
 
@@ -31,16 +31,14 @@ def measure(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[
                 for name, used in spent.items():
                     yield Figure(f"TaskManagers {count}: {name}, for a million", used / millions, "processor seconds")
                 found.append(pipe.collection.search(data.queries[:200], exact=True).distances)
-                by_shard = [segment.shard for segment in pipe.stored.manifest().segments]
-                sizes = np.bincount(
-                    np.unique(by_shard, return_inverse=True)[1],
-                    [segment.rows for segment in pipe.stored.manifest().segments],
-                )
+                sizes = Counter[str]()
+                for segment in pipe.stored.manifest().segments:
+                    sizes[segment.shard] += segment.rows
     finally:
         stack.up(report, 1)
     workers = [used for name, used in spent.items() if name.endswith("workers")]
     yield Figure("exact answers that differ", int((found[0] != found[1]).any(axis=1).sum()), at_most=0)
-    yield Figure("the larger shard's share of the vectors", sizes.max() / sizes.sum(), at_most=0.55)
+    yield Figure("the larger shard's share of the vectors", max(sizes.values()) / sizes.total(), at_most=0.55)
     yield Figure("the busier TaskManager's share of Python's time", max(workers) / sum(workers))
 
 

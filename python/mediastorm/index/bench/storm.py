@@ -9,11 +9,11 @@ import numpy as np
 
 from mediastorm.api.home import Home
 from mediastorm.bench.datasets import Dataset, Truth
-from mediastorm.bench.figures import Figure
+from mediastorm.bench.figures import Figure, plot_file
 from mediastorm.bench.harness import PeakMemory, Pipe
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.index import dvc
 from mediastorm.index.storage import rows
+from mediastorm.progress import Report
 
 MEAN_RATE = 58_000  # the paper's 29,000 a second for each core, on two
 KEYS = ("cells", "dvc")
@@ -136,19 +136,15 @@ def _windows(pipe: Pipe, data: Dataset) -> Iterator[Figure]:
 
 
 def _plot(storms: dict[tuple[str, str], Storm], path: Path) -> None:
-    from matplotlib.figure import Figure as Plot
-
-    figure = Plot(figsize=(11, 4.5), layout="constrained")
-    grid = figure.subplots(2, len(_SHAPES), sharex=True, sharey="row")
-    times = np.linspace(0, max(storm.searchable.max() for storm in storms.values()) + 0.5, 300)
-    for (upper, lower), shape in zip(grid.T, _SHAPES, strict=True):
-        upper.plot(times, storms[KEYS[0], shape].rate(times) / 1000, color="grey")
-        upper.set_title(shape)
-        for key in KEYS:
-            lower.plot(times, storms[key, shape].backlog(times) / 1000, label=key, linewidth=1)
-        lower.set_xlabel("Seconds")
-    grid[0, 0].set_ylabel("Arriving, 1000s a second")
-    grid[1, 0].set_ylabel("Not searchable yet, 1000s")
-    grid[1, 0].legend()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)
+    with plot_file(path, 11, 4.5) as figure:
+        grid = figure.subplots(2, len(_SHAPES), sharex=True, sharey="row")
+        times = np.linspace(0, max(storm.searchable.max() for storm in storms.values()) + 0.5, 300)
+        for (upper, lower), shape in zip(grid.T, _SHAPES, strict=True):
+            upper.plot(times, storms[KEYS[0], shape].rate(times) / 1000, color="grey")
+            upper.set_title(shape)
+            for key in KEYS:
+                lower.plot(times, storms[key, shape].backlog(times) / 1000, label=key, linewidth=1)
+            lower.set_xlabel("Seconds")
+        grid[0, 0].set_ylabel("Arriving, 1000s a second")
+        grid[1, 0].set_ylabel("Not searchable yet, 1000s")
+        grid[1, 0].legend()

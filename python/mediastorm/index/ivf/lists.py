@@ -1,4 +1,4 @@
-"""IVF lists, with their codes in blocks of 16 rows for scanning, and the best rows that a scan has found."""
+"""IVF lists, with their codes in blocks of 16 rows for scanning, and the top k rows of a scan."""
 
 from collections.abc import Callable
 

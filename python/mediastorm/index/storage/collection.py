@@ -11,7 +11,7 @@ import numpy as np
 from mediastorm.errors import DamagedError, NoSuchCollectionError, ServiceError
 from mediastorm.index.ivf.codebook import IDENTITY, Codebook
 from mediastorm.index.storage import rows
-from mediastorm.index.storage.manifest import Manifest, SegmentInfo
+from mediastorm.index.storage.manifest import Manifest
 from mediastorm.io.stores import Store
 from mediastorm.records.spec import Spec
 
@@ -76,7 +76,7 @@ class StoredCollection:
                 return read(manifest)
             except DamagedError:
                 fresh = self.manifest()
-                if not _lost_segments(manifest.segments, fresh.segments) and fresh.pivots == manifest.pivots:
+                if manifest.segment_ids <= fresh.segment_ids and fresh.pivots == manifest.pivots:
                     raise
         raise ServiceError(f"{self.name} changed {_READ_ATTEMPTS} times while it was being read; try again")
 
@@ -132,7 +132,3 @@ class StoredCollection:
 
     def _decode(self, value: bytes) -> Manifest:
         return Manifest.from_json(rows.unseal_json(self._key, value))
-
-
-def _lost_segments(before: list[SegmentInfo], after: list[SegmentInfo]) -> set[str]:
-    return {segment.id for segment in before} - {segment.id for segment in after}

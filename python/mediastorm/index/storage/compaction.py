@@ -1,4 +1,4 @@
-"""Compaction beside the stream: train codebooks, merge segments and drop what is dead. It holds no unstored data."""
+"""Background compaction: train codebooks, join segments and drop dead records. A crash here loses no data."""
 
 import logging
 import secrets
@@ -16,7 +16,7 @@ from mediastorm.index.storage.garbage import younger
 from mediastorm.index.storage.liveness import Liveness
 from mediastorm.index.storage.manifest import Manifest, SegmentInfo
 from mediastorm.index.storage.purge import PURGE_SECONDS, WAITING, Steps, purge_steps
-from mediastorm.index.storage.segments import SegmentReader, replace_segments
+from mediastorm.index.storage.segments import SegmentReader, even_sample, replace_segments
 from mediastorm.index.storage.sweep import sweep
 from mediastorm.records.block import Records, column, concat, concat_tables, take
 from mediastorm.records.stamps import among, expire, matching, winners
@@ -67,7 +67,7 @@ class Compactor:
             pass
 
     def compact(self, grace: float) -> bool:
-        """A sweep and a step."""
+        """Delete the segments that were retired `grace` seconds ago, then do one `step`."""
         if "sweep" not in (manifest := self._stored.manifest()).failures:
             self._attempt(_CompactorTask(["sweep"], lambda _: sweep(self._stored, grace)), manifest)
         return self.step()
@@ -78,9 +78,7 @@ class Compactor:
         if self._training_is_due(manifest) and "training" not in failures:
             tasks.append(_CompactorTask(["training"], self._train))
         if segments := _crowded_tier(_healthy(manifest)):
-            tasks.append(
-                _CompactorTask([segment.id for segment in segments], partial(self._compact, segments=segments))
-            )
+            tasks.append(self._compaction_of(segments))
         if "rewrite" not in failures:
             tasks.append(_CompactorTask(["rewrite"], self._rewrite_waste))
         if abs(now - manifest.purged_at) < PURGE_SECONDS:
@@ -102,13 +100,12 @@ class Compactor:
     def _set_aside(self, subjects: list[str], manifest: Manifest, error: Exception) -> None:
         known = isinstance(error, MediastormError)
         message, stored = str(error) if known else repr(error), self._stored
-        segments = {segment.id for segment in manifest.segments}
         # The error of a damaged row has its key, and so its segment, which alone is to blame.
-        subjects = [segment for segment in segments if segment in message] or subjects
+        subjects = [segment for segment in manifest.segment_ids if segment in message] or subjects
 
         def record(fresh: Manifest) -> None:
             # Swept while it was being read, which is no failure.
-            gone = segments - {segment.id for segment in fresh.segments}
+            gone = manifest.segment_ids - fresh.segment_ids
             fresh.failures |= {subject: (stored.clock(), message[:500]) for subject in subjects if subject not in gone}
 
         if stored.commit(record).failures.keys() & set(subjects):
@@ -138,7 +135,7 @@ class Compactor:
 
     def _train(self, manifest: Manifest) -> None:
         stored = self._stored
-        sample = (_earliest if stored.spec.key == "dvc" else _even_sample)(stored, _healthy(manifest))
+        sample = (_earliest if stored.spec.key == "dvc" else _training_sample)(stored, _healthy(manifest))
         codebook = training.train(secrets.token_hex(6), stored.spec, sample, manifest.rows)
         stored.put_codebook(codebook)
 
@@ -151,13 +148,14 @@ class Compactor:
 
     def _rewrite_waste(self, manifest: Manifest) -> bool:
         segments, others = self._wasteful_segments(manifest)
-        compact = _CompactorTask(
-            [segment.id for segment in segments], partial(self._compact, segments=segments, others=others)
-        )
-        return bool(segments) and self._attempt(compact, manifest)
+        return bool(segments) and self._attempt(self._compaction_of(segments, others), manifest)
+
+    def _compaction_of(self, segments: list[SegmentInfo], others: list[SegmentInfo] | None = None) -> _CompactorTask:
+        ids = [segment.id for segment in segments]
+        return _CompactorTask(ids, partial(self._compact, segments=segments, others=others))
 
     def _wasteful_segments(self, manifest: Manifest) -> tuple[list[SegmentInfo], list[SegmentInfo] | None]:
-        """Segments with many dead records, and the `others` to merge them with.
+        """Segments with many dead records, and the `others` whose newer records may have replaced theirs.
 
         A big collection is judged by sketches.
         """
@@ -203,10 +201,7 @@ class Compactor:
     def _compact(
         self, manifest: Manifest, segments: list[SegmentInfo], others: list[SegmentInfo] | None = None
     ) -> None:
-        """Replace `segments` by one segment.
-
-        Given all the `others`, leave out what they replaced, and old tombstones.
-        """
+        """Replace `segments` by one. Given all the `others`, leave out what they replaced, and old tombstones."""
         stored, witnesses = self._stored, list[SegmentInfo]()
         records = concat([SegmentReader(stored, segment).records() for segment in segments])
         if others is not None:
@@ -264,12 +259,9 @@ def _without_dead(
     return records.take(np.flatnonzero(kept & needed)), witnesses
 
 
-def _even_sample(stored: StoredCollection, segments: list[SegmentInfo]) -> np.ndarray:
+def _training_sample(stored: StoredCollection, segments: list[SegmentInfo]) -> np.ndarray:
     rows = sum(segment.rows for segment in segments)
-    share = training.sample_size(stored.spec, rows) / rows
-    return np.concatenate(
-        [SegmentReader(stored, segment).vectors(0, int(np.ceil(segment.rows * share))) for segment in segments]
-    )
+    return np.concatenate(even_sample(stored, segments, training.sample_size(stored.spec, rows) / rows))
 
 
 def _earliest(stored: StoredCollection, segments: list[SegmentInfo]) -> np.ndarray:

@@ -57,7 +57,7 @@ class _Copier:
         self._transfer([rows.codebook_key(source.uid, codebook) for codebook in codebooks])
         if manifest.pivots:
             self._copy_pivots(manifest, copy)
-        listed = {segment.id for segment in copy.segments}
+        listed = copy.segment_ids
         target.store.delete([key for key in self._written if key.split("/")[3] not in listed])
         self._report(1)
         return copy

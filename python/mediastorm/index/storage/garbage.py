@@ -10,10 +10,9 @@ from mediastorm.index.storage.manifest import SegmentInfo
 from mediastorm.index.storage.segments import SegmentReader
 from mediastorm.records.block import Records, column, concat_tables, take
 from mediastorm.records.hashing import SLOTS, shard_slots, shards_of
-from mediastorm.records.stamps import among, expire, winners
+from mediastorm.records.stamps import RANK, among, expire, winners
 
 _RECORDS_AT_ONCE = 2_000_000  # bounds the memory of the search for winners
-_IDENTITY = ("version", "epoch", "time", "partition", "offset", "row", "deleted")
 
 
 class Garbage:
@@ -67,7 +66,7 @@ def _dead_keys(table: pa.RecordBatch, horizon: int | None) -> np.ndarray:
 def _keys(table: pa.RecordBatch) -> np.ndarray:
     """16 bytes a record: the hash of its id, then one of its stamp."""
     stamps = np.zeros(len(table), np.uint64)
-    for name in _IDENTITY:
+    for name in RANK:
         stamps = (stamps ^ column(table, name).astype(np.uint64)) * np.uint64(0xBF58476D1CE4E5B9)
         stamps ^= stamps >> np.uint64(31)
     return np.stack([column(table, "hash"), stamps], axis=1).astype(">u8").view("S16")[:, 0]

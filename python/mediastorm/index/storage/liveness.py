@@ -16,7 +16,7 @@ class Liveness:
         self._hashes: dict[str, np.ndarray] = {}
 
     def update(self, tables: Mapping[str, pa.RecordBatch]) -> set[str]:
-        """Follow these segments' id sections from now on, and return the segments whose winners changed."""
+        """Follow these segments' records from now on, and return the segments whose winners changed."""
         added = [segment for segment in tables if segment not in self.tables]
         removed = [segment for segment in self.tables if segment not in tables]
         # A removed segment counts too: a compaction drops a record of which another segment has an equal copy, which

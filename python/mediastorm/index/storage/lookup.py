@@ -81,8 +81,5 @@ def live_records(mirror: Mirror) -> Iterator[Records]:
     """A segment at a time, as of the mirror's last refresh."""
     for segment in mirror.segments.values():
         if segment.live.any():
-            yield (
-                SegmentReader(mirror.stored, segment.info)
-                .records(with_attachments=False)
-                .take(np.flatnonzero(segment.live))
-            )
+            records = SegmentReader(mirror.stored, segment.info).records(with_attachments=False)
+            yield records.take(np.flatnonzero(segment.live))

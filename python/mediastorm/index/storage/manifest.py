@@ -40,10 +40,7 @@ class SegmentInfo:
         return self.ends[number - 1] if number else 0, self.ends[number]
 
     def cuts(self) -> list[int]:
-        """Chunk i is bytes cuts[i] to cuts[i + 1].
-
-        In all but the smallest segments the sketch has a chunk to itself.
-        """
+        """Chunk i is bytes cuts[i] to cuts[i + 1]. The sketch has its own, except in the smallest segments."""
         if self.size <= _SINGLE_ROW_BYTES:
             return [0, self.size]
         return [0, *range(self.ends[0], self.size, _CHUNK_BYTES), self.size]
@@ -103,6 +100,10 @@ class Manifest:
     def rows(self) -> int:
         return sum(segment.rows for segment in self.segments)
 
+    @property
+    def segment_ids(self) -> set[str]:
+        return {segment.id for segment in self.segments}
+
     def through(self, epoch: int) -> dict[int, int]:
         """For each partition, the offset up to which everything is searchable or refused."""
         names = ((name.split(":"), watermark) for name, watermark in self.watermarks.items())
@@ -121,6 +122,6 @@ class Manifest:
         return min((sequence for sequence, until in self.holds.values() if until > now), default=math.inf)
 
     def problems(self) -> list[str]:
-        """What compaction fails at, for `status`."""
+        """The errors of compaction, for `status`."""
         errors = dict.fromkeys(error for _, error in self.failures.values())
         return [f"part of compaction fails and is tried again, while the rest goes on: {error}" for error in errors]

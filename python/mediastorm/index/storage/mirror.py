@@ -11,8 +11,8 @@ from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.liveness import Liveness
 from mediastorm.index.storage.manifest import Manifest, SegmentInfo
 from mediastorm.index.storage.memory import Memory
-from mediastorm.index.storage.segments import SegmentReader, table_bytes, table_from
-from mediastorm.records.arrays import from_numpy
+from mediastorm.index.storage.segments import SegmentReader, table_from
+from mediastorm.records.arrays import from_numpy, table_bytes
 from mediastorm.records.block import column
 from mediastorm.records.hashing import SLOTS, slots_of, text_buffers
 from mediastorm.records.where import Census, Filter, TagColumns, parse_where
@@ -33,7 +33,7 @@ def _texts(texts: pa.StringArray, chosen: pa.Array) -> np.ndarray:
 
 
 class MirroredSegment:
-    """Its id section is read at once, its vectors only by `load_vectors`."""
+    """Its records are read at once, its vectors only by `load_vectors`."""
 
     def __init__(self, stored: StoredCollection, info: SegmentInfo, number: int, memory: Memory) -> None:
         self.info, self.number = info, number

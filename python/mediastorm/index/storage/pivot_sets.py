@@ -13,7 +13,7 @@ from mediastorm.index.pivots.space import METRICS, metric_radius
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest, SegmentInfo
-from mediastorm.index.storage.segments import SegmentReader
+from mediastorm.index.storage.segments import SegmentReader, even_sample
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import among
 
@@ -95,11 +95,7 @@ def offer_stored(stored: StoredCollection, id: str) -> Pivots:
 
     def sample(manifest: Manifest) -> np.ndarray:
         share = min(1, _SEEDING_ROWS / max(manifest.rows, 1))
-        parts = [
-            SegmentReader(stored, segment).vectors(0, int(np.ceil(segment.rows * share)))
-            for segment in manifest.segments
-        ]
-        vectors = np.concatenate([pivots.vectors[:0], *parts])
+        vectors = np.concatenate([pivots.vectors[:0], *even_sample(stored, manifest.segments, share)])
         return np.random.default_rng(0).permutation(vectors)
 
     pivots = read_pivots(stored, id)

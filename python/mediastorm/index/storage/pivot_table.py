@@ -60,12 +60,8 @@ def _fill(stored: StoredCollection, worker: int, workers: int, least_rows: int, 
     pivots, done, count = read_pivots(stored, manifest.pivots), [], 0
     for segment in sorted(manifest.segments, key=lambda segment: (columns_of(manifest, segment), -segment.rows)):
         is_mine = zlib.crc32(segment.id.encode()) % workers == worker
-        if (
-            is_mine
-            and segment.rows >= least_rows
-            and columns_of(manifest, segment) < len(pivots)
-            and count < _ROWS_A_COMMIT
-        ):
+        is_due = segment.rows >= least_rows and columns_of(manifest, segment) < len(pivots)
+        if is_mine and is_due and count < _ROWS_A_COMMIT:
             _write_band(stored, manifest, segment, pivots)
             done.append(segment)
             count += segment.rows
@@ -98,10 +94,7 @@ def remove_strays(stored: StoredCollection) -> None:
         # The keys first: whatever they belong to was in the manifest by then, and never comes back once it has left.
         keys = list(stored.store.keys(*prefixed(rows.tables_prefix(stored.uid, salt))))
         manifest = stored.manifest()
-        wanted = {
-            (segment, manifest.pivots)
-            for segment in (*(segment.id for segment in manifest.segments), *manifest.retired)
-        }
+        wanted = {(segment, manifest.pivots) for segment in (*manifest.segment_ids, *manifest.retired)}
         strays = [key for key in keys if tuple(key.split("/")[3:5]) not in wanted]
         for start in range(0, len(strays), 1000):
             stored.store.delete(strays[start : start + 1000])

@@ -15,6 +15,7 @@ from mediastorm.index.storage.refusals import erase_reasons, expire_refusals
 from mediastorm.index.storage.segments import SegmentReader, replace_segments
 from mediastorm.index.storage.sweep import abandon, held, sweep, unpublished
 from mediastorm.io.stores.base import prefixed
+from mediastorm.progress import Progress
 
 PURGE_SECONDS = 24 * 3600  # the compactor purges this often
 WAITING = "Waiting for a backup, an export or a write to end"
@@ -32,7 +33,7 @@ class PurgeReport:
     freed_bytes: int  # less what was written meanwhile
 
 
-def purge(stored: StoredCollection, report: Callable[[str, float | None], None]) -> PurgeReport:
+def purge(stored: StoredCollection, report: Progress) -> PurgeReport:
     """On request. It also takes what otherwise waits longer: the rows of dead writers, and the reasons of refusals."""
     before = sum(segment.size for segment in stored.manifest().segments)
     erase_reasons(stored)
@@ -105,7 +106,7 @@ def _rewrite(stored: StoredCollection, garbage: Garbage, clean: set[str], outwai
             yield "Rewriting", number / len(waiting)
 
 
-def _outwait_writers(stored: StoredCollection, report: Callable[[str, float | None], None]) -> None:
+def _outwait_writers(stored: StoredCollection, report: Progress) -> None:
     """A segment on its way to the manifest can hold garbage from the small segments that it absorbed."""
     stored.commit(lambda _: None)  # puts later writes beyond the GC horizon that `abandon` may raise
     time.sleep(_SORTING_SECONDS)

@@ -17,7 +17,7 @@ from mediastorm.index.ivf.codebook import Codebook
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest, SegmentInfo, new_segment_id
-from mediastorm.records.arrays import from_numpy
+from mediastorm.records.arrays import from_numpy, table_bytes
 from mediastorm.records.block import Records, column, take
 from mediastorm.records.hashing import slots_of, text_buffers
 
@@ -27,13 +27,6 @@ _STRIPES = 16
 _CHUNKS_A_CALL = 8
 _PACKED = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
 _ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
-
-
-def table_bytes(table: pa.RecordBatch, options: pa.ipc.IpcWriteOptions | None = None) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-        writer.write_batch(table)
-    return sink.getvalue()
 
 
 def table_from(data: object) -> pa.RecordBatch:
@@ -101,12 +94,10 @@ def replace_segments(
     Returns the new ids.
     """
     written = sort_and_write(stored, records, stored.codebook(manifest.codebook), segments[0].shard, manifest.sequence)
+    needed = {segment.id for segment in (*segments, *witnesses)}
 
     def replace(fresh: Manifest) -> None:
-        listed = {segment.id for segment in fresh.segments}
-        if manifest.sequence < fresh.gc_horizon or not listed.issuperset(
-            segment.id for segment in (*segments, *witnesses)
-        ):
+        if manifest.sequence < fresh.gc_horizon or not needed <= fresh.segment_ids:
             gone: Sequence[SegmentInfo] = written
         else:
             gone, place = segments, fresh.segments.index(segments[0])
@@ -116,6 +107,11 @@ def replace_segments(
 
     stored.commit(replace)
     return {segment.id for segment in written}
+
+
+def even_sample(stored: StoredCollection, segments: Sequence[SegmentInfo], share: float) -> list[np.ndarray]:
+    """This share of each segment's vectors."""
+    return [SegmentReader(stored, segment).vectors(0, int(np.ceil(segment.rows * share))) for segment in segments]
 
 
 def _attachment_sections(segment: SortedSegment) -> tuple[Any, Any]:

@@ -28,10 +28,8 @@ def sweep(stored: StoredCollection, grace: float) -> None:
 
         def raise_horizon(fresh: Manifest) -> None:
             if fresh.next_horizon == manifest.next_horizon:
-                fresh.gc_horizon, fresh.next_horizon = (
-                    max(fresh.gc_horizon, int(fresh.next_horizon[0])),
-                    [fresh.sequence + 1, now],
-                )
+                fresh.gc_horizon = max(fresh.gc_horizon, int(fresh.next_horizon[0]))
+                fresh.next_horizon = [fresh.sequence + 1, now]
 
         manifest = stored.commit(raise_horizon)
     if manifest.swept < manifest.gc_horizon:
@@ -80,7 +78,7 @@ def abandon(stored: StoredCollection, segments: set[str]) -> None:
 
 
 def _named(manifest: Manifest) -> set[str]:
-    return {segment.id for segment in manifest.segments} | set(manifest.retired)
+    return manifest.segment_ids | set(manifest.retired)
 
 
 def _delete_retired(stored: StoredCollection, chunks: dict[str, int], tabled: set[str]) -> None:

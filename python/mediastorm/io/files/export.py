@@ -1,11 +1,9 @@
 """Write records to a file from which `open_source` reads the same records."""
 
-import contextlib
 import csv
 import gzip
 import io
 import os
-import secrets
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -19,14 +17,15 @@ from mediastorm.errors import MediastormError, UsageError
 from mediastorm.io.files.cells import guard_text
 from mediastorm.io.files.formats import format_of
 from mediastorm.io.files.naming import EXPORT_HEADER
-from mediastorm.records.arrays import from_numpy, from_rows, from_runs, to_numpy, valid
+from mediastorm.io.replacing import replacing
+from mediastorm.records.arrays import from_counts, from_numpy, from_rows, to_numpy, valid
 from mediastorm.records.block import Records
 from mediastorm.records.parsing.encoding import points_column
 from mediastorm.records.spec import Spec
 
 
 def write_records(path: str | os.PathLike[str], spec: Spec, blocks: Iterable[Records]) -> int:
-    """Write the live records and return their number. The file appears whole or not at all."""
+    """Write these records, which are all live, and return their number. The file appears whole or not at all."""
     path = Path(path)
     write = _WRITERS.get(format_of(path))
     if write is None:
@@ -37,38 +36,20 @@ def write_records(path: str | os.PathLike[str], spec: Spec, blocks: Iterable[Rec
         raise UsageError(f"{path} is not a plain file; give the name of a file to write")
     count = 0
 
-    def live() -> Iterator[Records]:
+    def counted() -> Iterator[Records]:
         nonlocal count
-        for block in blocks:
-            deleted = to_numpy(block.table.column("deleted"))
-            block = block.take(np.flatnonzero(~deleted)) if deleted.any() else block
+        for block in filter(len, blocks):
             count += len(block)
-            if len(block):
-                yield block
+            yield block
 
-    with _replacing(path) as file, contextlib.ExitStack() as stack:
-        zipped = path.name.lower().endswith(".gz")
-        write(stack.enter_context(gzip.GzipFile("", "wb", 4, file, mtime=0)) if zipped else file, spec, live())
-    return count
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    target = path.resolve()
-    draft = target.with_name(f".export-{secrets.token_hex(8)}")
     try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode & 0o777)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with replacing(path.resolve()) as draft, draft.open("wb") as file:
+            zipped = path.name.lower().endswith(".gz")
+            with gzip.GzipFile("", "wb", 4, file, mtime=0) if zipped else file as stream:
+                write(stream, spec, counted())
     except OSError as error:
         raise MediastormError(f"{path} was not written: {error.strerror or error}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    return count
 
 
 def _schema(spec: Spec) -> pa.Schema:
@@ -86,8 +67,8 @@ def _batch(block: Records, spec: Spec) -> pa.RecordBatch:
     of_single = np.repeat(single, counts)
     columns = [
         block.table.column("id"),
-        from_runs(from_numpy(block.vectors[of_single]), single * spec.dim, single),
-        from_runs(from_rows(block.vectors[~of_single]), counts * ~single, ~single),
+        from_counts(from_numpy(block.vectors[of_single]), single * spec.dim, single),
+        from_counts(from_rows(block.vectors[~of_single]), counts * ~single, ~single),
         points,
         block.table.column("tags"),
         *[block.table.column("version")] * spec.versioned,

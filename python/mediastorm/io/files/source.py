@@ -21,11 +21,11 @@ from mediastorm.io.files.reader import Block
 from mediastorm.limits import MAX_DIMENSIONS
 from mediastorm.records.arrays import numbered_texts, offsets, valid
 from mediastorm.records.block import Records, Refusal
-from mediastorm.records.parsing import check_objects, check_table
 from mediastorm.records.parsing.columns import safe_columns
 from mediastorm.records.parsing.fields import NO_VECTOR, find_fields
-from mediastorm.records.parsing.objects import not_an_object
+from mediastorm.records.parsing.objects import check_objects, not_an_object
 from mediastorm.records.parsing.queries import query_matrix
+from mediastorm.records.parsing.tables import check_table
 from mediastorm.records.parsing.vectors import is_list
 from mediastorm.records.spec import Spec
 

@@ -16,12 +16,11 @@ _SIDECAR_SUFFIXES = {".aae", ".csv", ".dop", ".json", ".md", ".pp3", ".txt", ".x
 
 @dataclass(frozen=True)
 class PhotoFile:
-    """A file to hand to the decoder, which may yet refuse it. Size and time tell whether it has changed."""
+    """A file to hand to the decoder, which may yet refuse it."""
 
     id: str
     path: Path
     size: int
-    modified_ns: int
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def _file(path: Path, status: os.stat_result, named: bool) -> PhotoFile | Skippe
         return Skipped(name, "it is a sidecar or a text file")
     if (length := len(name.encode())) > MAX_ID_BYTES:
         return Refusal(name, f"its path is its id, and has {length} bytes; the limit is {MAX_ID_BYTES}, so shorten it")
-    return PhotoFile(name, path, status.st_size, status.st_mtime_ns)
+    return PhotoFile(name, path, status.st_size)
 
 
 def _is_sidecar(path: Path) -> bool:

@@ -8,9 +8,9 @@ SIDE = 128
 _QUALITY = 75
 
 
-def thumbnail(rgb: np.ndarray, side: int = SIDE) -> bytes:
-    """A JPEG of a (rows, cols, 3) uint8 picture, at most `side` pixels along its longer side."""
-    scale = min(1, side / max(rgb.shape[:2]))
+def thumbnail(rgb: np.ndarray) -> bytes:
+    """A JPEG of a (rows, cols, 3) uint8 picture, at most SIDE pixels along its longer side."""
+    scale = min(1, SIDE / max(rgb.shape[:2]))
     rows, cols = (max(1, round(length * scale)) for length in rgb.shape[:2])
     # Exact halving is several times faster than area averaging by any other factor, and leaves little to alias.
     while rgb.shape[0] >= 2 * rows and rgb.shape[1] >= 2 * cols:

@@ -17,15 +17,15 @@ from mediastorm.api import pivots
 from mediastorm.api.collection import Collection
 from mediastorm.bench.datasets import photo_folder
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.photo_vectors import Report, vectors_of_folder
-from mediastorm.bench.sift_data import sift_of_folder
+from mediastorm.bench.photo_vectors import sift_of_folder, vectors_of_folder
 from mediastorm.duplicates.bench.edits import cropped, edited
 from mediastorm.duplicates.bench.suite import photos_in
 from mediastorm.errors import MediastormError
 from mediastorm.features import mpeg7
 from mediastorm.index.pivots.simplex import Simplex
 from mediastorm.index.pivots.triangle import Triangle
-from mediastorm.io.images import decode
+from mediastorm.io.images.decoder import decode
+from mediastorm.progress import Report
 from mediastorm.search.pivot_search import Bound, PivotSearch
 from mediastorm.search.results import Results
 from mediastorm.search.scan import SegmentSet

@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 
 from mediastorm.errors import UsageError
-from mediastorm.io.images import decode, photo_id
+from mediastorm.io.images.decoder import decode
+from mediastorm.io.images.folders import photo_id
 from mediastorm.io.video import Video
 from mediastorm.recognize.algorithm.geometry import corners, project
 

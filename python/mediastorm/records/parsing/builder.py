@@ -9,11 +9,11 @@ import pyarrow as pa
 from mediastorm.limits import MAX_RECORD_BYTES, MAX_VECTORS_PER_RECORD
 from mediastorm.records.arrays import from_numpy
 from mediastorm.records.block import COLUMNS, Records, Refusal
-from mediastorm.records.parsing.vectors import Faults, convert
+from mediastorm.records.parsing.vectors import GatheredVectors, convert
 from mediastorm.records.spec import Spec
 
 Checked = tuple[Records, list[Refusal]]
-Gather = Callable[[Any, int], tuple[np.ndarray, np.ndarray, Faults]]
+Gather = Callable[[Any, int], GatheredVectors]
 
 
 class RecordsBuilder:
@@ -43,10 +43,10 @@ class RecordsBuilder:
         """`owners` has the input row of each vector, in rising order."""
         label = "vectors[{}]" if many else "vector"
         gathered = gather(vectors, self.spec.dim)
-        self._vectors.append(self._convert(*gathered, owners, label, self.spec.dtype, self.spec.metric == "cosine"))
+        self._vectors.append(self._convert(gathered, owners, label, self.spec.dtype, self.spec.metric == "cosine"))
 
     def add_points(self, gather: Gather, points: Any, owners: np.ndarray) -> None:
-        self._points = self._convert(*gather(points, 4), owners, "points[{}] (x, y, size, angle)", "float32", False)
+        self._points = self._convert(gather(points, 4), owners, "points[{}] (x, y, size, angle)", "float32", False)
 
     def admits(self, row: int, vectors: int, points: int | None) -> bool:
         """Whether a record may have so many vectors and points. If not, it is refused."""
@@ -60,17 +60,9 @@ class RecordsBuilder:
         return row not in self._reasons
 
     def _convert(
-        self,
-        rows: np.ndarray,
-        matrix: np.ndarray,
-        faults: Faults,
-        owners: np.ndarray,
-        label: str,
-        dtype: str,
-        cosine: bool,
+        self, gathered: GatheredVectors, owners: np.ndarray, label: str, dtype: str, cosine: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        converted, misfits = convert(matrix, dtype, cosine)
-        faults |= {int(rows[at]): fault for at, fault in misfits.items()}
+        rows, converted, faults = convert(gathered, dtype, cosine)
         for row in sorted(faults):
             owner = int(owners[row])
             if owner not in self._reasons:

@@ -3,18 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from mediastorm.records.arrays import from_rows, from_runs, to_numpy
+from mediastorm.records.arrays import from_counts, from_rows, table_bytes, to_numpy
 from mediastorm.records.block import Records
 from mediastorm.records.spec import Spec
 
 
 def encode_message(records: Records, spec: Spec) -> bytes:
     """The message that `parse_message` turns back into these records."""
-    batch = public_table(records, spec)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return sink.getvalue().to_pybytes()
+    return table_bytes(public_table(records, spec)).to_pybytes()
 
 
 def public_table(records: Records, spec: Spec) -> pa.RecordBatch:
@@ -25,7 +21,7 @@ def public_table(records: Records, spec: Spec) -> pa.RecordBatch:
     if records.points is None and (counts == 1).all():
         columns["vector"] = from_rows(records.vectors)
     else:
-        columns["vectors"] = from_runs(from_rows(records.vectors), counts)
+        columns["vectors"] = from_counts(from_rows(records.vectors), counts)
     if records.points is not None:
         columns["points"] = points_column(records)
     if table.column("tags").null_count < len(table):
@@ -42,6 +38,6 @@ def points_column(records: Records) -> pa.ListArray:
     counts = to_numpy(records.table.column("count")).astype(np.int64)
     present = np.zeros(len(counts), bool)
     if records.points is None:
-        return from_runs(from_rows(np.empty((0, 4), np.float32)), counts * present, present)
+        return from_counts(from_rows(np.empty((0, 4), np.float32)), counts * present, present)
     present[counts > 0] = ~np.isnan(records.points[(np.cumsum(counts) - counts)[counts > 0], 0])
-    return from_runs(from_rows(records.points[np.repeat(present, counts)]), counts * present, present)
+    return from_counts(from_rows(records.points[np.repeat(present, counts)]), counts * present, present)

@@ -63,7 +63,7 @@ def check_objects(objects: Sequence[object], spec: Spec, source: Callable[[int],
                 single.rows.append(row)
             elif vector is not None:
                 raise InputError(fields.BOTH_VECTORS)
-            elif builder.admits(row, _length("vectors", vectors), _length("points", their_points, optional=True)):
+            elif builder.admits(row, _length("vectors", vectors), _length("points", their_points)):
                 many.extend(vectors, row)
                 points.extend(() if their_points is None else their_points, row)
             if others or given_tags is not None:
@@ -84,8 +84,8 @@ def not_an_object(value: object) -> str:
     return f'it is {fields.shown(value)}, not an object such as {{"id": "a", "vector": [1, 2]}}'
 
 
-def _length(name: str, lists: object, optional: bool = False) -> Any:
-    if lists is None and optional:
+def _length(name: str, lists: object) -> Any:
+    if lists is None:
         return None
     if isinstance(lists, list | tuple) or (isinstance(lists, np.ndarray) and lists.ndim):
         return len(lists)

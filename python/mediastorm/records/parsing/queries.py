@@ -15,7 +15,14 @@ from mediastorm.records.parsing.columns import safe_columns, values_at
 from mediastorm.records.parsing.fields import check_id, find_fields, shown
 from mediastorm.records.parsing.images import image_bytes
 from mediastorm.records.parsing.messages import unpack, unreadable
-from mediastorm.records.parsing.vectors import Faults, convert, gather_arrow, gather_objects, wrong_length
+from mediastorm.records.parsing.vectors import (
+    Faults,
+    GatheredVectors,
+    convert,
+    gather_arrow,
+    gather_objects,
+    wrong_length,
+)
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.spec import Spec
 
@@ -56,12 +63,10 @@ def check_queries(vectors: Any, spec: Spec) -> np.ndarray:
 
 def query_matrix(vectors: Any, spec: Spec) -> tuple[np.ndarray, Faults]:
     """The queries as float32, which is of use only if there are no faults, and the faults."""
-    rows, matrix, faults = _gather(vectors, spec.dim)
-    matrix, misfits = convert(matrix, "float32", spec.metric == "cosine")
-    return matrix, faults | {int(rows[at]): fault for at, fault in misfits.items()}
+    return convert(_gather(vectors, spec.dim), "float32", spec.metric == "cosine")[1:]
 
 
-def _gather(vectors: Any, dim: int) -> tuple[np.ndarray, np.ndarray, Faults]:
+def _gather(vectors: Any, dim: int) -> GatheredVectors:
     if isinstance(vectors, pa.Array | pa.ChunkedArray):
         vectors = pa.Table.from_arrays([vectors], ["vector"])
     if isinstance(vectors, pa.Table | pa.RecordBatch):
@@ -106,18 +111,15 @@ def _vector(query: dict) -> Any:
     return query.get("embedding") if query.get("vector") is None else query["vector"]
 
 
-def _as_one_batch(
-    columns: dict[str, pa.Array], gathered: tuple[np.ndarray, np.ndarray, Faults], spec: Spec
-) -> QueryBatch | None:
+def _as_one_batch(columns: dict[str, pa.Array], gathered: GatheredVectors, spec: Spec) -> QueryBatch | None:
     """The usual message, good vectors with the same options, needs no object for each query."""
-    rows, matrix, faults = gathered
+    rows, matrix, faults = convert(gathered, "float32", spec.metric == "cosine")
     if faults or not len(rows) or "query_id" not in columns or not columns.keys() <= {*_FIELDS} - {"image"}:
         return None
     if columns.keys() >= _VECTOR_FIELDS:
         return None
     given = {name: column for name, column in columns.items() if name in _OPTIONS}
-    matrix, misfits = convert(matrix, "float32", spec.metric == "cosine")
-    if misfits or not all(column[1:].equals(column[:-1]) for column in given.values()):
+    if not all(column[1:].equals(column[:-1]) for column in given.values()):
         return None
     try:
         options = _given_options({name: values_at(column, rows[:1])[0] for name, column in given.items()})
@@ -127,11 +129,9 @@ def _as_one_batch(
 
 
 def _group(
-    queries: Sequence[object], gathered: tuple[np.ndarray, np.ndarray, Faults], spec: Spec
+    queries: Sequence[object], gathered: GatheredVectors, spec: Spec
 ) -> list[QueryBatch | ImageQuery | QueryError]:
-    rows, matrix, faults = gathered
-    matrix, misfits = convert(matrix, "float32", spec.metric == "cosine")
-    faults |= {int(rows[at]): fault for at, fault in misfits.items()}
+    rows, matrix, faults = convert(gathered, "float32", spec.metric == "cosine")
     groups: dict[SearchOptions, dict[int, str | int]] = defaultdict(dict)
     known: dict[str, SearchOptions] = {}
     others: list[ImageQuery | QueryError] = []

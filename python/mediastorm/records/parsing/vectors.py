@@ -11,6 +11,7 @@ from mediastorm.records.arrays import offsets, to_numpy, valid
 from mediastorm.records.parsing.fields import shown
 
 Faults = dict[int, str]  # a row, and the rest of a sentence that begins "its vector"
+GatheredVectors = tuple[np.ndarray, np.ndarray, Faults]
 
 _JSON_NUMBERS = {int, float}
 
@@ -27,7 +28,7 @@ def wrong_length(length: int, width: int) -> str:
     return f"has {length} values where {width} are needed"
 
 
-def gather_arrow(lists: pa.Array, width: int) -> tuple[np.ndarray, np.ndarray, Faults]:
+def gather_arrow(lists: pa.Array, width: int) -> GatheredVectors:
     """The rows that are lists of `width` numbers, their matrix, and the faults of all other rows."""
     if not (is_list(lists.type) and is_number(lists.type.value_type)):
         fault = f"is of type {str(lists.type)[:80]}; give a list of numbers"
@@ -52,7 +53,7 @@ def gather_arrow(lists: pa.Array, width: int) -> tuple[np.ndarray, np.ndarray, F
     return rows, matrix, faults
 
 
-def gather_objects(vectors: Sequence[object], width: int) -> tuple[np.ndarray, np.ndarray, Faults]:
+def gather_objects(vectors: Sequence[object], width: int) -> GatheredVectors:
     """The same for Python lists and NumPy arrays."""
     pack = struct.Struct(f"{width}d").pack
     rows, packed, faults = [], [], {}
@@ -87,8 +88,9 @@ def _first_stranger(vector: Sequence[object]) -> str | None:
     return None
 
 
-def convert(matrix: np.ndarray, dtype: str, cosine: bool = False) -> tuple[np.ndarray, Faults]:
-    """The matrix in `dtype`, not copied if it is so already. Rows with a fault hold arbitrary values."""
+def convert(gathered: GatheredVectors, dtype: str, cosine: bool) -> GatheredVectors:
+    """With the matrix in `dtype`, not copied if it is so already. Rows that gain a fault hold arbitrary values."""
+    rows, matrix, earlier = gathered
     with np.errstate(all="ignore"):
         converted = np.require(matrix, dtype, ["C", "A", "E"])
         if dtype == "uint8":
@@ -107,7 +109,7 @@ def convert(matrix: np.ndarray, dtype: str, cosine: bool = False) -> tuple[np.nd
         for row in suspects[~converted[suspects].any(axis=1)].tolist():
             rounded = f" once rounded to {dtype}" if matrix[row].any() else ""
             faults.setdefault(row, f"is all zeros{rounded}, and so has no direction for cosine to compare")
-    return converted, faults
+    return rows, converted, earlier | {int(rows[at]): fault for at, fault in faults.items()}
 
 
 def _misfit(value: np.number, position: int, dtype: str) -> str:

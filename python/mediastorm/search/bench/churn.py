@@ -9,9 +9,9 @@ import numpy as np
 
 from mediastorm.api.home import Home
 from mediastorm.bench.datasets import Dataset, Truth
-from mediastorm.bench.figures import Figure
-from mediastorm.bench.photo_vectors import Report
+from mediastorm.bench.figures import Figure, plot_file
 from mediastorm.features.distances import euclidean_form
+from mediastorm.progress import Report
 
 _CLUSTERS = 32
 _ROUNDS = 5
@@ -49,7 +49,7 @@ def measure(home: Home, data: Dataset, plots: Path | None, report: Report) -> It
                     recalls.append(truth.recall(np.where(live[rows], rows, -1)))
                     counts.append(int(live.sum()))
     by_round = np.reshape(recalls, (_ROUNDS, -1)).mean(axis=1)
-    yield Figure(f"mean recall@10 at defaults, over {len(recalls)} looks", float(np.mean(recalls)), at_least=0.95)
+    yield Figure(f"mean recall@10 at defaults, over {len(recalls)} samples", float(np.mean(recalls)), at_least=0.95)
     yield Figure("the lowest of them", min(recalls))
     yield Figure("the last round's mean, less the first's", by_round[-1] - by_round[0], at_least=0)
     yield Figure(
@@ -60,14 +60,10 @@ def measure(home: Home, data: Dataset, plots: Path | None, report: Report) -> It
 
 
 def _plot(recalls: list[float], counts: list[int], path: Path) -> None:
-    from matplotlib.figure import Figure as Plot
-
-    figure = Plot(figsize=(8, 4), layout="constrained")
-    upper, lower = figure.subplots(2, sharex=True)
-    steps = np.arange(1, len(recalls) + 1) * _SAMPLE_EVERY
-    upper.plot(steps, recalls, ".-")
-    upper.set(ylabel="Recall@10", ylim=(min(0.9, *recalls), 1))
-    lower.plot(steps, counts, ".-", color="grey")
-    lower.set(ylabel="Live vectors", xlabel="Inserts and deletes of one cluster", ylim=(0, None))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)
+    with plot_file(path, 8, 4) as figure:
+        upper, lower = figure.subplots(2, sharex=True)
+        steps = np.arange(1, len(recalls) + 1) * _SAMPLE_EVERY
+        upper.plot(steps, recalls, ".-")
+        upper.set(ylabel="Recall@10", ylim=(min(0.9, *recalls), 1))
+        lower.plot(steps, counts, ".-", color="grey")
+        lower.set(ylabel="Live vectors", xlabel="Inserts and deletes of one cluster", ylim=(0, None))

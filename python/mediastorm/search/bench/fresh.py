@@ -3,7 +3,7 @@
 import multiprocessing
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,12 @@ from mediastorm.api.home import Home
 from mediastorm.bench.datasets import Dataset, Truth
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import PATIENCE_SECONDS, Pipe
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import MediastormError
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.io.stores import open_store
+from mediastorm.progress import Report
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.search.results import Results
 from mediastorm.search.searcher import Searcher
@@ -74,10 +74,9 @@ def measure(home: Home, data: Dataset, seconds: float, warm: float, report: Repo
         yield Figure(f"{name}: p50", float(np.median(delays)), "s")
         yield Figure(f"{name}: p99", _p99(delays), "s")
     yield Figure("p99 of send to found / the pass-through's", _p99(found) / _p99(passed), at_most=2.5)
-    yield Figure(
-        "a query during the ingest, catching up included: p50", 1000 * float(np.median(seen.query_seconds)), "ms"
-    )
-    yield Figure("a query during the ingest, catching up included: p99", 1000 * _p99(seen.query_seconds), "ms")
+    label = "a query during the ingest, catching up included"
+    yield Figure(f"{label}: p50", 1000 * float(np.median(seen.query_seconds)), "ms")
+    yield Figure(f"{label}: p99", 1000 * _p99(seen.query_seconds), "ms")
     yield Figure("recall@10 of the quiet index", quiet)
     yield Figure("recall@10 during the ingest", _recall(data.first(stop), seen), at_least=round(quiet - 0.02, 3))
 
@@ -130,9 +129,7 @@ def _watch(
 def _recall(data: Dataset, seen: Seen) -> float:
     """Each sample is judged by a scan of the segments that the searcher had at that moment."""
     samples = seen.samples[:: -(-len(seen.samples) // _JUDGED_SAMPLES)]
-    asked = Dataset(
-        data.name, data.base, data.queries[np.concatenate([numbers for numbers, *_ in samples])], data.metric
-    )
+    asked = replace(data, queries=data.queries[np.concatenate([numbers for numbers, *_ in samples])])
     tenths = np.full((len(asked.queries), 10), np.inf)
     for number, rows in seen.segment_rows.items():
         had = np.repeat([number in segments for *_, segments in samples], _QUERIES_A_SAMPLE)

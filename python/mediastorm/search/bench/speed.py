@@ -21,11 +21,11 @@ from mediastorm.bench.datasets import Dataset, Truth
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import PATIENCE_SECONDS, Pipe, Watcher
 from mediastorm.bench.peers import peer
-from mediastorm.bench.photo_vectors import Report
 from mediastorm.errors import MediastormError
-from mediastorm.index.storage.segments import table_bytes
 from mediastorm.io.kafka.client import Sender, Topics, consumer, topic_name
-from mediastorm.records.arrays import from_rows
+from mediastorm.io.waiting import wait_until
+from mediastorm.progress import Report
+from mediastorm.records.arrays import from_rows, table_bytes
 from mediastorm.search.results import Results
 from mediastorm.settings import Settings
 
@@ -104,10 +104,8 @@ def _through_job(settings: Settings, name: str, queries: np.ndarray, probes: int
         first, start = topics.offsets(results, earliest=False)[0], time.monotonic()
         sender.send_all(topic_name(name, "queries"), messages)
         sender.flush()
-        while topics.offsets(results, earliest=False)[0] < first + total:
-            if time.monotonic() - start > PATIENCE_SECONDS:
-                raise MediastormError("the search job does not answer; `mediastorm status` shows it")
-            time.sleep(0.1)
+        if not wait_until(lambda: topics.offsets(results, earliest=False)[0] >= first + total, PATIENCE_SECONDS):
+            raise MediastormError("the search job does not answer; `mediastorm status` shows it")
         seconds = time.monotonic() - start
     found, missing = np.full((len(queries), 10), -1), set(range(min(len(queries), 1000)))
     with contextlib.closing(consumer(settings, consumer_timeout_ms=10_000)) as reader:
