@@ -4,12 +4,18 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["support.stack", "support.homes", "support.storage"]
+pytest_plugins = ["support.stack", "support.homes", "support.storage", "support.fleet"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The fleet's tests come last, so that no other fault restarts its seven jobs. Those that harm it end the run."""
+    items.sort(key=lambda item: ("fleet" in item.fixturenames) * (2 if item.path.parent.name == "runtime" else 1))
 
 
 @pytest.fixture(scope="session")

@@ -1,19 +1,17 @@
 """The extract job on the real stack."""
 
 import base64
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import skimage.data
 
-import mediastorm
 from mediastorm.duplicates.uploads import Upload, UploadVerifier
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.io.stores import open_store
 from support.copies import blanks
-from support.homes import fresh_name
 from support.pictures import coffee, encoded, noise
-from support.topics import ask, await_receipt, consume, produce
+from support.stack import allowed_folder
+from support.topics import ask, await_receipt, produce
 
 pytestmark = pytest.mark.stack
 
@@ -24,28 +22,19 @@ def text(image):
     return base64.b64encode(image).decode()
 
 
-@pytest.fixture(scope="module")
-def allowed(cluster, tmp_path_factory):
-    folder, before = tmp_path_factory.mktemp("allowed"), cluster.settings.path.read_text()
-    cluster.settings.save(image_folders=[str(folder)])
-    yield folder
-    cluster.settings.path.write_text(before)
+@pytest.fixture
+def photos(fleet):
+    return fleet["extract"].collection
 
 
-@pytest.fixture(scope="module")
-def photos(cluster, allowed):
-    with mediastorm.open(cluster.settings.home) as home:
-        name = home.create(fresh_name(), features="mpeg7").name
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda job: home.submit(job, name), ["extract", "index", "search"]))
-        yield home.collection(name)
-
-
-def test_the_images_topic_takes_bytes_base64_and_allowed_paths(cluster, photos, allowed, tmp_path):
-    kafka, topic = cluster.settings.kafka, f"mediastorm.{photos.name}.images"
+def test_the_images_topic_takes_bytes_base64_and_allowed_paths(fleet, photos, tmp_path):
+    allowed = allowed_folder(fleet.settings)
+    kafka, topic = fleet.settings.kafka, f"mediastorm.{photos.name}.images"
     for folder in (allowed, tmp_path):
         (folder / "cup.jpg").write_bytes(CUP)
+    (allowed / "link.jpg").unlink(missing_ok=True)
     (allowed / "link.jpg").symlink_to(tmp_path / "cup.jpg")
+    count = photos.info()["count"]
     produce(kafka, topic, CAT, key=b"cat")
     produce(kafka, topic, CAT[:3000], key=b"cut")
     last = produce(
@@ -59,9 +48,9 @@ def test_the_images_topic_takes_bytes_base64_and_allowed_paths(cluster, photos, 
         {"id": "url", "path": "file:///cup.jpg"},
     )
     await_receipt(kafka, topic, last)
-    refused = consume(kafka, f"mediastorm.{photos.name}.refused", lambda seen: len(seen) >= 5)
-    assert {one["id"] for one in refused} == {"cut", None, "outside", "linked", "url"}
-    assert photos.info()["count"] == 3
+    refused = {"cut", None, "outside", "linked", "url"}
+    fleet.until("extract", lambda: refused <= {one["id"] for one in fleet["extract"].refusals()}, "the refusals")
+    assert photos.info()["count"] == count + 3
     assert photos.thumbnails("cat")[0].startswith(b"\xff\xd8")
 
     answers = ask(
@@ -74,6 +63,20 @@ def test_the_images_topic_takes_bytes_base64_and_allowed_paths(cluster, photos, 
     assert "refused" in answers["cut"]["error"]
 
 
+def test_a_deleted_photo_stays_deleted_when_extract_replays(fleet, photos):
+    kafka, topic = fleet.settings.kafka, f"mediastorm.{photos.name}.images"
+    await_receipt(kafka, topic, produce(kafka, topic, CAT, key=b"gone"))
+    photos.delete("gone")
+    fleet.home.stop("extract", photos.name, force=True)
+    stored, count = Catalog(open_store(fleet.settings)).open(photos.name), photos.info()["count"]
+    stored.commit(lambda manifest: manifest.watermarks.pop(f"{manifest.topic_epoch}:-1"))
+    fleet.home.submit("extract", photos.name, 1)
+    # This receipt cannot come until every earlier image has been through again.
+    await_receipt(kafka, topic, produce(kafka, topic, CUP, key=b"later"))
+    assert photos.get("gone") == [None]
+    assert photos.info()["count"] == count + 1
+
+
 def test_add_carries_a_photo_of_30_mb_and_counts_what_the_job_refused(photos, tmp_path):
     (tmp_path / "large.bmp").write_bytes(encoded(noise(3300, 3300), "BMP"))
     (tmp_path / "empty.jpg").write_bytes(CUP[:500])
@@ -83,8 +86,8 @@ def test_add_carries_a_photo_of_30_mb_and_counts_what_the_job_refused(photos, tm
     assert photos.search(tmp_path / "large.bmp", k=1)[0][0][:2] == (str(tmp_path / "large.bmp"), 0)
 
 
-def test_a_write_back_a_move_links_and_equal_files_on_the_cluster(cluster, photos, tmp_path):
-    kafka, topic, old = cluster.settings.kafka, f"mediastorm.{photos.name}.records", tmp_path / "old"
+def test_a_write_back_a_move_links_and_equal_files_on_the_cluster(fleet, photos, tmp_path):
+    kafka, topic, old = fleet.settings.kafka, f"mediastorm.{photos.name}.records", tmp_path / "old"
     old.mkdir()
     for name in ("a.png", "b.png"):
         (old / name).write_bytes(blanks()["slope"])
@@ -103,17 +106,3 @@ def test_a_write_back_a_move_links_and_equal_files_on_the_cluster(cluster, photo
     verifier = UploadVerifier(photos.handle.current().searcher)  # what the pivots job calls
     verdicts = {id: news.verdict for id, news in verifier.news([Upload(a, [0]), Upload(b, [0])]) if news.verdict}
     assert {id: [copy.id for copy in one.duplicates] for id, one in verdicts.items()} == {a: [b], b: [a, link]}
-
-
-def test_a_deleted_photo_stays_deleted_when_extract_replays(cluster, photos):
-    kafka, topic = cluster.settings.kafka, f"mediastorm.{photos.name}.images"
-    await_receipt(kafka, topic, produce(kafka, topic, CAT, key=b"gone"))
-    photos.delete("gone")
-    cluster.stop("extract", photos.name, force=True)
-    stored, count = Catalog(open_store(cluster.settings)).open(photos.name), photos.info()["count"]
-    stored.commit(lambda manifest: manifest.watermarks.pop(f"{manifest.topic_epoch}:-1"))
-    cluster.submit("extract", photos.name)
-    # This receipt cannot come until every earlier image has been through again.
-    await_receipt(kafka, topic, produce(kafka, topic, CUP, key=b"later"))
-    assert photos.get("gone") == [None]
-    assert photos.info()["count"] == count + 1

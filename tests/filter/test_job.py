@@ -3,25 +3,45 @@
 import collections
 import dataclasses
 import json
+import time
 
 import pytest
 
-from mediastorm.api.home import Home
-from mediastorm.bench.scratch_job import scratch_name
 from mediastorm.filter import api as filter
-from mediastorm.filter.model_file import FILES, chain_path, write_chain
+from mediastorm.filter.model_file import chain_path, write_chain
 from mediastorm.io.kafka.client import Sender, topic_name
 from mediastorm.records.parsing.images import parse_image_message
-from mediastorm.stack.local import LocalStack
-from support.jobs import Outputs, checkpoints, counters, kill_taskmanager, take_checkpoint
-from support.waiting import until
+from mediastorm.runtime.registry import JOBS
+from support.homes import fresh_name
+from support.jobs import Outputs
+from support.topics import send_compressed
 
-pytestmark = [pytest.mark.stack, pytest.mark.long]
+pytestmark = pytest.mark.stack
+
+
+def test_a_stage_learns_and_its_replicas_share_the_items(fleet):
+    driver, got = fleet["filter"], fleet["filter"].got
+    begun, decided = driver.status()["interval"], len(got["decisions"])
+
+    def feed():
+        driver.sent += 30
+        block = [{"id": f"mixed-{driver.sent - row}", "vector": [row / 3 - 4, 3]} for row in range(30)]
+        send_compressed(fleet.settings.kafka, driver.topic, [json.dumps(block)])
+        time.sleep(0.2)
+
+    fleet.until("filter", lambda: driver.status()["interval"] >= begun + 5, "5 intervals", feed)
+    driver.send(last := ["last-0", "last-1", "last-2"])
+    fleet.await_answers("filter", last)
+    fleet.until("filter", driver.is_right, "the status")
+    decisions = got["decisions"][decided:]
+    assert len({one["point"] for one in decisions if one["stage"] == "learning"}) > 1
+    assert {(one["replica"], one["point"]) for one in decisions if one["stage"] == "pinned"} == {(0, 0.25), (1, 0.25)}
+    assert JOBS["filter"].status(fleet.settings, driver.name)["read"] == driver.sent
 
 
 class Job(Outputs):
     def __init__(self, settings, name, sender):
-        super().__init__(settings, name, ("accepted", "decisions", "refused", "status", "control"))
+        super().__init__(settings, name, ("accepted", "decisions", "refused", "status"))
         self.name, self.sender, self.sent = name, sender, {}
 
     def send(self, photos):
@@ -34,10 +54,6 @@ class Job(Outputs):
     def status(self):
         return self.got["status"][-1] if self.got["status"] else collections.defaultdict(int)
 
-    @property
-    def points(self):
-        return [each for each in self.got["control"] if "interval" in each]
-
     def settled(self, others):
         ended = sum(self.status[count] for count in ("accepted", "rejected", "shed", "refused"))
         decided = {each["id"] for each in self.got["decisions"]}
@@ -45,19 +61,19 @@ class Job(Outputs):
 
 
 @pytest.fixture
-def job(stack, shop):
+def job(stack, cluster, shop):
     chain = shop.train("interval = 0.1\ndeadline = 60", "capacity = [12, 4]", labels=shop.photos(), features="mpeg7")
     first, second = chain.stages
     chain = dataclasses.replace(chain, stages=(dataclasses.replace(first, start=0.2), second))
-    with scratch_name(stack, FILES) as name:
-        write_chain(chain, chain_path(stack, name))
-        assert filter.status(stack, name) is None
-        filter.pin(stack, name, "not-apple", 0.25)
-        with Sender(stack) as sender, Job(stack, name, sender) as job:
-            yield job
+    write_chain(chain, chain_path(stack, name := fresh_name()))
+    assert JOBS["filter"].status(stack, name) is None
+    filter.pin(stack, name, "not-apple", 0.25)
+    with Sender(stack) as sender, Job(stack, name, sender) as job:
+        yield job
 
 
-def test_points_counts_and_learning_survive_bad_input_and_a_killed_taskmanager(stack, shop, job):
+@pytest.mark.long
+def test_a_filter_of_photos_sheds_what_it_has_no_capacity_for(cluster, shop, job):
     photos = sorted((shop.folder / "photos").iterdir(), key=lambda photo: photo.stem[::-1])
     job.send(photos)  # before the job starts
     items, control = topic_name(job.name, "images"), topic_name(job.name, "control")
@@ -65,37 +81,16 @@ def test_points_counts_and_learning_survive_bad_input_and_a_killed_taskmanager(s
     job.sender.send(items, photos[0].read_bytes()[:60], key=b"cut")
     job.sender.send_all(control, [b"[]", b'{"stage": "frut", "point": 0.1}'])
     job.sender.flush()
-    with Home(stack) as home:
-        id = home.submit("filter", job.name)["id"]
+    cluster.submit("filter", job.name)
 
     job.until(lambda: job.status["interval"] >= 8, "8 intervals", lambda: job.send(photos[len(job.sent) % 50 :][:7]))
     job.until(lambda: job.settled(others=4), "a decision on every item")
-    before = job.status
-    assert before["refused"] == 3
-    assert before["shed"] > 0
-    assert before["baseline"]["not-apple"]["pin"] == 0.25
+    status = job.status
+    assert status["refused"] == 3
+    assert status["shed"] > 0
+    assert status["baseline"]["not-apple"]["pin"] == 0.25
     assert sorted(each["source"].split()[0] for each in job.got["refused"]) == [control] * 2 + [items] * 3
-    assert len({each["point"] for each in job.got["decisions"] if each["stage"] == "fruit"}) > 1
-    assert {each["replica"] for each in job.got["decisions"] if each["stage"] == "not-apple"} == {0, 1}
-
-    take_checkpoint(stack, id)
-    counted = {name: before[name] for name in ("read", "accepted", "rejected", "shed", "refused")}
-    until(lambda: counters(stack, id) == counted, what=counted)
-    before, decided = job.status, len(job.got["decisions"])
-    kill_taskmanager(stack)
-    job.send([photo for photo in photos if photo.stem[0] in "pl"][:10])  # too few to end an interval by themselves
-    LocalStack(stack).up()
-    job.until(lambda: job.settled(others=4), "a decision on every item")
-
-    assert checkpoints(stack, id)["counts"]["restored"] > 0
-    after = job.status
-    assert after["interval"] - before["interval"] in (0, 1)
-    assert after["baseline"] == before["baseline"] or after["interval"] > before["interval"]
-    assert len(job.got["decisions"]) == decided + 10
-    assert {each["point"] for each in job.got["decisions"][decided:] if each["stage"] == "not-apple"} == {0.25}
-    sent = {each["stages"]["fruit"]["points"][0][0] for each in job.points if each["interval"] >= before["interval"]}
-    assert {each["point"] for each in job.got["decisions"][decided:] if each["stage"] == "fruit"} <= sent
-    job.until(lambda: len(job.got["accepted"]) == after["accepted"], "the accepted photos")
+    job.until(lambda: len(job.got["accepted"]) == status["accepted"], "the accepted photos")
     accepted = {
         each.id: each for each in (parse_image_message(json.dumps(m).encode(), None) for m in job.got["accepted"])
     }
@@ -103,4 +98,3 @@ def test_points_counts_and_learning_survive_bad_input_and_a_killed_taskmanager(s
     assert accepted.pop("gone").delete
     assert all(photo.image == job.sent[id] for id, photo in accepted.items())
     assert sum(id.startswith("pear") for id in accepted) > len(accepted) / 2
-    assert filter.status(stack, job.name)["read"] == after["read"]

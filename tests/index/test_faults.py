@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import shutil
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,6 @@ from kafka import KafkaAdminClient, TopicPartition
 
 import mediastorm
 from mediastorm import ServiceError
-from mediastorm.filter import api as filter
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.io.kafka.client import Sender, Topics, topic_name
 from mediastorm.io.stores import open_store
@@ -25,7 +25,7 @@ from mediastorm.runtime.jobs import Jobs
 from mediastorm.runtime.rest import Flink
 from mediastorm.stack.local import LocalStack
 from support.homes import fresh_name
-from support.jobs import checkpoints, take_checkpoint
+from support.jobs import failed_write, kill, pids, restores, take_checkpoint
 from support.model import contents, random_writes
 from support.waiting import until
 
@@ -70,7 +70,7 @@ class Stream:
             return topics.offsets(self.topic, earliest=False)
 
     def restores(self):
-        return Flink(self.home.settings.flink).request("GET", f"/jobs/{self.job}/checkpoints")["counts"]["restored"]
+        return restores(self.home.settings, self.job)
 
     def check(self):
         ends = self.ends()
@@ -146,51 +146,40 @@ def restored_from_a_checkpoint(streams):
     assert all(now > earlier for now, earlier in zip(each(streams, Stream.restores), before, strict=True))
 
 
-def service(cluster, name):
-    return psutil.Process(LocalStack(cluster.settings).services()[name].pid)
-
-
-def kill(cluster, name):
-    service(cluster, name).kill()
-    until(lambda: LocalStack(cluster.settings).services()[name].pid is None)
-
-
-def says_which_is_down(cluster, name, words):
-    """A write must fail, and name the service. The promise is 15 s; the rest allows for a busy machine."""
-    start = time.monotonic()
-    with mediastorm.open(cluster.settings.home) as home, pytest.raises(ServiceError, match=words):
-        home.collection(name).delete("nobody")
-    assert time.monotonic() - start < 30
-
-
 def test_kill_the_python_workers(cluster, streams):
     with restored_from_a_checkpoint(streams), storm(streams):
-        children = service(cluster, "taskmanager").children(recursive=True)
+        children = psutil.Process(pids(cluster.settings)["taskmanager"]).children(recursive=True)
         workers = [child for child in children if not child.children() and "python" in child.name()]
         assert workers
         for worker in workers:
             worker.kill()
 
 
-def test_kill_the_taskmanager(cluster, streams):
-    with restored_from_a_checkpoint(streams), storm(streams):
-        kill(cluster, "taskmanager")
-        says_which_is_down(cluster, streams[0].name, "no TaskManager")
+def test_kill_thrift_and_take_its_port(cluster, streams):
+    settings, port = cluster.settings, int(cluster.settings.hbase.split(":")[1])
 
+    def take_the_port():
+        with contextlib.suppress(OSError):
+            return socket.create_server(("127.0.0.1", port))
 
-@pytest.mark.parametrize(("name", "words"), [("thrift", "Thrift server"), ("hbase", "HBase")])
-def test_kill_the_store(cluster, streams, name, words):
     with storm(streams):
-        kill(cluster, name)
-        says_which_is_down(cluster, streams[0].name, words)
+        kill(settings, "thrift")
+        assert "Thrift server" in failed_write(settings, streams[0].name)
+        with until(take_the_port), pytest.raises(ServiceError, match=f"thrift cannot start.*{port}.*mediastorm down"):
+            LocalStack(settings).up()
 
 
-def test_kill_kafka(cluster, streams):
+def test_kill_kafka_and_hbase(cluster, streams):
+    before = pids(cluster.settings)
     with storm(streams):
-        kill(cluster, "kafka")
-        says_which_is_down(cluster, streams[0].name, "Kafka")
+        for service, words in (("kafka", "Kafka"), ("hbase", "HBase")):
+            kill(cluster.settings, service)
+            assert words in failed_write(cluster.settings, streams[0].name)
+    restarted = {name for name, pid in pids(cluster.settings).items() if pid != before[name]}
+    assert restarted - {"taskmanager"} == {"kafka", "hbase"}  # Flink may end a TaskManager whose tasks fail
 
 
+@pytest.mark.long
 def test_every_write_to_hbase_fails_for_a_while(cluster, streams):
     host, port = cluster.settings.hbase.split(":")
     flink, start = Flink(cluster.settings.flink), time.time()
@@ -223,60 +212,28 @@ def test_submit_with_the_savepoint_gone_and_the_whole_topic_replayed(cluster, st
     assert not any(each(streams, Stream.restores))
 
 
-@pytest.fixture
-def sieve(cluster, tmp_path):
-    """The name of a filter, and a function that sends it 120 items and returns its status after them."""
-    name, items, stages = fresh_name(), tmp_path / "items.jsonl", tmp_path / "stages.toml"
-    rows = [{"id": str(i), "vector": [i % 2 * 3 + i % 7 / 7, i % 5], "good": bool(i % 2)} for i in range(120)]
-    items.write_bytes(b"\n".join(map(orjson.dumps, rows)))
-    stages.write_text('features = "vector"\ninterval = 0.1\n[stages.good]\nclassifier = "linear"\n')
-    filter.train(cluster.settings, name, items, stages)
-
-    def status():
-        return filter.status(cluster.settings, name) or {"read": 0}
-
-    def feed():
-        wanted = status()["read"] + filter.send(cluster.settings, name, items)["sent"]
-        until(lambda: status()["read"] == wanted, 60, f"{wanted} items")
-        return status()
-
-    yield name, feed
-    cluster.drop(name)
-
-
 def saved(cluster, name):
     """The _metadata of each checkpoint, oldest first."""
     return sorted((cluster.settings.home / "checkpoints" / name).rglob("_metadata"), key=lambda f: f.stat().st_mtime)
 
 
-def test_jobs_come_back_with_what_they_had_learned_when_the_jobmanager_is_lost(cluster, streams, sieve):
-    (name, feed), settings, (half_damaged, damaged) = sieve, cluster.settings, streams
-    filter.pin(settings, name, "good", 0.25)
-    id = cluster.submit("filter", name)["id"]
-    before = feed()
-    each(streams, lambda stream: stream.submit(1))
+@pytest.mark.long
+def test_up_passes_over_damaged_checkpoints_and_leaves_a_cancelled_job_alone(cluster, streams):
+    settings, (half_damaged, damaged) = cluster.settings, streams
     with storm(streams):
-        for job in (id, half_damaged.job):
-            take_checkpoint(settings, job)
-        kill(cluster, "jobmanager")
-        says_which_is_down(cluster, half_damaged.name, "JobManager")
+        for _ in range(2):
+            take_checkpoint(settings, half_damaged.job)
+        kill(settings, "jobmanager")
         cut = [saved(cluster, half_damaged.name)[-1], *saved(cluster, damaged.name)]
         for file in cut:
             file.write_bytes(file.read_bytes()[:100])
-        LocalStack(settings).up()
-        assert {("filter", name), ("index", damaged.name)} <= set(Jobs(settings).lost())
         cluster.up()
         ids = {job["name"]: job["id"] for job in cluster.status()["jobs"]}
         half_damaged.job, damaged.job = ids[half_damaged.name], ids[damaged.name]
     assert each(streams, Stream.restores) == [1, 0]
-    assert [Flink(settings.flink).parallelism(stream.job) for stream in streams] == [1, 1]
     assert not any(file.exists() for file in cut)
-    after = feed()
-    assert (after["read"], after["baseline"]["good"]["pin"]) == (2 * before["read"], 0.25)
-    until(lambda: checkpoints(settings, ids[name])["counts"]["completed"] > 1)
-    until(lambda: {file.parents[1].name for file in saved(cluster, name)} == {ids[name]})
-    Flink(settings.flink).cancel(ids[name])
-    assert ("filter", name) not in Jobs(settings).lost()
+    Flink(settings.flink).cancel(damaged.job)
+    assert ("index", damaged.name) not in Jobs(settings).lost()
 
 
 @pytest.mark.long

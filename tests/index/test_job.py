@@ -7,25 +7,26 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 import mediastorm
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.copy import copy_collection
-from mediastorm.io.kafka.client import Topics
+from mediastorm.io.kafka.client import FRAMING_BYTES, Topics
 from mediastorm.io.stores import embedded_store, open_store
+from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.runtime.rest import Flink
 from mediastorm.stack.flink import flink_home
 from mediastorm.stack.java import java_environment
 from support.homes import fresh_name, run
 from support.model import Model, clustered, contents, random_writes, scan_distances
 from support.order import distinct_rows, inserted_one_at_a_time, priority_of, stored_list
-from support.topics import ask, await_receipt, consume, produce
+from support.topics import ask, await_receipt, configure, consume, produce
 
 pytestmark = pytest.mark.stack
 
@@ -39,23 +40,42 @@ def arrow_message(**columns):
 
 @pytest.fixture(scope="module")
 def idle(cluster):
-    """A collection that is written once and then left alone, with its job started by Flink's own command."""
-    collection, settings = cluster.create(fresh_name(), 2), cluster.settings
+    """A `dvc` collection, with its job started by Flink's own command. It is written in odd batches and left alone."""
+    vectors, settings = distinct_rows(np.random.default_rng(2), 3000, 9), cluster.settings
+    name = cluster.create(fresh_name(), 9, dtype="uint8", key="dvc", sample=vectors).name
     script = Path(__file__).parents[2] / "jobs/index.py"
     subprocess.run(
-        [flink_home() / "bin/flink", "run", "-d", "-py", script, collection.name, "--home", settings.home],
+        [flink_home() / "bin/flink", "run", "-d", "-py", script, name, "--home", settings.home],
         env=os.environ | java_environment() | {"FLINK_CONF_DIR": str(settings.home / "stack/conf/flink")},
         check=True,
     )
-    job = cluster.submit("index", collection.name)
+    job = cluster.submit("index", name)
     assert not job["started"]
-    own = mediastorm.open(settings.home).collection(collection.name)
-    own.add(np.ones((50, 2)), range(50))
-    return own, job["id"], time.monotonic()
+    topic, cuts = f"mediastorm.{name}.records", [100, 101, 108, 1000, 2500, len(vectors)]
+    lone = [{"id": row, "vector": vectors[row].tolist()} for row in range(100)]
+    blocks = [[arrow_message(id=range(a, b), vector=vectors[a:b].tolist())] for a, b in itertools.pairwise(cuts)]
+    for messages in (lone, *blocks):
+        await_receipt(settings.kafka, topic, produce(settings.kafka, topic, *messages))
+    with mediastorm.open(settings.home) as own:
+        assert own.collection(name).info()["count"] == len(vectors)
+        yield SimpleNamespace(collection=own.collection(name), job=job["id"], vectors=vectors, since=time.monotonic())
+
+
+def test_dvc_gives_the_list_of_one_at_a_time_insertion_for_any_batching(cluster, idle):
+    expected = inserted_one_at_a_time(idle.vectors, priority_of(idle.vectors))
+    assert stored_list(cluster.settings, idle.collection.name) == expected
+
+
+@pytest.mark.long
+def test_the_search_job_gives_a_window_of_that_list(cluster, idle):
+    name, query = idle.collection.name, idle.vectors[5]
+    cluster.submit("search", name)
+    answer = ask(cluster.settings.kafka, name, {"query_id": 1, "vector": query.tolist(), "window": 20})[1]
+    assert [hit["id"] for hit in answer["hits"]] == cluster.collection(name).search(query, window=20).ids[0].tolist()
 
 
 def test_flink_run_starts_the_four_phases(cluster, idle):
-    plan = Flink(cluster.settings.flink).request("GET", f"/jobs/{idle[1]}/plan")["plan"]
+    plan = Flink(cluster.settings.flink).request("GET", f"/jobs/{idle.job}/plan")["plan"]
     graph = " ".join(node["description"] for node in plan["nodes"])
     assert [phase for phase in ("MAP 1", "COMBINE", "MAP 2", "REDUCE") if phase not in graph] == []
 
@@ -115,16 +135,18 @@ def test_a_plain_kafka_client_indexes_and_searches(cluster, served):
     assert [by_id[row] for row in range(200)] == served.search(vectors[:200], exact=True).distances.tolist()
 
 
+def test_the_largest_message_is_indexed(cluster, served):
+    kafka, topic = cluster.settings.kafka, f"mediastorm.{served.name}.records"
+    message = b'{"id": "padded", "vector": [9, 9, 9, 9]}'.ljust(MAX_MESSAGE_BYTES - FRAMING_BYTES)
+    await_receipt(kafka, topic, produce(kafka, topic, message))
+    assert served.get("padded")[0].vector.tolist() == [9, 9, 9, 9]
+
+
 def test_long_answers_are_paged_and_a_filter_is_judged_by_all_shards(cluster, served):
     kafka, results = cluster.settings.kafka, f"mediastorm.{served.name}.results"
     ids = [f"far-{row}" for row in range(2500)]
     served.add(np.full((2500, 4), 255), ids, tags=[{"year": 2020}] * 2499 + [{"year": 2020, "rare": True}])
-    limit = ConfigEntry("max.message.bytes", "40000", incremental_operation=AlterConfigOpType.SET)
-    admin, topic = (
-        AdminClient({"bootstrap.servers": kafka}),
-        ConfigResource("topic", results, incremental_configs=[limit]),
-    )
-    admin.incremental_alter_configs([topic])[topic].result()
+    configure(kafka, results, "max.message.bytes", 40_000)
     near = {"vector": [255] * 4, "radius": 0}
     answers = ask(
         kafka,
@@ -218,30 +240,9 @@ def test_up_carries_an_embedded_collection_over_and_later_writes_win(cluster, ho
     cluster.drop(name)
 
 
-@pytest.mark.parametrize("parallelism", [1, 2])
-def test_dvc_gives_the_list_of_one_at_a_time_insertion_for_any_batching(cluster, parallelism):
-    vectors, name = distinct_rows(np.random.default_rng(parallelism), 3000, 9), fresh_name()
-    cluster.create(name, 9, dtype="uint8", key="dvc", sample=vectors)
-    cluster.submit("index", name, parallelism)
-    topic, cuts = f"mediastorm.{name}.records", [100, 101, 108, 1000, 2500, len(vectors)]
-    lone = [{"id": row, "vector": vectors[row].tolist()} for row in range(100)]
-    blocks = [[arrow_message(id=range(a, b), vector=vectors[a:b].tolist())] for a, b in itertools.pairwise(cuts)]
-    for messages in (lone, *blocks):
-        await_receipt(cluster.settings.kafka, topic, produce(cluster.settings.kafka, topic, *messages))
-    assert stored_list(cluster.settings, name) == inserted_one_at_a_time(vectors, priority_of(vectors))
-    if parallelism == 2:
-        cluster.submit("search", name)
-        answer = ask(cluster.settings.kafka, name, {"query_id": 1, "vector": vectors[5].tolist(), "window": 20})[1]
-        assert [hit["id"] for hit in answer["hits"]] == cluster.collection(name).search(vectors[5], window=20).ids[
-            0
-        ].tolist()
-    cluster.drop(name)
-
-
 def test_a_write_after_70_idle_seconds(cluster, idle):
     """The Thrift server hangs up on a connection after 60 s. The tests above use up most of the wait."""
-    collection, job, since = idle
-    time.sleep(max(0, since + 70 - time.monotonic()))
-    assert collection.add(np.ones((50, 2)), range(50, 100)).indexed == 50
-    assert collection.info()["count"] == 100
-    assert Flink(cluster.settings.flink).failures(job) == []
+    time.sleep(max(0, idle.since + 70 - time.monotonic()))
+    assert idle.collection.add(np.ones((50, 9)), [f"later-{row}" for row in range(50)]).indexed == 50
+    assert idle.collection.info()["count"] == len(idle.vectors) + 50
+    assert Flink(cluster.settings.flink).failures(idle.job) == []

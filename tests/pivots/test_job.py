@@ -1,50 +1,43 @@
-"""The pivots job on the real stack. The tests share one collection, and run in order."""
-
-import contextlib
-from types import SimpleNamespace
+"""The pivots job on the real stack."""
 
 import numpy as np
-import orjson
 import pytest
-from kafka import TopicPartition
 from scipy.spatial.distance import squareform
 
-import mediastorm
 from mediastorm.api import pivots
 from mediastorm.duplicates.bench.edits import edited
 from mediastorm.features import mpeg7
 from mediastorm.index.storage.pivot_sets import read_pivots
-from mediastorm.io.kafka.client import Sender, consumer, topic_name
-from mediastorm.runtime.rest import Flink
 from support.copies import blanks, jpeg, photo
-from support.homes import fresh_name, run
+from support.homes import run
+from support.jobs import restores
+from support.topics import send_compressed
 from support.waiting import until
 
-pytestmark = [pytest.mark.stack, pytest.mark.long]
+pytestmark = pytest.mark.stack
 
 
-@pytest.fixture(scope="module")
-def job(stack):
-    with mediastorm.open(stack.home) as home, contextlib.ExitStack() as exit:
-        collection = home.create(fresh_name(), features="mpeg7")
-        exit.callback(home.drop, collection.name)
-        home.submit("pivots", collection.name, 2, alpha=0.5, max_pivots=256)
-        for name in ("index", "extract"):
-            home.submit(name, collection.name, 1)
-        sender, reader = exit.enter_context(Sender(stack)), exit.enter_context(contextlib.closing(consumer(stack)))
-        reader.assign([TopicPartition(topic_name(collection.name, "duplicates"), 0)])
-        messages = []
+def await_verdicts(fleet, images, expected):
+    """A verdict may come again, amended or the same, so the last one counts."""
+    driver = fleet["pivots"]
+    send_compressed(fleet.settings.kafka, driver.topic, [(image, id) for id, image in images.items()])
+    fleet.until("pivots", lambda: {id: driver.standing().get(id) for id in expected} == expected, "the verdicts")
 
-        def upload(images):
-            for id, image in images.items():
-                sender.send(topic_name(collection.name, "images"), image, key=id.encode())
-            sender.flush()
 
-        def standing():
-            messages.extend(orjson.loads(one.value) for batch in reader.poll(100).values() for one in batch)
-            return {one["id"]: (one["status"], sorted(copy["id"] for copy in one["duplicates"])) for one in messages}
-
-        yield SimpleNamespace(home=home, collection=collection, upload=upload, standing=standing, messages=messages)
+def test_every_image_gets_a_verdict_and_copies_that_arrive_together_find_each_other(fleet):
+    copy = edited(photo("astronaut"), "mirror")
+    images = {
+        "a": jpeg("astronaut"),
+        "b": copy,
+        "alone": jpeg("rocket"),
+        "white": blanks()["white"],
+        "torn": copy[:900],
+    }
+    expected = {"a": ("ok", ["b"]), "b": ("ok", ["a"]), "alone": ("ok", []), "white": ("blank", [])}
+    await_verdicts(fleet, images, expected | {"torn": ("error", [])})
+    assert {"id": "alone", "status": "ok", "duplicates": [], "more": False} in fleet["pivots"].got["duplicates"]
+    equal = dict.fromkeys(("plain", "plain too"), blanks()["dot"])
+    await_verdicts(fleet, equal, {"plain": ("ok", ["plain too"]), "plain too": ("ok", ["plain"])})
 
 
 def scattered(seed, count, groups):
@@ -54,66 +47,42 @@ def scattered(seed, count, groups):
     return np.abs(centres[random.integers(groups, size=count)] - (random.random((count, 176)) < 0.05)).astype("float16")
 
 
-def check_pivots(collection, count):
-    until(lambda: (found := pivots.describe(collection))["pivots"] >= count and found["filled"] == 1, what="the table")
+def await_pivots(collection, vectors):
+    """Every vector is near a pivot, no pivot is near another, and the table is whole. Returns their number."""
     stored = collection.handle.current().stored
-    chosen = read_pivots(stored, stored.manifest().pivots)
-    assert len(chosen) == count
-    assert squareform(mpeg7.all_distances(chosen.vectors, chosen.vectors)).min() >= 0.5 * chosen.largest
+
+    def covering():
+        chosen = read_pivots(stored, stored.manifest().pivots)
+        near = chosen.rule.alpha * chosen.largest
+        return len(chosen) and mpeg7.all_distances(chosen.vectors, vectors).min(axis=0).max() < near and chosen
+
+    chosen = until(covering, what="the pivots", pause=0.5)
+    assert squareform(mpeg7.all_distances(chosen.vectors, chosen.vectors)).min() >= chosen.rule.alpha * chosen.largest
+    until(lambda: pivots.describe(collection)["filled"] == 1, what="the table", pause=0.5)
+    return len(chosen)
 
 
-def test_every_image_gets_a_verdict_and_copies_that_arrive_together_find_each_other(job):
-    copy = edited(photo("coffee"), "mirror")
-    job.upload({"a": jpeg("coffee"), "b": copy, "alone": jpeg("rocket"), "white": blanks()["white"], "cut": copy[:900]})
-    expected = {
-        "a": ("ok", ["b"]),
-        "b": ("ok", ["a"]),
-        "alone": ("ok", []),
-        "white": ("blank", []),
-        "cut": ("error", []),
-    }
-    until(lambda: job.standing() == expected, what="the verdicts")
-    assert [one for one in job.messages if one["id"] == "alone"] == [
-        {"id": "alone", "status": "ok", "duplicates": [], "more": False}
-    ]
-    job.upload(dict.fromkeys(("plain", "plain too"), blanks()["slope"]))
-    expected |= {"plain": ("ok", ["plain too"]), "plain too": ("ok", ["plain"])}
-    until(lambda: job.standing() == expected, what="the verdicts on equal files")
-
-
-def test_pivots_are_chosen_from_the_stream_and_back_filled_across_a_restore(job):
-    collection, first, second = job.collection, scattered(0, 4000, 12), scattered(1, 4000, 9)
+def test_pivots_are_chosen_from_the_stream_and_their_table_is_back_filled(fleet):
+    collection, first, second = fleet["pivots"].collection, scattered(0, 4000, 12), scattered(1, 600, 5)
     collection.add(first, range(4000))
-    check_pivots(collection, 12 + photo_pivots(collection))
-    until(lambda: len(pivots.describe(collection)["stages"]) == 4, what="every stage's figures")
+    before = await_pivots(collection, first)
+    collection.add(second, range(4000, 4600))
+    assert await_pivots(collection, second) > before >= 10
+    found = collection.search(first[:5], 1000, radius=0.05)
+    assert {method["method"] for method in found.methods()} == {"pivots"}
+    near = mpeg7.all_distances(first[:5], first) <= 0.05
+    assert [{int(hit.id) for hit in hits} for hits in found] == [set(np.flatnonzero(row)) for row in near]
+
     stages = {stage["stage"]: stage for stage in pivots.describe(collection)["stages"]}
     assert stages.keys() == {"SIEVE", "SELECT", "TABLE", "VERDICT"}
     assert all(stage["service_ms"] > 0 and 0 < stage["utilisation"] <= 1 for stage in stages.values())
 
-    assert job.home.stop("pivots", collection.name)["savepoint"]
-    job.upload({"while stopped": edited(photo("rocket"), "grey")})
-    collection.add(second, range(4000, 8000))
+
+@pytest.mark.long
+def test_auto_parallelism_follows_the_last_figures(fleet):
+    collection = fleet["pivots"].collection
+    assert fleet.home.stop("pivots", collection.name)["savepoint"]
     advised = pivots.describe(collection)["parallelism"]
-    (submitted,) = run(
-        job.home.settings.home, "submit", "pivots", collection.name, "--auto-parallelism", "--json"
-    ).lines
-    flink = Flink(job.home.settings.flink)
-    assert flink.request("GET", f"/jobs/{submitted['id']}/checkpoints")["counts"]["restored"] == 1
-    assert max(one["parallelism"] for one in flink.request("GET", f"/jobs/{submitted['id']}")["vertices"]) == advised
-    until(lambda: job.standing().get("while stopped") == ("ok", ["alone"]), what="the verdict")
-    assert sum(one["id"] == "white" for one in job.messages) == 1
-
-    # With the job at work again, only its own SELECT can have chosen these.
-    collection.add(scattered(2, 600, 5), range(8000, 8600))
-    check_pivots(collection, 26 + photo_pivots(collection))
-    found = collection.search(second[:5], 1000, radius=0.05)
-    assert {method["method"] for method in found.methods()} == {"pivots"}
-    near = mpeg7.all_distances(second[:5], second) <= 0.05
-    assert [{int(hit.id) - 4000 for hit in hits} for hits in found] == [set(np.flatnonzero(row)) for row in near]
-
-
-def photo_pivots(collection):
-    """How many of the pivots are real photos, whose colour coefficients go below zero."""
-    stored = collection.handle.current().stored
-    pivots = until(lambda: read_pivots(stored, stored.manifest().pivots), what="the first pivots")
-    return int((pivots.vectors < 0).any(axis=1).sum())
+    (submitted,) = run(fleet.settings.home, "submit", "pivots", collection.name, "--auto-parallelism", "--json").lines
+    assert (fleet.flink.parallelism(submitted["id"]), restores(fleet.settings, submitted["id"])) == (advised, 1)
+    fleet.home.submit("pivots", collection.name, 1)

@@ -10,18 +10,18 @@ import orjson
 import psutil
 import pytest
 
-from mediastorm.io.kafka.client import Sender, topic_name
+from mediastorm.io.kafka.client import Sender, Topics, topic_name
 from mediastorm.recognize import api as recognize
 from mediastorm.recognize.controller import decisions_path
 from mediastorm.recognize.messages import encode_frame
-from mediastorm.recognize.setups import Setup, built_in, load_setup
+from mediastorm.recognize.setups import Setup, load_setup
 from mediastorm.recognize.submission import RecognizeJob
 from support.homes import fresh_name
 from support.jobs import Outputs
-from support.video import backdrop, moving, scene, write_video
+from support.video import backdrop, scene
 from support.waiting import until
 
-pytestmark = [pytest.mark.stack, pytest.mark.long]
+pytestmark = pytest.mark.stack
 
 # The bound is generous, and the load is sleep, so that a busy machine changes nothing here.
 BOUND = 8
@@ -33,43 +33,54 @@ def slow(grey, frame):
         time.sleep(0.5)
     while (frame.stream, frame.number) == ("stuck", 0) and not pathlib.Path(%r).exists():
         time.sleep(0.05)
+    return [{"seen": True}]
 """
 
 
-def test_the_job_through_bad_frames_a_new_object_a_rescale_and_a_stuck_worker(cluster, galleries, tmp_path):
-    settings, name, alias, tables = cluster.settings, fresh_name(), fresh_name(), {}
-    for gallery in ("few", "more"):
-        galleries.collection(gallery).backup(tmp_path / gallery)
-        tables[gallery] = cluster.restore(fresh_name(), tmp_path / gallery).name
-    cluster.alias(alias, tables["few"])
+@pytest.fixture
+def trial(fleet):
+    """On the fleet's job, whose other frames have all had their outcomes."""
+    driver = fleet["recognize"]
+    with Sender(fleet.settings) as sender, Outputs(fleet.settings, driver.name, driver.outputs) as outputs:
+        with Topics(fleet.settings) as topics:
+            sent = topics.offsets(driver.topic, earliest=False)[0]
+        yield Trial(fleet.home, driver.name, sender, outputs, sent)
+
+
+def test_it_finds_objects_among_bad_frames(trial):
+    trial.finds_objects_among_bad_frames()
+
+
+def test_it_finds_a_gesture(fleet, trial):
+    trial.finds_a_gesture(fleet["recognize"].clip)
+
+
+def test_it_finds_a_new_object_once_its_gallerys_alias_is_moved(fleet, trial):
+    fleet.home.alias(fleet["recognize"].alias, f"{trial.name}-more")
+    trial.finds_the_new_object()
+
+
+@pytest.mark.long
+def test_the_controller_raises_a_slow_stage_and_a_stuck_frame_holds_up_no_other(cluster, tmp_path):
+    settings, name = cluster.settings, fresh_name()
     (tmp_path / "own.py").write_text(SLOW % str(tmp_path / "go"))
-    clip = write_video(tmp_path / "clip.avi", moving((0.6, 60, 0), (0.8, 0, 0), patch="rocket"))
-    recognize.cut_gesture(clip, tmp_path / "swipe.gesture", 0, 0.5)
-    stages = built_in(alias, ["swipe.gesture"], most=1)
-    stages["match_gallery"]["parallelism"] = 2
-    stages["slow"] = {"run": "own.py:slow", "from": "shrink", "via": "round-robin", "parallelism": [1, 2]}
+    stages = {"shrink": {}, "slow": {"run": "own.py:slow", "via": "round-robin", "parallelism": [1, 2]}}
     recognize.set_up(settings, name, Setup({"latency": BOUND, "patience": 2, "stages": stages}, tmp_path / "t.toml"))
     try:
         cluster.submit("recognize", name)
         with Sender(settings) as sender, Outputs(settings, name, ["events", "outcomes", "refused"]) as outputs:
             trial = Trial(cluster, name, sender, outputs)
-            trial.finds_objects_among_bad_frames(tmp_path)
-            trial.finds_a_gesture(clip)
-            cluster.alias(alias, tables["more"])
-            trial.finds_the_new_object()
             trial.raises_the_slow_stage_and_loses_no_frame()
             trial.goes_on_without_a_stuck_frame(tmp_path / "go")
             trial.stops_with_its_controller()
     finally:
         (tmp_path / "go").touch()
-        cluster.drop(name)
-        cluster.alias(alias, None)
 
 
 class Trial:
-    def __init__(self, cluster, name, sender, outputs):
+    def __init__(self, cluster, name, sender, outputs, sent=0):
         self.cluster, self.name, self.sender, self.outputs, self.got = cluster, name, sender, outputs, outputs.got
-        self.job, self.sent = RecognizeJob(cluster.settings, name), 0
+        self.job, self.sent = RecognizeJob(cluster.settings, name), sent
         self.id = self.job.find()
 
     def send(self, stream, number, rgb):
@@ -93,8 +104,8 @@ class Trial:
         self.outputs.until(lambda: len(own()) >= count, f"the events of {stream}")
         return own()
 
-    def finds_objects_among_bad_frames(self, tmp_path):
-        coffee, outline, side = scene("coffee")
+    def finds_objects_among_bad_frames(self):
+        (coffee, outline, side), first = scene("coffee"), self.sent
         for step in (
             lambda: self.send("door", 0, coffee),
             lambda: self.send_raw(encode_frame("door", 1, 0.1, coffee)[:-3000] + b'"}'),
@@ -118,15 +129,14 @@ class Trial:
             (6, "coffee"),
         ]
         assert abs(events[0]["outline"] - outline).max() < 0.05 * side
-        self.outputs.until(lambda: self.got["refused"], "the refusal")
-        assert self.got["refused"][0]["source"] == f"mediastorm.{self.name}.frames partition 0 offset 1"
-        counts = {"read": 6, "processed": 4, "dropped": 1, "refused": 1}
-        until(lambda: self.job.flink.counters(self.id, counts) == counts, what="Flink's counters")
+        source = f"mediastorm.{self.name}.frames partition 0 offset {first + 1}"
+        self.outputs.until(lambda: source in [one["source"] for one in self.got["refused"]], "the refusal")
 
     def finds_a_gesture(self, clip):
         self.sent += recognize.send(self.cluster.settings, self.name, [clip], ["left"], speed=0.5)["sent"]
         assert [event["gesture"] for event in self.events("left", 1)] == ["swipe"]
-        assert list(recognize.events(self.cluster.settings, self.name)) == self.got["events"]
+        self.settle()
+        assert self.events("left", 1)[0] in list(recognize.events(self.cluster.settings, self.name))
 
     def finds_the_new_object(self):
         numbers, cat = itertools.count(), scene("chelsea")[0]

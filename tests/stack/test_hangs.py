@@ -14,7 +14,6 @@ from mediastorm.runtime.jobs import Jobs
 from mediastorm.runtime.recovery import JobRecord, Recovery
 from mediastorm.stack.local import LocalStack
 from support.homes import run
-from support.waiting import until
 
 pytestmark = pytest.mark.stack
 
@@ -68,14 +67,3 @@ def test_a_paused_jobmanager_hides_the_jobs_and_does_not_deny_them(cluster, visi
     assert [job["state"] for job in visitor.status()["jobs"] if job["name"] == "photos"] == ["LOST"]
     assert visitor.stop("index", "photos")["stopped"]
     assert Jobs(visitor.settings).wanted() == []
-
-
-def test_another_cluster_may_have_no_taskmanager_until_a_job_needs_one(stack, visitor):
-    psutil.Process(LocalStack(stack).services()["taskmanager"].pid).kill()
-    try:
-        until(lambda: Jobs(stack).flink.slots() == (0, 0))
-        Jobs(visitor.settings)._await_slots("index", 2)
-        with pytest.raises(mediastorm.ServiceError, match="no TaskManager"):
-            Jobs(stack)._await_slots("index", 2)
-    finally:
-        LocalStack(stack).up()

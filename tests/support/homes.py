@@ -1,3 +1,4 @@
+import contextlib
 import secrets
 import subprocess
 import sys
@@ -7,6 +8,9 @@ import orjson
 import pytest
 
 import mediastorm
+from mediastorm.stack.local import LocalStack
+
+_FRESH_NAMES = []
 
 
 @pytest.fixture
@@ -17,17 +21,26 @@ def home(tmp_path):
 
 @pytest.fixture(scope="module")
 def cluster(stack):
-    """A home on the real stack. What a module creates there is dropped after it."""
+    """A home on the real stack. What a module makes there under a `fresh_name` is dropped after it."""
+    before = len(_FRESH_NAMES)
     with mediastorm.open(stack.home) as opened:
-        before = set(opened.list())
         yield opened
-        opened.up()
-        for name in set(opened.list()) - before:
-            opened.drop(name)
+        drop_all(opened, _FRESH_NAMES[before:])
+
+
+def drop_all(home, names):
+    """Whatever has these names, also after a test that failed with a service down. It resumes no job."""
+    LocalStack(home.settings).up()
+    for alias in home.aliases().keys() & set(names):
+        home.alias(alias, None)
+    for name in names:
+        with contextlib.suppress(mediastorm.NoSuchCollectionError):
+            home.drop(name)
 
 
 def fresh_name():
-    return f"test-{secrets.token_hex(4)}"
+    _FRESH_NAMES.append(f"test-{secrets.token_hex(4)}")
+    return _FRESH_NAMES[-1]
 
 
 @dataclass

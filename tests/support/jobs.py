@@ -3,10 +3,13 @@
 import collections
 import contextlib
 import json
+import time
 
 import psutil
+import pytest
 from kafka import TopicPartition
 
+import mediastorm
 from mediastorm.io.kafka.client import consumer, topic_name
 from mediastorm.runtime.rest import Flink
 from mediastorm.stack.local import LocalStack
@@ -45,19 +48,23 @@ def take_checkpoint(settings, id):
     until(lambda: (checkpoints(settings, id)["latest"]["completed"] or {"id": 0})["id"] > begun, what="a checkpoint")
 
 
-def kill_taskmanager(settings):
-    process = psutil.Process(LocalStack(settings).services()["taskmanager"].pid)
-    process.kill()
-
-    def ended():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.status() == psutil.STATUS_ZOMBIE
-        return True
-
-    until(ended, what="the TaskManager's end")
+def restores(settings, id):
+    return checkpoints(settings, id)["counts"]["restored"]
 
 
-def counters(settings, id):
-    flink = Flink(settings.flink)
-    flink.refresh_metrics()
-    return flink.counters(id, ("read", "accepted", "rejected", "shed", "refused"))
+def pids(settings):
+    return {name: state.pid for name, state in LocalStack(settings).services().items()}
+
+
+def kill(settings, service):
+    psutil.Process(pids(settings)[service]).kill()
+    until(lambda: pids(settings)[service] is None, what=f"the end of {service}")
+
+
+def failed_write(settings, name):
+    """Why a write fails while a service is down. The promise is 15 s; the rest allows for a busy machine."""
+    start = time.monotonic()
+    with mediastorm.open(settings.home) as home, pytest.raises(mediastorm.ServiceError) as raised:
+        home.collection(name).delete("nobody")
+    assert time.monotonic() - start < 30
+    return str(raised.value)

@@ -15,16 +15,31 @@ from mediastorm.stack.local import LocalStack
 def stack(tmp_path_factory):
     """The settings of a running stack. A home named by $MEDIASTORM_TEST_HOME is used instead, and left running."""
     if kept := os.environ.get("MEDIASTORM_TEST_HOME"):
-        yield LocalStack(Settings.load(kept)).up()
+        yield LocalStack(allowing_paths(kept)).up()
         return
     home = tmp_path_factory.mktemp("stack")
-    local = LocalStack(Settings.load(home))
+    local = LocalStack(allowing_paths(home))
     try:
         yield local.up()
     finally:
         local.down()
     assert processes_in(home) == []
     shutil.rmtree(home / "stack")  # Gigabytes, which pytest would keep. The logs stay.
+
+
+def allowed_folder(settings):
+    """Messages may name the photos in it."""
+    (folder := settings.home / "test-photos").mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def allowing_paths(home):
+    """A kept home keeps the folders that it has."""
+    settings = Settings.load(home)
+    folder = str(allowed_folder(settings))
+    return (
+        settings if folder in settings.image_folders else settings.save(image_folders=[*settings.image_folders, folder])
+    )
 
 
 def processes_in(home):

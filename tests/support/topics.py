@@ -4,8 +4,11 @@ import contextlib
 import json
 import time
 
+from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+from support.waiting import until
 
 
 def make_topics(address, name, **limits):
@@ -16,11 +19,27 @@ def make_topics(address, name, **limits):
         made.result()
 
 
-def set_limit(address, topic, limit):
+def configure(address, topic, key, value):
     admin = AdminClient({"bootstrap.servers": address})
-    entry = ConfigEntry("max.message.bytes", str(limit), incremental_operation=AlterConfigOpType.SET)
-    (changed,) = admin.incremental_alter_configs([ConfigResource("topic", topic, incremental_configs=[entry])]).values()
-    changed.result()
+    entry = ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
+    resource = ConfigResource("topic", topic, incremental_configs=[entry])
+    admin.incremental_alter_configs([resource])[resource].result()
+    until(lambda: admin.describe_configs([resource])[resource].result()[key].value == str(value))
+
+
+def send_compressed(address, topic, messages, codec="zstd", partition=0):
+    """Each message is a value, or a value and a key, and has a batch to itself. Returns their offsets."""
+    options = {"compression.type": codec, "message.max.bytes": 10**9, "batch.num.messages": 1}
+    producer, reports = Producer({"bootstrap.servers": address, **options}), []
+    producer.list_topics(topic, 30)  # or it would look for the topic only after a second
+    for message in messages:
+        value, key = message if isinstance(message, tuple) else (message, None)
+        # Padded, because a batch that would not shrink is sent as it is.
+        value = json.dumps(value) + " " * 500 if isinstance(value, dict) else value
+        producer.produce(topic, value, key, partition, lambda error, sent: reports.append((error, sent.offset())))
+    producer.flush(60)
+    assert [error for error, _ in reports] == [None] * len(messages)
+    return [offset for _, offset in reports]
 
 
 def produce(address, topic, *values, partition=0, key=None):

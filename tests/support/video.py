@@ -7,6 +7,7 @@ import numpy as np
 import skimage.data
 from PIL import Image
 
+import mediastorm
 from mediastorm.recognize.bench.scenes import paste
 
 SIZE = 400, 300
@@ -24,6 +25,18 @@ def save_photos(folder, *names):
     for name in names:
         Image.fromarray(photo(name)).save(folder / f"{name}.png")
     return [folder / f"{name}.png" for name in names]
+
+
+def make_galleries(folder):
+    """Backups of the galleries `few` and `more`, which also has the cat. Both are also in the home `folder`/home."""
+    photos = save_photos(folder / "photos", "astronaut", "coffee", "camera", "chelsea")
+    backups = {name: folder / f"{name}.backup" for name in ("few", "more")}
+    with mediastorm.open(folder / "home") as home:
+        home.create("more", features="sift").add(photos)
+        home.collection("more").backup(backups["more"])
+        home.restore("few", backups["more"]).delete([str(photos[-1])])
+        home.collection("few").backup(backups["few"])
+    return backups
 
 
 def backdrop(size=SIZE):

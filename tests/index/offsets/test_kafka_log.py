@@ -6,7 +6,7 @@ import time
 import pytest
 from confluent_kafka import Producer
 from confluent_kafka import TopicPartition as Place
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic
 from kafka import TopicPartition
 
 from mediastorm import MediastormError
@@ -16,7 +16,7 @@ from mediastorm.index.bench import accidents
 from mediastorm.io.kafka.client import Sender
 from support.homes import fresh_name
 from support.pictures import coffee, encoded
-from support.topics import await_receipt
+from support.topics import await_receipt, configure
 from support.waiting import until
 
 pytestmark = pytest.mark.stack
@@ -72,19 +72,14 @@ def theirs(cluster, admin):
     return collection, topic
 
 
-def test_the_later_offset_wins_whatever_the_producers_clocks_said(cluster, admin, theirs):
+def test_the_later_offset_wins_whatever_the_producers_clocks_said(cluster, theirs):
     collection, topic = theirs
     collection.delete(["ahead"])
     until(lambda: lag(cluster, collection.name) == (0, 0))
     assert xs(collection, "twice", "deleted", "ahead", "ahead too", "behind") == [2, None, None, 1, 1]
 
-    def stamp_by(clock):
-        entry = ConfigEntry("message.timestamp.type", clock, incremental_operation=AlterConfigOpType.SET)
-        resource = ConfigResource("topic", topic, incremental_configs=[entry])
-        admin.incremental_alter_configs([resource])[resource].result()
-        until(lambda: admin.describe_configs([resource])[resource].result()[entry.name].value == clock)
-
-    stamp_by("CreateTime")  # as a tool that keeps topics in line with a file does
+    # As a tool that keeps topics in line with a file does.
+    configure(cluster.settings.kafka, topic, "message.timestamp.type", "CreateTime")
     send(cluster, topic, 2, record("flipped", 1), record("gone"), timestamp=NOW + 1_800_000)
     await_receipt(
         cluster.settings.kafka, topic, send(cluster, topic, 2, record("flipped", 2), timestamp=NOW - 7_200_000), 2
@@ -94,7 +89,7 @@ def test_the_later_offset_wins_whatever_the_producers_clocks_said(cluster, admin
         topic,
         send(cluster, topic, 0, {"id": "gone", "delete": True}, timestamp=NOW - 7_200_000),
     )
-    stamp_by("LogAppendTime")
+    configure(cluster.settings.kafka, topic, "message.timestamp.type", "LogAppendTime")
     assert xs(collection, "flipped", "gone") == [2, None]
     assert notices(collection) == []
 
