@@ -28,7 +28,7 @@ test: ## all that CI runs; starts Kafka, HBase and Flink, and stops them again
 	@$(MAKE) --no-print-directory --jobs=2 install browser
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-stack lint test-embedded
 
-test-all: ## the same, and the long tests too
+test-all: ## the same, and the extra cases that are marked long
 	@$(MAKE) --no-print-directory test CHOSEN="(long or not long)"
 
 test-stack: install
