@@ -43,7 +43,7 @@ def test_doctor_names_each_fault_and_goes_on(cli, home, monkeypatch, tmp_path):
 def test_doctor_reports_bad_settings_as_a_finding(cli, home):
     home.settings.home.mkdir()
     home.settings.path.write_text("paralelism = 2")
-    assert "did you mean parallelism" in findings(cli("doctor", "--json"))["settings"]["detail"]
+    assert "did you mean 'parallelism'" in findings(cli("doctor", "--json"))["settings"]["detail"]
 
 
 def test_what_is_missing_is_named_as_libraries_that_pip_can_find():

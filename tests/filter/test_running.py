@@ -75,12 +75,12 @@ def test_streams_have_their_own_points_and_deletes_pass_unjudged(shop):
 
 def test_an_item_too_old_for_the_deadline_is_shed_but_not_for_the_jobs_downtime(shop):
     chain, now = shop.train("deadline = 2"), [1000.0]
-    classify = StageNode(chain, 0, 0, lambda: now[0])
+    node = StageNode(chain, 0, 0, lambda: now[0])
     (batch,), _ = read(chain, {"id": "a", "vector": LEEK}, {"id": "b", "delete": True}, arrived=0)
-    (first,) = classify.classify(batch).decisions
+    (first,) = node.classify(batch).decisions
     assert (first["outcome"], first["point"], first["delay"]) == ("rejected", chain.stages[0].start, 1000)
     now[0] += 2
-    outcome = classify.classify(batch)
+    outcome = node.classify(batch)
     assert [(each["outcome"], each["score"]) for each in outcome.decisions] == [("shed", None)]
     assert outcome.onward[0][1].ids == ["b"]
     assert outcome.note["report"]["late"] == 0.5
@@ -99,9 +99,9 @@ def test_a_restored_tuner_and_node_go_on_as_they_would_have(shop):
     (batch,), _ = read(chain, *({"id": str(at), "vector": [at / 9, 0, 0]} for at in range(30)))
 
     def interval(tuner, stage_nodes, now):
-        for classify in stage_nodes:
-            tuner.note(classify.control(sent[-1]).note, now)
-            classify.classify(batch)
+        for node in stage_nodes:
+            tuner.note(node.control(sent[-1]).note, now)
+            node.classify(batch)
         return dict(tuner.note({"arrivals": [30]}, now + 0.2))["control"]
 
     tuner, stage_nodes = Tuner(chain), [StageNode(chain, stage, 0, live=False) for stage in (0, 1)]
@@ -110,8 +110,8 @@ def test_a_restored_tuner_and_node_go_on_as_they_would_have(shop):
     for now in range(12):
         sent.append(interval(tuner, stage_nodes, now))
     twin, twins = Tuner(chain, tuner.saved()), [StageNode(chain, stage, 0, live=False) for stage in (0, 1)]
-    for classify, restored in zip(stage_nodes, twins, strict=True):
-        restored.restore(classify.saved())
+    for node, restored in zip(stage_nodes, twins, strict=True):
+        restored.restore(node.saved())
     assert dict(twin.note({}, 12)) == {"control": sent[-1]}
     for now in range(12, 24):
         following = interval(tuner, stage_nodes, now)
@@ -122,17 +122,17 @@ def test_a_restored_tuner_and_node_go_on_as_they_would_have(shop):
 
 def test_bad_control_messages_are_refused_and_change_nothing(shop):
     chain = shop.train()
-    classify, points = StageNode(chain, 0, 0), json.loads(dict(Tuner(chain).note({}, 0))["control"])
+    node, points = StageNode(chain, 0, 0), json.loads(dict(Tuner(chain).note({}, 0))["control"])
     wrong = [{"stage": "fruit", "point": value} for value in (2, -1, True, "0.1", None, [0.1])]
     wrong += [{"stage": ["fruit"], "point": 0.1}, {"stage": "fruit"}, [], points | {"interval": None}]
     wrong += [points | {"stages": points["stages"] | {"fruit": {"points": [[None]], "routes": [[1]]}}}]
-    before = classify.saved()
+    before = node.saved()
     for payload in [None, b"\xff", b" " * 2**19, *(json.dumps(each).encode() for each in wrong)]:
         with pytest.raises(InputError):
             parse_control(chain, payload)
-        classify.control(payload)
-    classify.control(json.dumps(points | {"model": "an earlier one"}).encode())
-    assert classify.saved() == before
+        node.control(payload)
+    node.control(json.dumps(points | {"model": "an earlier one"}).encode())
+    assert node.saved() == before
 
 
 def test_the_manuals_example(shop, cli, monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 
 import mediastorm
 from mediastorm import DamagedError, InputError, MediastormError, UsageError
+from mediastorm.index.storage import lookup
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.io.stores import open_store
 from mediastorm.records import stamps
@@ -40,7 +41,7 @@ def test_a_collection_agrees_with_a_dictionary(home, tmp_path, key, versioned, s
 
 def test_ids_that_share_a_hash_stay_apart(home, monkeypatch):
     real = stamps.hash_ids
-    for module in (stamps, mediastorm.index.lookup):
+    for module in (stamps, lookup):
         monkeypatch.setattr(module, "hash_ids", lambda ids: real(ids) % np.uint64(3))
     random, model, collection = np.random.default_rng(0), Model(), home.create("c", 4)
     for _ in range(20):

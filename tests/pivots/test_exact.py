@@ -209,5 +209,5 @@ def test_the_inner_product_is_scanned(home):
     with pytest.raises(UsageError, match="no metric"):
         pivots.build(collection)
     found = collection.search(vectors[0], 5, radius=0)
-    assert found.methods() == [{"method": "scan", "distances_computed": 700}]
+    assert found.methods() == [{"more": True, "method": "scan", "distances_computed": 700}]
     assert found.distances[0] == pytest.approx(np.sort(-vectors @ vectors[0])[:5], rel=1e-5)

@@ -27,6 +27,7 @@ from mediastorm.records.hashing import hash_ids, shards_of
 from mediastorm.records.parsing.encoding import encode_message
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import Stamp
+from mediastorm.runtime.registry import ingest_jobs
 from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ class Write:
         topic, refused_topic = topic_name(stored.name, kind), topic_name(stored.name, "refused")
         with Topics(settings) as topics:
             epoch, partitions = bind_topics(settings, stored, topics), topics.describe(topic)[1]
-        jobs = ["index", "extract"] if kind == "images" else ["index"]
+        jobs = [job.name for job in ingest_jobs(photos=kind == "images")]
         watch, images = JobWatch(settings, stored, epoch, jobs, self._progress) if wait else None, set()
         limit = SizeLimit(settings, topic, trusted_seconds=math.inf)
         room = limit.room()  # asked once, while nothing else is on the link

@@ -10,6 +10,7 @@ import typer
 
 from mediastorm.cli.output import Encoding, Name, command, emit, progress_bar, session, table
 from mediastorm.errors import MediastormError, UsageError
+from mediastorm.runtime.registry import KINDS
 
 app = typer.Typer()
 _PANEL = "Collections"
@@ -87,7 +88,7 @@ def info(name: Name) -> None:
 def drop(
     name: Name,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    kind: Annotated[str | None, typer.Option(help="collection, filter, shed or recognize, if two share it.")] = None,
+    kind: Annotated[str | None, typer.Option(help=f"One of {', '.join(KINDS)}, if two share the name.")] = None,
 ) -> None:
     """Remove a collection, filter, shedder or recogniser, with its jobs, checkpoints and topics."""
     if not yes:

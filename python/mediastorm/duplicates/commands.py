@@ -13,7 +13,7 @@ from mediastorm.errors import UsageError
 if TYPE_CHECKING:
     from mediastorm.api.collection import Collection
     from mediastorm.api.duplicates import Verdict
-    from mediastorm.io.images import Shown
+    from mediastorm.io.images.contact_sheet import Shown
 
 app = typer.Typer()
 _PANEL = "Records"
@@ -42,7 +42,7 @@ def duplicates(
 
 def _of_photos(collection: "Collection", paths: list[Path], html: Path | None, where: str | None) -> list["Verdict"]:
     from mediastorm.api.duplicates import check
-    from mediastorm.io.images import Shown
+    from mediastorm.io.images.contact_sheet import Shown
 
     verdicts, rows = [], []
     for verdict, thumbnail in check(collection, paths, where):
@@ -58,7 +58,7 @@ def _of_photos(collection: "Collection", paths: list[Path], html: Path | None, w
 
 def _of_collection(collection: "Collection", html: Path | None, where: str | None) -> list["Verdict"]:
     from mediastorm.api.duplicates import survey
-    from mediastorm.io.images import Shown
+    from mediastorm.io.images.contact_sheet import Shown
 
     with progress_bar() as progress:
         groups, verdicts = survey(collection, progress, where)
@@ -94,7 +94,7 @@ def _verdict_text(verdict: "Verdict") -> str:
 
 def _write_page(path: Path, collection: "Collection", rows: list[tuple["Shown", dict[str, str]]]) -> None:
     """Each row has a photo, and the label of each of its copies by id."""
-    from mediastorm.io.images import Shown, write_contact_sheet
+    from mediastorm.io.images.contact_sheet import Shown, write_contact_sheet
 
     ids = [id for _, copies in rows for id in copies]
     small = dict(zip(ids, collection.thumbnails(ids), strict=True))

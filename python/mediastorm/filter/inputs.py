@@ -10,8 +10,9 @@ import pyarrow as pa
 from mediastorm.errors import InputError, UsageError
 from mediastorm.filter.items import Batch, Read, record_batches
 from mediastorm.filter.model import Chain
-from mediastorm.io.files import find_files, open_source
-from mediastorm.io.images import PhotoFile, walk_photos
+from mediastorm.io.files.formats import find_files
+from mediastorm.io.files.source import open_source
+from mediastorm.io.images.folders import PhotoFile, walk_photos
 from mediastorm.io.images.origins import origin_of
 from mediastorm.records.block import Records, Refusal, column
 from mediastorm.records.parsing.images import ImageMessage

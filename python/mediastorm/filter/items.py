@@ -10,13 +10,14 @@ import orjson
 
 from mediastorm.errors import InputError
 from mediastorm.filter.model import Chain
-from mediastorm.io.images import read_image_file
+from mediastorm.io.images.formats import read_image_file
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.records.block import Records, Refusal, column
-from mediastorm.records.parsing import encode_message, parse_message
+from mediastorm.records.parsing.encoding import encode_message
 from mediastorm.records.parsing.fields import check_version
 from mediastorm.records.parsing.images import ImageMessage, encode_image_message, parse_image_message
+from mediastorm.records.parsing.messages import parse_message
 from mediastorm.records.spec import Spec
 
 _ROWS_A_BATCH = 2048

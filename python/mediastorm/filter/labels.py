@@ -11,9 +11,9 @@ import orjson
 from mediastorm.errors import InputError
 from mediastorm.filter.items import mean_vectors
 from mediastorm.filter.stage_file import VECTOR, ChainOptions, StageSpec
-from mediastorm.io.files import open_source
 from mediastorm.io.files.cells import is_missing
 from mediastorm.io.files.named_columns import Sheet, name_key
+from mediastorm.io.files.source import open_source
 from mediastorm.records.block import Refusal
 from mediastorm.records.spec import Spec
 from mediastorm.toml_schema import advise

@@ -8,11 +8,14 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from mediastorm.api import prometheus
-from mediastorm.api.job_reports import job_report
+from mediastorm.api.monitoring import job_report
 from mediastorm.errors import MediastormError, UsageError
+from mediastorm.runtime.registry import JOBS
 from mediastorm.server import schemas
 from mediastorm.server.backend import Backend, backend_of
 from mediastorm.server.replies import RequestError, reply
+
+_Reporting = Literal[*(name for name, job in JOBS.items() if job.reports)]  # type: ignore[valid-type]
 
 router = schemas.router("", tags=["operations"])
 
@@ -51,7 +54,7 @@ async def get_status(request: Request) -> Response:
 
 
 @router.get("/v1/jobs/{job}/{name}", response_model=schemas.JobReport)
-async def get_job_report(job: Literal["filter", "shed"], name: schemas.JobName, request: Request) -> Response:
+async def get_job_report(job: _Reporting, name: schemas.JobName, request: Request) -> Response:
     """What a job last published: a filter's operating points, or a shedder's budget, and its latest refusals."""
     backend = backend_of(request)
     try:

@@ -24,7 +24,8 @@ from mediastorm.bench.peer_env import peer_python
 from mediastorm.duplicates.bench.edits import EDITS, edited
 from mediastorm.errors import MediastormError
 from mediastorm.extract.photos import Photos
-from mediastorm.io.images import Shown, photo_id, write_contact_sheet
+from mediastorm.io.images.contact_sheet import Shown, write_contact_sheet
+from mediastorm.io.images.folders import photo_id
 from mediastorm.progress import Report
 from mediastorm.settings import user_cache
 

@@ -14,7 +14,7 @@ from mediastorm.index.storage.catalog import Catalog, check_name
 from mediastorm.index.storage.lookup import get_attachments, live_records
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
-from mediastorm.io.images import decode
+from mediastorm.io.images.decoder import decode
 from mediastorm.io.stores import open_store
 from mediastorm.recognize.algorithm.gallery import Gallery, photo_size
 from mediastorm.records.block import column, points_or_blank
