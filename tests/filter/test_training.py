@@ -9,11 +9,12 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+import mediastorm
 from mediastorm.errors import InputError, UsageError
-from mediastorm.filter import api as filter
 from mediastorm.filter.labels import read_labels
 from mediastorm.filter.model_file import chain_path, read_chain
 from mediastorm.filter.stage_file import read_stage_file
+from mediastorm.runtime.registry import JOBS
 from mediastorm.shed import api as shed
 
 FRUIT = '[stages.fruit]\ncolumn = "top"\nkeep = "fruit"\n'
@@ -170,7 +171,11 @@ def test_a_name_belongs_to_one_model_until_it_is_removed(shop):
     shop.train()
     with pytest.raises(UsageError, match="shop is the name of a filter model"):
         shed.train(shop.settings, "shop", "t.csv", "t.toml")
-    assert filter.status(shop.settings, "shop") is None
-    assert [shed.remove(shop.settings, "shop"), filter.remove(shop.settings, "../filter/shop")] == [False, False]
-    assert [filter.remove(shop.settings, "shop") for _ in range(2)] == [True, False]
+    assert JOBS["filter"].status(shop.settings, "shop") is None
+    with mediastorm.open(shop.settings.home) as home:
+        with pytest.raises(UsageError, match="no shed model named shop"):
+            home.drop("shop", "shed")
+        with pytest.raises(UsageError, match="cannot name"):
+            home.drop("../filter/shop")
+        home.drop("shop")
     assert list((shop.settings.home / "filter").iterdir()) == []

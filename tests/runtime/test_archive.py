@@ -12,6 +12,7 @@ from mediastorm.records.spec import Spec
 from mediastorm.runtime.archive import shipped, write_archive
 from mediastorm.runtime.flink.worker_check_operator import CheckPython
 from mediastorm.runtime.job_files import JobFiles, job_files_of
+from mediastorm.runtime.registry import JOBS
 
 STAGE = "def stage(value, frame):\n    return []\n"
 
@@ -77,9 +78,9 @@ def test_the_check_of_a_taskmanager_says_what_is_wrong(tmp_path):
 def test_a_job_brings_its_own_files_and_asks_for_their_libraries(home, tmp_path):
     for name, model in (("onnx", "/models/a.onnx"), ("timm", "timm/resnet18")):
         home.catalog.create(name, Spec(4, features={"name": name, "model": model}))
-    assert job_files_of(home.settings, "extract", "onnx") == JobFiles(("/models/a.onnx",), ("onnx",))
-    assert job_files_of(home.settings, "search", "timm") == JobFiles((), ("timm",))
-    assert job_files_of(home.settings, "index", "onnx") == JobFiles()
+    assert job_files_of(home.settings, JOBS["extract"], "onnx") == JobFiles(("/models/a.onnx",), ("onnx",))
+    assert job_files_of(home.settings, JOBS["search"], "timm") == JobFiles((), ("timm",))
+    assert job_files_of(home.settings, JOBS["index"], "onnx") == JobFiles()
     (tmp_path / "mine.py").write_text(STAGE)
     save_setup(home.settings, "camera", Setup({"stages": {"mine": {"run": "mine.py:stage"}}}, tmp_path / "t.toml"))
-    assert job_files_of(home.settings, "recognize", "camera") == JobFiles((str(tmp_path / "mine.py"),))
+    assert job_files_of(home.settings, JOBS["recognize"], "camera") == JobFiles((str(tmp_path / "mine.py"),))

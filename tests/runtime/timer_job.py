@@ -2,10 +2,10 @@
 
 from pyflink.common import Types
 
+from mediastorm.runtime.contract import Job
 from mediastorm.runtime.flink.batching import Batching
 from mediastorm.runtime.flink.environment import run_job
-from mediastorm.runtime.flink.kafka_sink import write_topic
-from mediastorm.runtime.flink.kafka_source import bytes_type, read_topic
+from mediastorm.runtime.flink.kafka_source import bytes_type
 
 
 class CrashOnce(Batching):
@@ -19,19 +19,21 @@ class CrashOnce(Batching):
         return b"".join(items)
 
 
-def build(submission):
-    settings, name = submission.settings, submission.name
-    config = {"python.fn-execution.bundle.time": "3600000"}
-    config |= {"execution.checkpointing.interval": "1 s", "execution.checkpointing.min-pause": "1 s"}
-    env = submission.environment(config=config)
-    gathered = (
-        read_topic(env, settings, f"mediastorm.{name}.in", f"mediastorm.{name}")
-        .map(lambda row: ("key", row[0]), Types.TUPLE([Types.STRING(), bytes_type()]))
-        .key_by(lambda keyed: keyed[0], Types.STRING())
-        .process(CrashOnce(2**20, 0, bounded=False), bytes_type())
-    )
-    write_topic(gathered, settings, f"mediastorm.{name}.out")
-    submission.start(env, name)
+class TimerJob(Job):
+    name, inputs, outputs = "timer", ("in",), ("out",)
+
+    def build(self, submission):
+        config = {"python.fn-execution.bundle.time": "3600000"}
+        config |= {"execution.checkpointing.interval": "1 s", "execution.checkpointing.min-pause": "1 s"}
+        env = submission.environment(config=config)
+        gathered = (
+            submission.read(env, "in")
+            .map(lambda row: ("key", row[0]), Types.TUPLE([Types.STRING(), bytes_type()]))
+            .key_by(lambda keyed: keyed[0], Types.STRING())
+            .process(CrashOnce(2**20, 0, bounded=False), bytes_type())
+        )
+        submission.write({"out": gathered})
+        submission.start(env)
 
 
-run_job("timer", build)
+run_job(TimerJob())

@@ -1,4 +1,4 @@
-"""The verbs of a home: its collections, its jobs and its stack."""
+"""The operations of a home: on its collections, its jobs and its stack."""
 
 import contextlib
 import os
@@ -21,11 +21,11 @@ from mediastorm.index.storage.catalog import Catalog, check_name
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.copy import copy_collection
 from mediastorm.index.storage.manifest import Manifest
-from mediastorm.io.files import open_source
+from mediastorm.io.files.source import open_source
 from mediastorm.io.stores import embedded_store, open_store
 from mediastorm.io.stores.sqlite import SqliteStore
 from mediastorm.progress import Progress, no_progress
-from mediastorm.records.parsing import check_queries
+from mediastorm.records.parsing.queries import check_queries
 from mediastorm.records.spec import Spec
 from mediastorm.runtime.contract import COLLECTION
 from mediastorm.runtime.registry import JOBS, KINDS, job_named

@@ -68,6 +68,7 @@ def snapshot(home: "Home") -> dict[str, Any]:
     ]
     for job in jobs:
         job |= _UNKNOWN | {"restarts": None, "read": None, "indexed": None, "refused": None, "shed": None, "counts": {}}
+        job["reports"] = JOBS.get(job["job"], Job()).reports
     if present := [job for job in jobs if job["id"]]:
         with noting_problems():
             _add_counts(Flink(home.settings.flink), present)

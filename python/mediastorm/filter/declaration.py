@@ -12,7 +12,7 @@ class FilterJob(Job):
     outputs = ("accepted", "decisions", "refused", "status", "control")
     telling_topic = "status"
     written = ("accepted", "rejected")
-    own_parallelism = "set `replicas` in its stage file, and train it again"
+    own_parallelism = "give a stage's `capacity` as a list, with an entry for each replica, and train it again"
     reports = True
 
     def prepare(self, settings: Settings, name: str, parallelism: int | None, **options: Any) -> int:

@@ -24,7 +24,7 @@ from mediastorm.index.storage.pivot_table import fill_table, remove_strays
 from mediastorm.index.workers import Metered, Target
 from mediastorm.io.kafka.poison import blaming_the_message
 from mediastorm.pivots.declaration import JOB
-from mediastorm.records.parsing import parse_message
+from mediastorm.records.parsing.messages import parse_message
 from mediastorm.runtime.flink.environment import Submission
 from mediastorm.runtime.flink.kafka_source import bytes_type
 from mediastorm.runtime.flink.workers import Background

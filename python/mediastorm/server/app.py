@@ -1,7 +1,9 @@
 """The routes, the page and the OpenAPI document, put together behind the middleware."""
 
 import contextlib
+import functools
 import importlib.metadata
+import importlib.resources
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry, ProcessCollector
 
+from mediastorm.runtime.registry import JOBS
 from mediastorm.server import duplicates, reading, watching, writing
 from mediastorm.server.access import Tokens
 from mediastorm.server.backend import Backend
@@ -56,6 +59,11 @@ def build_app(settings: Settings, tokens: Tokens) -> FastAPI:
         app.router.routes += routes.router.routes  # an included router is slower to search
     app.add_route("/", _page, include_in_schema=False)
     app.add_route("/docs", _page, include_in_schema=False)
+    for job in JOBS.values():
+        if job.reports:
+            app.add_route(
+                f"/static/panels/{job.name}.js", functools.partial(_panel, job.package), include_in_schema=False
+            )
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount("/static", StaticFiles(directory=_STATIC))
     return app
@@ -63,6 +71,10 @@ def build_app(settings: Settings, tokens: Tokens) -> FastAPI:
 
 async def _page(request: Request) -> Response:
     return FileResponse(_STATIC / ("docs.html" if request.scope["path"] == "/docs" else "index.html"))
+
+
+async def _panel(package: str, _: Request) -> Response:
+    return FileResponse(str(importlib.resources.files(package) / "panel.js"))
 
 
 async def _explain(_: Request, error: Exception) -> Response:

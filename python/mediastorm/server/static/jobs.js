@@ -1,8 +1,8 @@
-// The services and every job, with a filter's operating points and what is shed.
+// The services and every job, with the panel of each job that reports.
 
 import { ask, watch } from "./api.js";
 import { refusalRow, refusalTable } from "./browse.js";
-import { element, empty, heading, number, percent, row, table } from "./dom.js";
+import { element, empty, heading, number } from "./dom.js";
 
 const FIGURES = {
   read: "Read",
@@ -13,8 +13,6 @@ const FIGURES = {
   freshness: "Freshness, s",
   restarts: "Restarts",
 };
-const DETAILS = { filter: filterDetails, shed: shedDetails };
-const SOURCES_SHOWN = 30;
 
 export function jobsView() {
   const place = element("section.stack");
@@ -40,7 +38,7 @@ function pill(isGood, text) {
   return element(`span.pill.${isGood ? "good" : "bad"}`, {}, text);
 }
 
-function figures(pairs) {
+export function figures(pairs) {
   const pair = ([label, value]) => element("div", {}, element("dt", {}, label), element("dd", {}, value));
   return element("dl.figures", {}, pairs.map(pair));
 }
@@ -53,54 +51,21 @@ async function jobPanel(job, kafkaIsUp) {
     element("h2", {}, job.job, element("bdi.id", {}, job.name), state),
     job.error && element("p.verdict.warning", {}, job.error),
     figures(Object.entries(FIGURES).map(([key, label]) => [label, number(job[key])])),
-    kafkaIsUp &&
-      job.job in DETAILS &&
-      (await details(job).catch((error) => element("p.verdict.warning", {}, error.message))),
+    kafkaIsUp && job.reports && (await details(job).catch((error) => element("p.verdict.warning", {}, error.message))),
   );
 }
 
 async function details({ job, name }) {
   const { status, refusals } = await ask(`jobs/${job}/${encodeURIComponent(name)}`);
+  const { draw } = await import(`./panels/${job}.js`);
   const refused = [element("h3", {}, "Latest refusals"), refusalTable(element("tbody", {}, refusals.map(refusalRow)))];
   return [
-    status ? DETAILS[job](status) : element("p.note", {}, "It has not reported on its input yet."),
+    status ? draw(status) : element("p.note", {}, "It has not reported on its input yet."),
     refusals.length > 0 && refused,
   ];
 }
 
-function filterDetails(status) {
-  const rows = Object.entries(status.baseline).flatMap(([stage, { points, pin }]) =>
-    points.map((ofStreams, replica) => {
-      const node = status.nodes.find((one) => one.stage === stage && one.replica === replica);
-      const name = element("bdi.id", {}, points.length > 1 ? `${stage} ${replica + 1}` : stage);
-      return row(name, ofStreams.map(meter), pin === null ? "learning" : "pinned", percent(node?.load));
-    }),
-  );
-  return [
-    shares(["accepted", "rejected", "shed", "refused"].map((outcome) => [outcome, status[outcome]])),
-    element("h3", {}, "Operating points"),
-    table(["Stage", "False-alarm rate", "Mode", "Load"], element("tbody", {}, rows)),
-  ];
-}
-
-function shedDetails({ budget, spent, step, counts, plan }) {
-  const sources = plan.slice(0, SOURCES_SHOWN).map((source) => element("li", {}, element("bdi", {}, source)));
-  return [
-    shares(["observed", "shed"].map((outcome) => [outcome, counts[outcome] ?? 0])),
-    figures([
-      ["Budget", percent(budget)],
-      ["Spent", percent(spent)],
-      ["Step", number(step)],
-    ]),
-    sources.length > 0 && [element("h3", {}, "Wanted next, best first"), element("ol.tags", {}, sources)],
-  ];
-}
-
-function meter(share) {
-  return element("span.meter", {}, element("meter", { value: share, "aria-hidden": "true" }), percent(share));
-}
-
-function shares(counts) {
+export function shares(counts) {
   const parts = counts.map(([outcome, count]) => {
     const part = element(`span.${outcome}`);
     part.style.flexGrow = count;

@@ -16,10 +16,9 @@ export function stormView(collection) {
     }
     const seen = status.collections.find(({ name }) => name === collection.name) ?? {};
     record(samples, { ...seen, time: status.time });
-    const [now, jobs] = [samples.at(-1), status.jobs.filter(({ name }) => name === collection.name)];
-    const missing = (collection.features ? ["extract", "index"] : ["index"])
-      .filter((needed) => now.lag > 0 && !jobs.some(({ job }) => job === needed))
-      .map((job) => `Input waits, and no ${job} job runs: mediastorm submit ${job} ${collection.name}`);
+    const missing = (seen.missing_jobs ?? []).map(
+      (job) => `Input waits, and no ${job} job runs: mediastorm submit ${job} ${collection.name}`,
+    );
     return [
       [...status.problems, ...missing].map((problem) => element("p.verdict.warning", {}, problem)),
       element(
