@@ -169,3 +169,28 @@ def test_a_page_from_another_site_can_neither_write_nor_see_photos(api, album, p
     assert api.get(f"{album}/record?id=rocket.jpg").status_code == 200
     page.goto(api.url)
     assert page.evaluate(look, f"{api.url}/v1/collections/{album}/thumbnail?id=rocket.jpg")
+
+
+def test_a_job_that_reports_draws_the_panel_of_its_own_folder(api, page):
+    name = api.create(dim=2)
+    counts = {"accepted": 7, "rejected": 2, "shed": 1, "refused": 0}
+    reports = {
+        "filter": counts | {"baseline": {"fruit": {"points": [[0.25]], "pin": None}}, "nodes": []},
+        "shed": {"budget": 0.5, "spent": 0.4, "step": 3, "counts": {"observed": 5}, "plan": ["door"]},
+    }
+    jobs = [{"job": job, "name": "a", "state": "RUNNING", "reports": job in reports} for job in ("index", *reports)]
+    waiting = {"name": name, "lag": 4, "missing_jobs": ["extract"]}
+    status = {"time": 1, "store": "hbase", "services": {"kafka": {"up": True, "state": "up"}}, "problems": []}
+    page.route(
+        re.compile("/v1/status"), lambda route: route.fulfill(json=status | {"jobs": jobs, "collections": [waiting]})
+    )
+    page.route(
+        re.compile("/v1/jobs/"),
+        lambda route: route.fulfill(json={"status": reports[route.request.url.split("/")[-2]], "refusals": []}),
+    )
+    page.goto(f"{api.url}/#jobs")
+    expect(page.get_by_label("filter a")).to_contain_text(re.compile("7 accepted.*Operating points.*fruit.*learning"))
+    expect(page.get_by_label("shed a")).to_contain_text(re.compile("5 observed.*Wanted next.*door"))
+    expect(page.get_by_label("index a").locator(".verdict, .shares")).to_have_count(0)
+    page.goto(f"{api.url}/#storm?collection={name}")
+    expect(page.locator(".verdict")).to_contain_text(f"mediastorm submit extract {name}")
