@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from mediastorm.api.services import service_problems, service_status
+from mediastorm.api.services import LOST, service_problems, service_status
 from mediastorm.errors import WHEN_DOWN, MediastormError, ServiceError, UsageError
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.io.kafka.client import Topics
@@ -188,7 +188,7 @@ def _flink(settings: Settings) -> str:
     if failing := next((job for job in jobs.all() if job["error"]), None):
         raise ServiceError(f"the {failing['job']} job of {failing['name']} fails: {failing['error']}")
     if lost := jobs.lost():
-        raise ServiceError("Flink has lost the {0} job of {1}; `mediastorm submit {0} {1}` resumes it".format(*lost[0]))
+        raise ServiceError(LOST.format(*lost[0]))
     free, slots = jobs.flink.slots()
     found = f"Flink {theirs} at {settings.flink} has {free} of {slots} slots free"
     if free < settings.parallelism:

@@ -6,9 +6,7 @@ from pathlib import Path
 from pyflink.common import Types
 
 from mediastorm.index.job import wire_indexing
-from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.workers import Target
-from mediastorm.io.stores import open_store
 from mediastorm.runtime.flink.environment import environment
 from mediastorm.settings import Settings
 
@@ -17,7 +15,7 @@ def main() -> None:
     """A file of the folder is named by its offset. For `records` it is a message; for `images`, a message a line."""
     home, name, kind, folder, epoch, stamp_time = sys.argv[1:]
     settings, time = Settings.load(home), int(stamp_time)
-    target = Target.of(settings, Catalog(open_store(settings)).open(name))
+    target = Target.named(settings, name)
 
     def read_block(offset: int) -> tuple[bytes, int, int, int]:
         return Path(folder, str(offset)).read_bytes(), 0, offset, time

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kafka import TopicPartition
 
-from mediastorm.api.services import service_problems
+from mediastorm.api.services import LOST, service_problems
 from mediastorm.errors import MediastormError, NoSuchCollectionError
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest
@@ -85,11 +85,7 @@ def snapshot(home: "Home") -> dict[str, Any]:
         needed = ingest_jobs(bool(stored.spec.features)) if collection["lag"] else []
         collection["missing_jobs"] = [job.name for job in reversed(needed) if (job.name, stored.name) not in known]
     problems += [] if embedded else service_problems(status["services"]).values()
-    problems += [
-        "Flink has lost the {job} job of {name}; `mediastorm submit {job} {name}` resumes it".format(**job)
-        for job in jobs
-        if job["state"] == "LOST"
-    ]
+    problems += [LOST.format(job["job"], job["name"]) for job in jobs if job["state"] == "LOST"]
     problems += [f"{name}: {problem}" for name, (_, manifest) in found.items() for problem in manifest.problems()]
     return status | {"time": time.time(), "collections": collections, "problems": problems}
 

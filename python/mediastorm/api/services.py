@@ -16,6 +16,8 @@ from mediastorm.settings import Settings
 from mediastorm.stack.local import LocalStack
 from mediastorm.stack.probes import PROBE_SECONDS, broker_answers, taskmanager_answers, thrift_answers
 
+LOST = "Flink has lost the {0} job of {1}; `mediastorm submit {0} {1}` resumes it"
+
 _BEST_FIRST = ("up", "unresponsive", "down")
 _Key = TypeVar("_Key")
 

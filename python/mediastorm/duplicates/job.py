@@ -74,7 +74,7 @@ class Verify(Metered, ProcessFunction):
         super().open(context)
         cv2.setNumThreads(1)
         searcher = Searcher(Mirror(self._stored, Memory(self._target.settings.search_memory_mb * 2**20)))
-        self._verifier, self._count = UploadVerifier(searcher), Counters(context, "read")
+        self._verifier, self._count = UploadVerifier(searcher), Counters(context)
 
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
         sequence, *listed = orjson.loads(value)

@@ -23,7 +23,7 @@ from mediastorm.filter.items import Batch, read_message
 from mediastorm.filter.model import Chain
 from mediastorm.filter.model_file import chain_path, read_chain
 from mediastorm.filter.nodes import NodeOutcome, SourceNode, StageNode
-from mediastorm.filter.tuner import COUNTS, Sent, Tuner
+from mediastorm.filter.tuner import Sent, Tuner
 from mediastorm.io.kafka.poison import blaming_the_message, check_size, encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.records.block import Refusal
@@ -64,7 +64,7 @@ class RunNode(Operator, BroadcastProcessFunction):
         self.opened.callback(self._node.close)
         hops = [f"hop-{hop}" for hop in range(max(self._chain.trellis.replicas))]
         self._tags = {kind: bytes_tag(kind) for kind in ("accepted", "decisions", "refused", "notes", *hops)}
-        self._count, self._restored = Counters(context, *COUNTS), False
+        self._count, self._restored = Counters(context), False
 
     def process_broadcast_element(self, value: Any, ctx: BroadcastProcessFunction.Context) -> Tagged:
         self._restore(ctx)

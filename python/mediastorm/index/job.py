@@ -90,7 +90,7 @@ class Combine(_Phase, Batching):
 class Map2(_Phase, ProcessFunction):
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
-        self._count = Counters(context, "read", "indexed", "refused")
+        self._count = Counters(context)
 
     def process_element(self, value: phases.Gathered, ctx: ProcessFunction.Context) -> Iterator[bytes]:
         sublist, indexed = phases.map2(self._stored, value), 0 if value.records is None else len(value.records)

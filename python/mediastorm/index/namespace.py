@@ -8,7 +8,7 @@ from mediastorm.errors import UsageError
 from mediastorm.index.storage.catalog import Catalog, NameTakenError
 from mediastorm.io.stores import open_store
 from mediastorm.runtime.contract import COLLECTION
-from mediastorm.runtime.model_files import ModelFiles, model_file
+from mediastorm.runtime.model_files import ModelFiles
 from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings
 
@@ -72,7 +72,7 @@ def _taken(name: str, kind: str) -> str:
 
 def _models_named(settings: Settings, name: str) -> list[str]:
     jobs = [job for job in JOBS.values() if job.kind != COLLECTION]
-    found = {job.name for job in jobs if model_file(settings, job.name, name).exists()}
+    found = {job.name for job in jobs if ModelFiles(job.name).path(settings, name).exists()}
     if not settings.embedded:
         from mediastorm.io.kafka.client import Topics, topic_name
 

@@ -28,13 +28,9 @@ class Target:
     spec: Spec
 
     @classmethod
-    def of(cls, settings: Settings, stored: StoredCollection) -> "Target":
-        return cls(settings, stored.name, stored.uid, stored.spec)
-
-    @classmethod
     def named(cls, settings: Settings, name: str) -> "Target":
         with open_collection(settings, name) as stored:
-            return cls.of(settings, stored)
+            return cls(settings, name, stored.uid, stored.spec)
 
     def open(self, timeout: float = _STORE_TIMEOUT_SECONDS) -> StoredCollection:
         return StoredCollection(open_store(self.settings, timeout), self.name, self.uid, self.spec)

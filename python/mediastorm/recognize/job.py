@@ -86,17 +86,11 @@ class _HostOperator(Operator):
         self.opened.callback(self._host.close)
         self._stages = {stage: stage_tag(stage) for stage in self._parallelism}
         self._topics = {kind: bytes_tag(kind) for kind in JOB.outputs}
-        self._context, self._counters = context, dict[str, Counters]()
-
-    def _count(self, name: str, count: int = 1) -> None:
-        if name not in self._counters:
-            self._counters[name] = Counters(self._context, name)
-        self._counters[name](**{name: count})
+        self._count = Counters(context)
 
     def _work(self, packets: list[Packet]) -> Outputs:
         yield from self._send(self._host.receive(packets))
-        for stage, seconds in self._host.seconds.items():
-            self._count(f"micros_{stage}", round(seconds * 1e6))
+        self._count(**{f"micros_{stage}": round(seconds * 1e6) for stage, seconds in self._host.seconds.items()})
         self._host.seconds.clear()
 
     def _send(self, deliveries: Iterable[Delivery]) -> Outputs:
@@ -108,7 +102,7 @@ class _HostOperator(Operator):
             yield self._stages[stage], Row(worker, rows.frame({}, packets))
 
     def _report(self, result: Result) -> Outputs:
-        self._count(result.packet.status)
+        self._count(**{result.packet.status: 1})
         if result.packet.status == REFUSED:
             yield self._topics["refused"], encode_refusal(result.refusal())
         yield self._topics["outcomes"], encode_refusal(result.outcome(time.time()))
@@ -185,10 +179,9 @@ class IntakeOperator(_HostOperator, KeyedProcessFunction):
         if self._waiting is None:  # keyed state cannot be read in `open`
             self._waiting = _packets(self._saved.value())
             yield from self._pass(one.but(status=DROPPED, reason="the job restarted") for one in self._waiting)
-            for name in ("read", PROCESSED, DROPPED, REFUSED):
-                self._count(name, len(self._waiting) if name == "read" else 0)
+            self._count(read=len(self._waiting), **dict.fromkeys((PROCESSED, DROPPED, REFUSED), 0))
         if is_frame:
-            self._count("read")
+            self._count(read=1)
             source = f"{self._topic} partition {partition} offset {offset}"
             yield from self._pass(self._intake.offer(payload, key, source, offset, arrived.to_epoch_milli() / 1000))
         elif payload == WAKE:

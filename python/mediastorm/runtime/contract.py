@@ -5,13 +5,11 @@ Every command loads every declaration, so their methods import what they need wh
 
 import importlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mediastorm.errors import UsageError
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.progress import Report
-from mediastorm.runtime.model_files import model_file
 from mediastorm.settings import Settings
 
 COLLECTION = "collection"
@@ -25,8 +23,7 @@ class JobOption(NamedTuple):
     help: str
 
 
-@dataclass(frozen=True)
-class Binding:
+class Binding(NamedTuple):
     """A job's tie to the topics of one name."""
 
     identity: str  # saved state belongs to it, and a running job with another is replaced
@@ -110,7 +107,9 @@ class Job:
 
     def drop(self, settings: Settings, name: str) -> None:
         """Delete what it keeps for this name, apart from its topics and checkpoints."""
-        model = model_file(settings, self.name, name)
+        from mediastorm.runtime.model_files import ModelFiles
+
+        model = ModelFiles(self.name).path(settings, name)
         model.with_suffix(".html").unlink(missing_ok=True)  # its report
         model.unlink(missing_ok=True)
 

@@ -1,4 +1,4 @@
-"""The topics of a job that is steered through `control` and publishes its own state: `filter` and `shed`."""
+"""The topics of a job that is steered through `control` and publishes its own state."""
 
 import contextlib
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from kafka import TopicPartition
 
 from mediastorm.errors import ServiceError
 from mediastorm.io.kafka.client import Sender, consumer, explained, topic_name
-from mediastorm.runtime.model_files import model_file, require_model
+from mediastorm.runtime.model_files import ModelFiles
 from mediastorm.settings import Settings
 
 _POLL_MS = 8000
@@ -23,7 +23,7 @@ def send_control(settings: Settings, name: str, message: dict[str, Any]) -> None
 
 def latest(settings: Settings, job: str, name: str, *kinds: str) -> dict[str, dict[str, Any]]:
     """The last message of each of these topics that has one. The home must have the job's model."""
-    require_model(job, model_file(settings, job, name))
+    ModelFiles(job).require(ModelFiles(job).path(settings, name))
     return {kind: orjson.loads(last[-1]) for kind, last in last_messages(settings, name, kinds, 1).items()}
 
 

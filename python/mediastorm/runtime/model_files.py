@@ -15,33 +15,26 @@ from mediastorm.stack.layout import write_file
 _Model = TypeVar("_Model")
 
 
-def model_file(settings: Settings, job: str, name: str) -> Path:
-    if not NAME.fullmatch(name):
-        raise UsageError(f"{name!r:.80} cannot name a model; use 1 to 64 of a-z, 0-9, _ and -")
-    return settings.home / job / f"{name}.json"
-
-
-def require_model(job: str, path: Path) -> Path:
-    if not path.is_file():
-        others = ", ".join(sorted(other.stem for other in path.parent.glob("*.json"))) or "none"
-        raise UsageError(f"there is no model {path} (this home has {others}); run `mediastorm {job} train` first")
-    return path
-
-
 @dataclass(frozen=True)
 class ModelFiles:
     job: str
-    version: int
+    version: int = 1
 
     @property
     def header(self) -> dict[str, Any]:
         return {"format": f"mediastorm {self.job} model", "version": self.version}
 
     def path(self, settings: Settings, name: str) -> Path:
-        return model_file(settings, self.job, name)
+        if not NAME.fullmatch(name):
+            raise UsageError(f"{name!r:.80} cannot name a model; use 1 to 64 of a-z, 0-9, _ and -")
+        return settings.home / self.job / f"{name}.json"
 
     def require(self, path: Path) -> Path:
-        return require_model(self.job, path)
+        if not path.is_file():
+            others = ", ".join(sorted(other.stem for other in path.parent.glob("*.json"))) or "none"
+            advice = f"run `mediastorm {self.job} train` first"
+            raise UsageError(f"there is no model {path} (this home has {others}); {advice}")
+        return path
 
     def decode(self, data: bytes, where: str, build: Callable[[dict[str, Any]], _Model]) -> _Model:
         """`build` may trust nothing, but need not explain: whatever it trips over is reported as damage."""

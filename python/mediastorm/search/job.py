@@ -163,7 +163,7 @@ class Gather(KeyedProcessFunction):
         self._waiting: dict[str, list[bytes]] = {}
 
     def open(self, context: RuntimeContext) -> None:
-        self._count = Counters(context, "read", "answered", "refused")
+        self._count = Counters(context)
         self._limit = SizeLimit(self._target.settings, topic_name(self._target.name, "results"))
 
     def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[bytes]:

@@ -98,7 +98,7 @@ class Count(MapFunction):
     """An operator of its own, because PyFlink drops what a timer adds to a counter."""
 
     def open(self, context: RuntimeContext) -> None:
-        self._count = Counters(context, "read", "accepted", "shed", "refused")
+        self._count = Counters(context)
 
     def map(self, tally: bytes) -> bytes:
         self._count(**orjson.loads(tally))

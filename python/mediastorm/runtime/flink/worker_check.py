@@ -1,6 +1,5 @@
 """A job of a few seconds that ends well only if the TaskManagers' Python can run the others."""
 
-import argparse
 import sys
 
 from pyflink.common import Types
@@ -18,23 +17,19 @@ _ONLY_FOR_CLIENTS = (
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("home")
-    parser.add_argument("subtasks", type=int)
-    parser.add_argument("extras", nargs="*")
-    arguments = parser.parse_args()
-    settings, shared_folder = Settings.load(arguments.home), ""
+    home, subtasks, *extras = sys.argv[1:]
+    settings, shared_folder = Settings.load(home), ""
     if not settings.checkpoints:  # then they go into this home, which only this machine may have
         folder = local_path(state_folder(settings, ""))
         folder.mkdir(parents=True, exist_ok=True)
         shared_folder = str(folder)
-    wanted = [one for extra in ("", *arguments.extras) for one in requirements(extra)]
+    wanted = [one for extra in ("", *extras) for one in requirements(extra)]
     check = CheckPython(
         sys.version_info[:2], [one for one in wanted if not one.startswith(_ONLY_FOR_CLIENTS)], shared_folder
     )
     # Unless it is attached, `execute` returns at once and a failure goes unseen.
     config = {"execution.attached": "true", "restart-strategy.type": "none", **shipping_config(())}
-    env = environment(settings, arguments.subtasks, 50, config)
+    env = environment(settings, int(subtasks), 50, config)
     # Unlike `map`, `process` sends the class by its name, which another version of Python can read.
     env.from_collection([0], Types.INT()).rebalance().process(check, Types.INT()).name("CHECK")
     env.execute("mediastorm: check the TaskManagers' Python")

@@ -25,12 +25,12 @@ class Operator:
 class Counters:
     """Flink counters, which `status` and Prometheus show. They count a replayed record again."""
 
-    def __init__(self, context: RuntimeContext, *names: str) -> None:
-        self._counters = {name: context.get_metrics_group().counter(name) for name in names}
+    def __init__(self, context: RuntimeContext) -> None:
+        self._counter = functools.cache(context.get_metrics_group().counter)
 
     def __call__(self, **counts: int) -> None:
         for name, count in counts.items():
-            self._counters[name].inc(count)
+            self._counter(name).inc(count)
 
 
 class Background:
