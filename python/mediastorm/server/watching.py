@@ -1,6 +1,6 @@
 """The routes for operators: health, metrics, and the state of services and jobs."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
@@ -15,7 +15,7 @@ from mediastorm.server import schemas
 from mediastorm.server.backend import Backend, backend_of
 from mediastorm.server.replies import RequestError, reply
 
-_Reporting = Literal[*(name for name, job in JOBS.items() if job.reports)]  # type: ignore[valid-type]
+_Reporting: Any = Literal[*(name for name, job in JOBS.items() if job.reports)]
 
 router = schemas.router("", tags=["operations"])
 
