@@ -1,6 +1,6 @@
 """Read a file through `open_source`."""
 
-from mediastorm.io.files import open_source
+from mediastorm.io.files.source import open_source
 from mediastorm.records.spec import Spec
 from support.records import as_dicts
 

@@ -14,7 +14,7 @@ from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.segments import SegmentReader
 from mediastorm.io.stores import open_store
 from mediastorm.io.stores.base import prefixed
-from mediastorm.records.parsing import check_objects
+from mediastorm.records.parsing.objects import check_objects
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import Stamp
 from support.homes import fresh_name

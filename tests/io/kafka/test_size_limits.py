@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, TopicPartition
 from mediastorm.api.home import Home
 from mediastorm.errors import ServiceError
 from mediastorm.io.kafka.client import Sender
-from mediastorm.records.parsing import parse_message
+from mediastorm.records.parsing.messages import parse_message
 from mediastorm.records.spec import Spec
 from support.homes import fresh_name
 from support.slow_link import SlowLink
