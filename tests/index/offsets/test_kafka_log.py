@@ -22,6 +22,7 @@ from support.waiting import until
 pytestmark = pytest.mark.stack
 
 NOW = int(time.time() * 1000)
+EXPIRED = "partition 1 offsets 0 to 1"
 
 
 def send(cluster, topic, partition, *records, producer=None, **options):
@@ -110,12 +111,27 @@ def test_transactions_leave_no_lag_and_no_report_of_loss(cluster, admin, theirs)
     assert notices(collection) == []
 
 
-def test_what_follows_a_lost_tail_is_indexed_and_what_was_lost_is_no_success(cluster, theirs):
-    settings, (collection, topic) = cluster.settings, theirs
-    photos = cluster.create(fresh_name(), features="mpeg7")
-    images, image = f"mediastorm.{photos.name}.images", encoded(coffee())
+@pytest.fixture(scope="module")
+def photos(cluster, admin):
+    """A collection with both of its jobs, which started after some of its input had expired."""
+    collection = cluster.create(fresh_name(), features="mpeg7")
+    topic = f"mediastorm.{collection.name}.records"
+    send(cluster, topic, 1, *({"id": id, "vector": [1] * 176} for id in ("expired", "expired too", "kept")))
+    admin.delete_records([Place(topic, 1, 2)])[Place(topic, 1, 2)].result()
     for job in ("index", "extract"):
-        cluster.submit(job, photos.name, 1)
+        cluster.submit(job, collection.name, 1)
+    return collection
+
+
+def test_input_that_expired_unread_is_reported_and_the_rest_is_indexed(cluster, photos):
+    until(lambda: lag(cluster, photos.name) == (0, 0) and notices(photos))
+    assert notices(photos) == [EXPIRED]
+    assert xs(photos, "expired", "expired too", "kept") == [None, None, 1]
+
+
+def test_what_follows_a_lost_tail_is_indexed_and_what_was_lost_is_no_success(cluster, theirs, photos):
+    settings, (collection, topic) = cluster.settings, theirs
+    images, image = f"mediastorm.{photos.name}.images", encoded(coffee())
     stored = cluster.catalog.open(collection.name)
     watch = JobWatch(settings, stored, stored.manifest().topic_epoch, ["index"], lambda *_: None)
     with Sender(settings) as sender:
@@ -147,5 +163,5 @@ def test_what_follows_a_lost_tail_is_indexed_and_what_was_lost_is_no_success(clu
     assert notices(collection) == [f"partition {partition} from offset {ends[partition] - 2}" for partition in new]
     assert xs(collection, "gone") == [None]
     until(lambda: all(photos.get(["a", "b", "c", "d"])), 120)
-    assert notices(photos) == ["partition 0 from offset 1"]
+    assert set(notices(photos)) - {EXPIRED} == {"partition 0 from offset 1"}
     until(lambda: lag(cluster, collection.name) == lag(cluster, photos.name) == (0, 0))
