@@ -24,7 +24,7 @@ class Page(NamedTuple):
 
 def catch_up(collection: Collection) -> None:
     """`record` and `records` answer as of the last call of this, or of any later read."""
-    collection.handle.read(lambda opened: opened.searcher.refresh())
+    collection.handle.read(lambda opened: opened.searcher.catch_up())
 
 
 def record(collection: Collection, id: str) -> Record | None:

@@ -238,7 +238,7 @@ class Collection:
     def _with_searcher(self, call: Callable[[Searcher, np.ndarray], T], queries: Any, refresh: bool) -> T:
         def search(opened: Opened) -> T:
             if refresh:
-                opened.searcher.refresh()  # first, since the name may now belong to a collection of another shape
+                opened.searcher.catch_up()  # first, since the name may now belong to a collection of another shape
             return call(opened.searcher, check_queries(queries, opened.stored.spec))
 
         return self.handle.read(search)

@@ -54,20 +54,26 @@ class Handle:
 
     def move(self, settings: Settings) -> None:
         """Follow the home to its cluster."""
-        self.settings, self._opened = settings, None
+        self.settings = settings
+        self.release()
+
+    def release(self) -> None:
+        opened, self._opened = self._opened, None
+        if opened:
+            opened.searcher.close()
 
     def current(self) -> Opened:
         stored = self._catalog.open(self._name)
-        if not self._opened or self._opened.stored.uid != stored.uid:
-            self._opened = Opened(self.settings, stored)
-        return self._opened
+        if not (opened := self._opened) or opened.stored.uid != stored.uid:
+            opened = self._opened = Opened(self.settings, stored)
+        return opened
 
     def read(self, read: Callable[[Opened], T]) -> T:
         """In turn with other readers, and without checking the store for new writes."""
         with self.reading:
-            if self._opened:
+            if opened := self._opened:
                 with contextlib.suppress(NoSuchCollectionError):  # the name may belong to a new one
-                    return read(self._opened)
+                    return read(opened)
             return read(self.current())
 
     def read_mirror(self, read: Callable[[Mirror], T]) -> T:

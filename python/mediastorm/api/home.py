@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -56,7 +57,8 @@ class Home(contextlib.AbstractContextManager):
         self.close()
 
     def close(self) -> None:
-        self._collections.clear()
+        for name in list(self._collections):
+            self.release(name)
         self._catalog.store.close()
 
     def collection(self, name: str) -> Collection:
@@ -68,7 +70,8 @@ class Home(contextlib.AbstractContextManager):
 
     def release(self, name: str) -> None:
         """Let go of the memory that searches of this collection hold. Nothing stored is changed."""
-        self._collections.pop(name, None)
+        if collection := self._collections.pop(name, None):
+            collection.handle.release()
 
     def alias(self, name: str, collection: str | None) -> str | None:
         """Point an alias at a collection, or with None remove it. Returns where it pointed before.
@@ -152,6 +155,7 @@ class Home(contextlib.AbstractContextManager):
         if COLLECTION in doomed:
             self._catalog.drop(name)
             self.release(name)
+            time.sleep(self._catalog.store.lease_seconds)  # until then, another process's searcher may still answer
 
     def restore(self, name: str, path: str | os.PathLike[str], progress: Progress = no_progress) -> Collection:
         """Create `name` from a backup."""

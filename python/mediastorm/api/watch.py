@@ -65,6 +65,7 @@ class JobWatch:
                 through = audit(self._stored, log).through(self._epoch)
                 _require_kept(log, witnesses)
                 if all(through.get(partition, -1) >= last for partition, (_, last) in sent.items()):
+                    self._stored.outlast_leases()
                     return
             self._progress("Indexing", 1 - behind / total)
             if through != before:

@@ -1,8 +1,7 @@
 """Recall against queries a second."""
 
 import math
-from collections.abc import Callable, Iterable
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +9,8 @@ import numpy as np
 
 from mediastorm.bench.datasets import Truth
 from mediastorm.bench.figures import plot_file
+from mediastorm.bench.turns import TRIALS
+from mediastorm.progress import Report
 from mediastorm.search.results import Results
 
 _ENOUGH_RECALL = 0.992
@@ -23,9 +24,10 @@ class Point(NamedTuple):
 
 
 Curve = list[Point]
+Search = Callable[[int], tuple[Results | np.ndarray, float]]  # an effort -> what was found, and queries a second
 
 
-def sweep(search: Callable[[int], tuple[Results | np.ndarray, float]], truth: Truth, effort: int = 4) -> Curve:
+def sweep(search: Search, truth: Truth, effort: int = 4) -> Curve:
     """Raise the effort until recall is nearly whole, or has stopped rising."""
     curve: Curve = []
     while effort <= _MOST_EFFORT:
@@ -37,15 +39,29 @@ def sweep(search: Callable[[int], tuple[Results | np.ndarray, float]], truth: Tr
     return curve
 
 
+def race(searches: Mapping[str, Search], truth: Truth, recalls: Sequence[float], report: Report) -> dict[str, Curve]:
+    """Each one's curve. The sweep warms it, and the points that decide its rate at these recalls are timed in turns."""
+    curves = {name: sweep(search, truth, 10 if "HNSW" in name else 4) for name, search in searches.items()}
+    deciding = []
+    for name, curve in curves.items():
+        firsts = [next((at for at, point in enumerate(curve) if point.recall >= recall), None) for recall in recalls]
+        places = {at for first in firsts if first is not None for at in (max(0, first - 1), first)}
+        deciding += [(name, at) for at in sorted(places)]
+    report("Timing them in turns")
+    trials = [[searches[name](curves[name][at].effort)[1] for name, at in deciding] for _ in range(TRIALS)]
+    for (name, at), rate in zip(deciding, np.median(trials, axis=0).tolist(), strict=True):
+        curves[name][at] = curves[name][at]._replace(rate=rate)
+    return curves
+
+
 def rate_at(recall: float, curves: Iterable[Curve]) -> float:
     """The best rate at this recall, between the two efforts that enclose it. NaN if no curve gets there."""
     rates = []
     for curve in curves:
-        rates += [point.rate for point in curve if point.recall >= recall]
-        for low, high in pairwise(curve):
-            if low.recall < recall < high.recall:
-                share = (recall - low.recall) / (high.recall - low.recall)
-                rates.append(low.rate ** (1 - share) * high.rate**share)
+        if (at := next((at for at, point in enumerate(curve) if point.recall >= recall), None)) is not None:
+            low, high = curve[max(0, at - 1)], curve[at]
+            share = (recall - low.recall) / (high.recall - low.recall) if at else 1
+            rates.append(low.rate ** (1 - share) * high.rate**share)
     return max(rates, default=math.nan)
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import orjson
 import pyarrow as pa
 
 from mediastorm.bench.float_data import floats_of_photo
@@ -44,10 +43,6 @@ class Dataset:
             columns = [numbered_texts("", first, len(vectors)), from_rows(np.asarray(vectors))]
             messages.append(table_bytes(pa.RecordBatch.from_arrays(columns, ["id", "vector"])).to_pybytes())
         return messages
-
-    def json_messages(self) -> list[bytes]:
-        rows = enumerate(np.asarray(self.base))
-        return [orjson.dumps({"id": str(id), "vector": row}, option=orjson.OPT_SERIALIZE_NUMPY) for id, row in rows]
 
 
 def load(data: Path, count: int, report: Report, floats: bool = False) -> Dataset:

@@ -5,26 +5,31 @@ import secrets
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 import psutil
 from kafka import TopicPartition
 
 from mediastorm.api.home import Home
 from mediastorm.bench.datasets import Dataset
+from mediastorm.bench.feeds import Feed, Feeder, Sent
 from mediastorm.errors import MediastormError
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.manifest import Manifest
+from mediastorm.index.storage.memory import Memory
+from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.sweep import sweep
-from mediastorm.io.kafka.client import Sender, consumer, topic_name
+from mediastorm.io.kafka.client import consumer, topic_name
 from mediastorm.io.stores import open_store
 from mediastorm.io.stores.base import prefixed
 from mediastorm.progress import Report
 from mediastorm.runtime.jobs import Jobs
+from mediastorm.search.searcher import Searcher
 from mediastorm.settings import Settings
 from mediastorm.stack.local import LocalStack
 
@@ -46,6 +51,14 @@ def scratch_name() -> str:
     return f"bench-{secrets.token_hex(4)}"
 
 
+class Timing(NamedTuple):
+    """Seconds from the first send until..."""
+
+    receipted: float  # every record is searchable
+    compacted: float  # no training or compaction is due either
+    in_all: float  # a new searcher has also loaded the collection, and has nothing left to lay out
+
+
 class Pipe(contextlib.AbstractContextManager):
     """A collection fed through Kafka by the index job, or by the pass-through. It is dropped afterwards."""
 
@@ -61,11 +74,9 @@ class Pipe(contextlib.AbstractContextManager):
                 self.name
             )
             self.submit()
-            self._sender = stack.enter_context(Sender(home.settings, batch_size=2**18, linger_ms=5))
+            self.feeder = Feeder(home.settings, topic_name(self.name, "records"), home.settings.partitions)
             self.receipts = stack.enter_context(Receipts(home.settings, self.name))
             self._exit = stack.pop_all()
-        self._topic = topic_name(self.name, "records")
-        self.sent = dict.fromkeys(range(home.settings.partitions), -1)
 
     def __exit__(self, *_: object) -> None:
         self._exit.close()
@@ -78,46 +89,29 @@ class Pipe(contextlib.AbstractContextManager):
         else:
             self.home.submit("index", self.name)
 
-    def send(self, message: bytes) -> tuple[int, int]:
-        """To each partition in turn. Returns the partition and the offset, as nobody else writes here."""
-        partition = sum(self.sent.values()) % len(self.sent)
-        self._sender.send(self._topic, message, partition)
-        self.sent[partition] += 1
-        return partition, self.sent[partition]
-
-    def send_at(self, messages: Sequence[bytes], seconds: Sequence[float]) -> list[tuple[float, int, int]]:
-        """Send each message that many seconds from now. Returns when it was due, its partition and its offset."""
-        start, log = time.monotonic(), []
-        for message, due in zip(messages, seconds, strict=True):
-            time.sleep(max(0, start + due - time.monotonic()))
-            log.append((start + due, *self.send(message)))
-        return log
-
-    def flush(self) -> None:
-        self._sender.flush()
-
     def settle(self) -> None:
         """Wait until all that was sent is searchable, and no training or compaction is due."""
-        self.flush()
-        for place in self.sent.items():
-            self.receipts.when(*place)
+        self.receipts.wait(self.feeder.flush())
         compactor = Compactor(self.stored)
         while not self._pass_through and compactor.due():
             time.sleep(0.03)
 
-    def time(self, messages: Sequence[bytes]) -> float:
-        """Seconds from the first send into the empty collection until it has settled."""
+    def time(self, feed: Feed) -> Timing:
+        """Into the empty collection."""
         self.empty()
         start = time.monotonic()
-        for message in messages:
-            self.send(message)
+        self.feeder.send(feed)
+        self.receipts.wait(self.feeder.flush())
+        receipted = time.monotonic() - start
         self.settle()
-        return time.monotonic() - start
+        compacted = time.monotonic() - start
+        Searcher(Mirror(self.stored, Memory(self.home.settings.search_memory_mb * 2**20))).tidy()
+        return Timing(receipted, compacted, time.monotonic() - start)
 
-    def warm(self, messages: Sequence[bytes], seconds: float) -> None:
+    def warm(self, feed: Feed, seconds: float) -> None:
         until = time.monotonic() + seconds
         while time.monotonic() < until:
-            self.time(messages)
+            self.time(feed)
 
     def stored_bytes(self) -> int:
         """Of every key and value that the collection has in the store, once retired segments are swept."""
@@ -177,20 +171,25 @@ class Receipts(Watcher):
         super().__exit__()
         self._reader.close()
 
-    def when(self, partition: int, offset: int) -> float:
-        """The moment that this offset was first covered. Waits for it."""
+    def wait(self, offsets: Mapping[int, int]) -> None:
+        """Until these offsets of these partitions are covered."""
 
         def covered() -> bool:
-            return max(self._arrivals.get(partition, [(-1, 0.0)]))[0] >= offset
+            return all(self._arrivals.get(number, [(-1, 0)])[-1][0] >= offset for number, offset in offsets.items())
 
         with self._changed:
             if not self._changed.wait_for(covered, PATIENCE_SECONDS):
                 raise MediastormError(f"no receipt came for {PATIENCE_SECONDS} s; `mediastorm status` shows the job")
-            return next((moment for through, moment in self._arrivals.get(partition, []) if through >= offset), 0)
 
-    def delays(self, sent: Sequence[tuple[float, int, int]]) -> list[float]:
-        """For what `Pipe.send_at` returned."""
-        return [self.when(partition, offset) - due for due, partition, offset in sent]
+    def delays(self, sent: Sent) -> np.ndarray:
+        """From when each message was due until a receipt first covered it. Waits for them."""
+        delays = np.empty(len(sent.due))
+        for partition in np.unique(sent.partitions).tolist():
+            own = sent.partitions == partition
+            self.wait({partition: sent.offsets[own].max()})
+            through, moments = np.array(self._arrivals[partition]).T
+            delays[own] = moments[np.maximum.accumulate(through).searchsorted(sent.offsets[own])] - sent.due[own]
+        return delays
 
     def _poll(self) -> None:
         for message in (one for batch in self._reader.poll(200).values() for one in batch):
@@ -219,3 +218,21 @@ class PeakMemory(Watcher):
             self.workers_mb = max(self.workers_mb, sum(one.memory_info().rss for one in self._workers) / 1e6)
         self._workers = [one for one in self._workers if one.is_running()]
         self.jvm_mb = max(self.jvm_mb, self._jvm.memory_info().rss / 1e6)
+
+
+def processor_seconds(settings: Settings) -> dict[str, float]:
+    """So far, of each service of the local stack, and of each TaskManager's Python workers with their children."""
+
+    def used(process: psutil.Process) -> float:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return sum(process.cpu_times()[:2])
+        return 0
+
+    seconds = {}
+    for name, service in LocalStack(settings).services().items():
+        family = [process := psutil.Process(service.pid), *process.children(recursive=True)]
+        workers = [one for one in family if one.name().startswith("python")]
+        seconds[name] = sum(used(one) for one in family if one not in workers)
+        if workers:
+            seconds[f"{name}'s workers"] = sum(map(used, workers))
+    return seconds

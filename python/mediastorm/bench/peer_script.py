@@ -1,12 +1,16 @@
 """Runs in the peers' own environment, so it imports nothing of ours: `python peer_script.py PEER METRIC FOLDER`.
 
-It indexes FOLDER/base.npy and prints a JSON line. Then for each line [curve, effort] that it reads, it searches
-FOLDER/queries.npy, writes the rows found to FOLDER/found.npy, and prints the queries a second.
+It answers each JSON line that it reads with one:
+    ["build"]                  indexes FOLDER/base.npy, and prints the seconds and the names of its curves
+    ["search", curve, effort]  searches FOLDER/queries.npy, writes FOLDER/found.npy, and prints the queries a second
+    ["consume", ...]           prints that it is ready, indexes JSON records from Kafka, and prints when it had them
 """
 
+import gc
 import json
 import math
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +21,7 @@ import numpy as np
 
 Search = Callable[[np.ndarray, int], Any]  # (queries, effort) -> 10 rows for each
 Curves = dict[str, tuple[Search, int]]  # and how many queries to time
+Sink = tuple[Callable[[list[dict]], None], Callable[[], Any]]  # stores a batch of records; builds the index
 
 
 def faiss_index(base: np.ndarray, recipe: str) -> Any:
@@ -39,15 +44,21 @@ def faiss_search(index: Any, parameters: str, queries: np.ndarray, effort: int) 
     return index.search(queries, 10)[1]
 
 
+def are_bytes(base: np.ndarray) -> bool:
+    """Then Faiss can hold them as they are, in a byte a value."""
+    return bool((base[:1000] == base[:1000].astype(np.uint8)).all())
+
+
 def faiss_sq(base: np.ndarray, _folder: Path) -> Curves:
-    return {"Faiss IVF,SQ8": (partial(faiss_search, faiss_index(base, "IVF{nlist},SQ8"), "nprobe={}"), 1000)}
+    index = faiss_index(base, "IVF{nlist},SQ8_direct" if are_bytes(base) else "IVF{nlist},SQ8")
+    return {"Faiss IVF,SQ8": (partial(faiss_search, index, "nprobe={}"), 1000)}
 
 
 def faiss_pq(size: str, factors: tuple[int, ...], base: np.ndarray, _folder: Path) -> Curves:
-    index = faiss_index(base, f"IVF{{nlist}},PQ{{{size}}}x4fs,RFlat")
-    name = f"Faiss IVF,PQ{base.shape[1] // (2 if size == 'pairs' else 4)}x4fs,RFlat"
+    index = faiss_index(base, f"IVF{{nlist}},PQ{{{size}}}x4fs,{'Refine(SQ8_direct)' if are_bytes(base) else 'RFlat'}")
+    name = f"Faiss IVF,PQ{base.shape[1] // (2 if size == 'pairs' else 4)}x4fs"
     return {
-        f"{name} x{factor}": (partial(faiss_search, index, f"k_factor_rf={factor},nprobe={{}}"), 10_000)
+        f"{name} x{factor}": (partial(faiss_search, index, f"k_factor_rf={factor},nprobe={{}}"), 5000)
         for factor in factors
     }
 
@@ -56,25 +67,48 @@ def faiss_hnsw(base: np.ndarray, _folder: Path) -> Curves:
     return {"Faiss HNSW32": (partial(faiss_search, faiss_index(base, "HNSW32"), "efSearch={}"), 2000)}
 
 
-def lance(base: np.ndarray, folder: Path) -> Curves:
+def lance_table(dim: int, folder: Path) -> Any:
     import lancedb
     import pyarrow as pa
+
+    schema = pa.schema({"id": pa.string(), "vector": pa.list_(pa.float32(), dim)})
+    return lancedb.connect(folder).create_table("bench", schema=schema)
+
+
+def lance_index(table: Any, metric: str = "l2") -> None:
     from lancedb.index import IvfSq
 
-    schema = pa.schema({"id": pa.int64(), "vector": pa.list_(pa.float32(), base.shape[1])})
-    table = lancedb.connect(folder / "lance").create_table("bench", schema=schema)
+    table.optimize()
+    table.create_index("vector", config=IvfSq(metric, num_partitions=round(math.sqrt(table.count_rows()))))
+
+
+def lance(base: np.ndarray, folder: Path) -> Curves:
+    import pyarrow as pa
+
+    table = lance_table(base.shape[1], folder)
     for start in range(0, len(base), 65_536):
         block = base[start : start + 65_536]
-        vectors = pa.FixedSizeListArray.from_arrays(block.ravel(), base.shape[1])
-        table.add(pa.table([np.arange(start, start + len(block)), vectors], schema=schema))
-    table.optimize()
-    table.create_index("vector", config=IvfSq(num_partitions=round(math.sqrt(len(base)))))
+        ids = pa.array(np.arange(start, start + len(block))).cast(pa.string())
+        table.add(pa.table([ids, pa.FixedSizeListArray.from_arrays(block.ravel(), base.shape[1])], schema=table.schema))
+    lance_index(table)
 
-    def search(queries: np.ndarray, effort: int) -> Any:
+    def search(refine: int, queries: np.ndarray, effort: int) -> Any:
         asked = (table.search(query).nprobes(effort).limit(10).select(["id", "_distance"]) for query in queries)
-        return [one.to_arrow()["id"].to_numpy() for one in asked]
+        return [(one.refine_factor(refine) if refine else one).to_arrow()["id"].to_pylist() for one in asked]
 
-    return {"LanceDB IVF_SQ": (search, 300)}
+    return {f"LanceDB IVF_SQ x{refine}": (partial(search, refine), 200) for refine in (0, 2)}
+
+
+def lance_sink(dim: int, metric: str, folder: Path) -> Sink:
+    import pyarrow as pa
+
+    table = lance_table(dim, folder)
+    schema = table.schema
+
+    def store(records: list[dict]) -> None:
+        table.add(pa.table({name: [record[name] for record in records] for name in schema.names}, schema=schema))
+
+    return store, partial(lance_index, table, metric)
 
 
 def usearch(base: np.ndarray, _folder: Path) -> Curves:
@@ -90,12 +124,28 @@ def usearch(base: np.ndarray, _folder: Path) -> Curves:
     return {"USearch HNSW": (search, 2000)}
 
 
+def qdrant_shard(dim: int, metric: str, folder: Path) -> Any:
+    import qdrant_edge as edge
+
+    distance = edge.Distance.Cosine if metric == "cosine" else edge.Distance.Euclid
+    return edge.EdgeShard.create(str(folder), edge.EdgeConfig(vectors=edge.EdgeVectorParams(dim, distance)))
+
+
+def qdrant_sink(dim: int, metric: str, folder: Path) -> Sink:
+    import qdrant_edge as edge
+
+    shard = qdrant_shard(dim, metric, folder)
+
+    def store(records: list[dict]) -> None:
+        shard.update(edge.UpdateOperation.upsert_points([edge.Point(int(one["id"]), one["vector"]) for one in records]))
+
+    return store, shard.optimize
+
+
 def qdrant(base: np.ndarray, folder: Path) -> Curves:
     import qdrant_edge as edge
 
-    (folder / "qdrant").mkdir()
-    config = edge.EdgeConfig(vectors=edge.EdgeVectorParams(base.shape[1], edge.Distance.Euclid))
-    shard = edge.EdgeShard.create(str(folder / "qdrant"), config)
+    shard = qdrant_shard(base.shape[1], "l2", folder)
     for start in range(0, len(base), 4096):
         rows = enumerate(base[start : start + 4096].tolist(), start)
         shard.update(edge.UpdateOperation.upsert_points([edge.Point(id, vector) for id, vector in rows]))
@@ -117,6 +167,34 @@ PEERS: dict[str, tuple[str, Callable[[np.ndarray, Path], Curves]]] = {
     "USearch": ("usearch.index", usearch),
     "Qdrant Edge": ("qdrant_edge", qdrant),
 }
+SINKS = {"LanceDB": lance_sink, "Qdrant Edge": qdrant_sink}
+
+
+def say(answer: object) -> None:
+    print(json.dumps(answer), flush=True)
+
+
+def consume(sink: Sink, address: str, topic: str, offsets: list[list[int]], count: int) -> list[float]:
+    """The consumer that a user would write. It appends 0.2 s of records at a time, and indexes once, at the end."""
+    import orjson
+    from confluent_kafka import Consumer, TopicPartition
+
+    options = {"group.id": "bench", "enable.auto.commit": False, "fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 50}
+    consumer, (store, index) = Consumer({"bootstrap.servers": address, **options}), sink
+    consumer.assign([TopicPartition(topic, number, offset) for number, offset in offsets])
+    consumer.consume(1, 1)  # which connects
+    gc.disable()  # it would walk every batch of lists, again and again
+    say("ready")
+    while count:
+        if messages := consumer.consume(min(count, 50_000), 0.2):
+            store([orjson.loads(message.value() or b"") for message in messages])
+            count -= len(messages)
+    stored = time.monotonic()
+    index()
+    indexed = time.monotonic()
+    gc.enable()
+    consumer.close()
+    return [stored, indexed]
 
 
 def main(peer: str, metric: str, folder: Path) -> None:
@@ -125,18 +203,20 @@ def main(peer: str, metric: str, folder: Path) -> None:
         base, queries = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (base, queries))
     module, build = PEERS[peer]
     __import__(module)  # off the clock
-    start = time.monotonic()
-    curves = build(base, folder)
-    print(json.dumps({"seconds": time.monotonic() - start, "curves": list(curves)}), flush=True)
-    for search, count in curves.values():
-        search(queries[: count // 3], 64)  # warm its caches
-    for curve, effort in map(json.loads, sys.stdin):
-        search, count = curves[curve]
+    curves: Curves = {}
+    for task, *arguments in map(json.loads, sys.stdin):
         start = time.monotonic()
-        found = search(queries[:count], effort)
-        rate = len(found) / (time.monotonic() - start)
-        np.save(folder / "found.npy", [[*map(int, rows), *[-1] * (10 - len(rows))] for rows in found[:1000]])
-        print(rate, flush=True)
+        if task == "build":
+            curves = build(base, Path(tempfile.mkdtemp(dir=folder)))
+            say([time.monotonic() - start, list(curves)])
+        elif task == "consume":
+            say(consume(SINKS[peer](base.shape[1], metric, Path(tempfile.mkdtemp(dir=folder))), *arguments))
+        else:
+            search, count = curves[arguments[0]]
+            found = search(queries[:count], arguments[1])
+            rate = len(found) / (time.monotonic() - start)
+            np.save(folder / "found.npy", [[*map(int, rows), *[-1] * (10 - len(rows))] for rows in found[:1000]])
+            say(rate)
 
 
 if __name__ == "__main__":

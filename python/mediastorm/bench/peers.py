@@ -3,7 +3,8 @@
 import contextlib
 import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,29 +12,59 @@ from typing import Any
 import numpy as np
 import orjson
 
-from mediastorm.bench.curves import Curve, sweep
-from mediastorm.bench.datasets import Dataset, Truth
+from mediastorm.bench.curves import Search
+from mediastorm.bench.datasets import Dataset
+from mediastorm.bench.feeds import Feed, Feeder
+from mediastorm.bench.harness import scratch_name
 from mediastorm.bench.peer_env import peer_python
 from mediastorm.errors import MediastormError
+from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.progress import Report
+from mediastorm.settings import Settings
 
 REQUIREMENTS = ("faiss-cpu==1.16.1", "lancedb==0.42.1", "qdrant-edge-py==0.9.0", "usearch==2.26.6")
+REQUIREMENTS_OF_CONSUMERS = ("confluent-kafka==2.16.2", "orjson")
 
 
 class Peer:
-    def __init__(self, name: str, process: subprocess.Popen, folder: Path, count: int) -> None:
-        self._name, self._process, self._folder = name, process, folder
-        built = self._answer()
-        self.indexed_a_second: float = count / built["seconds"]
-        self._curves: list[str] = built["curves"]
+    def __init__(self, name: str, process: subprocess.Popen, folder: Path, opened: contextlib.ExitStack) -> None:
+        self._name, self._process, self._folder, self._opened = name, process, folder, opened
+        self._curves: list[str] = []
 
-    def curves(self, truth: Truth) -> dict[str, Curve]:
-        return {name: sweep(partial(self._search, name), truth, 10 if "HNSW" in name else 4) for name in self._curves}
+    def build(self) -> float:
+        """Index the vectors anew, and return the seconds."""
+        self._ask("build")
+        seconds, self._curves = self._answer()
+        return seconds
+
+    def searches(self) -> dict[str, Search]:
+        """Of the index that was built last."""
+        return {name: partial(self._search, name) for name in self._curves}
+
+    def consumer_of(self, settings: Settings, feed: Feed) -> Callable[[], list[float]]:
+        """A call sends the feed to a consumer, and returns the seconds until it has stored all, and indexed all."""
+        name, topics = scratch_name(), self._opened.enter_context(Topics(settings))
+        topics.ensure({(topic := topic_name(name, "records")): settings.partitions})
+        self._opened.callback(topics.delete_all, name)
+        feeder = Feeder(settings, topic, settings.partitions)
+
+        def run() -> list[float]:
+            self._ask("consume", settings.kafka, topic, list(topics.offsets(topic, earliest=False).items()), feed.count)
+            self._answer()  # it is ready
+            start = time.monotonic()
+            feeder.send(feed)
+            feeder.flush()
+            return [moment - start for moment in self._answer()]
+
+        return run
 
     def _search(self, curve: str, effort: int) -> tuple[np.ndarray, float]:
-        print(orjson.dumps([curve, effort]).decode(), file=self._process.stdin, flush=True)
+        self._ask("search", curve, effort)
         rate = self._answer()
         return np.load(self._folder / "found.npy"), rate
+
+    def _ask(self, *words: object) -> None:
+        print(orjson.dumps(words).decode(), file=self._process.stdin, flush=True)
 
     def _answer(self) -> Any:
         if not (line := self._process.stdout and self._process.stdout.readline()):
@@ -43,8 +74,7 @@ class Peer:
 
 @contextlib.contextmanager
 def peer(name: str, data: Dataset, report: Report) -> Iterator[Peer]:
-    python = peer_python(REQUIREMENTS, report)
-    report(f"Indexing {len(data.base):,} vectors with {name}")
+    python = peer_python(REQUIREMENTS + REQUIREMENTS_OF_CONSUMERS, report)
     with tempfile.TemporaryDirectory(prefix="mediastorm-peer-") as scratch, Path(scratch, "errors").open("w") as errors:
         np.save(Path(scratch, "base.npy"), data.base)
         np.save(Path(scratch, "queries.npy"), data.queries)
@@ -52,6 +82,7 @@ def peer(name: str, data: Dataset, report: Report) -> Iterator[Peer]:
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True) as process:
             try:
-                yield Peer(name, process, Path(scratch), len(data.base))
+                with contextlib.ExitStack() as opened:
+                    yield Peer(name, process, Path(scratch), opened)
             finally:
                 process.kill()

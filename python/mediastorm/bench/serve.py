@@ -14,8 +14,9 @@ import orjson
 import psutil
 
 from mediastorm.api.home import Home
-from mediastorm.bench import datasets, harness
+from mediastorm.bench import datasets, feeds, harness
 from mediastorm.bench.datasets import Dataset, Truth
+from mediastorm.bench.feeds import Feed
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.serve_client import Client, running_server
 from mediastorm.errors import MediastormError
@@ -42,7 +43,7 @@ def measure(settings: Settings, path: Path, count: int, seconds: float, report: 
     if not seconds:
         return
     with harness.cluster(settings, report) as home, harness.Pipe(home, data) as pipe:
-        pipe.time(data.messages())
+        pipe.time(feeds.blocks(data))
         yield from _one_client(home, pipe.name, data, truth, "HBase")
         report(f"{sum(_CLIENTS.values())} clients for {seconds:g} s")
         yield from _many_clients(pipe, data.first(_LOAD_VECTORS), seconds)
@@ -85,7 +86,7 @@ def _rate(client: Client, requests: Iterator[_Request]) -> float:
 def _many_clients(pipe: harness.Pipe, data: Dataset, seconds: float) -> Iterator[Figure]:
     """The ingest writes the same ids over and over, so that the memory which the index itself needs is level."""
     messages, requests = data.messages(), _requests(pipe.name, data)
-    pipe.time(messages)
+    pipe.time(Feed.of(messages))
     due = np.arange(0, seconds, data.rows_a_message / _INGEST_RATE)
     kinds, memory = [kind for kind, clients in _CLIENTS.items() for _ in range(clients)], list[float]()
     with running_server(pipe.home.settings.home) as server, ThreadPoolExecutor(len(kinds)) as pool:
@@ -95,7 +96,7 @@ def _many_clients(pipe: harness.Pipe, data: Dataset, seconds: float) -> Iterator
                 pool.submit(_keep_asking, server.url, requests[kind][number :: len(kinds)], start + seconds)
                 for number, kind in enumerate(kinds)
             ]
-            pipe.send_at([messages[number % len(messages)] for number in range(len(due))], due.tolist())
+            pipe.feeder.send_at(Feed.of([messages[number % len(messages)] for number in range(len(due))]), due)
             outcomes = [(kind, *one) for kind, client in zip(kinds, clients, strict=True) for one in client.result()]
         pipe.settle()
         ingested = len(due) * len(data.base) / len(messages) / (time.monotonic() - start)

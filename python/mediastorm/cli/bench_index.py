@@ -26,9 +26,16 @@ Seconds = Annotated[float, typer.Option(min=1, help="How long vectors arrive.")]
 
 
 class IngestPart(enum.StrEnum):
-    blocks = "blocks"
     json = "json"
+    binary = "binary"
+    blocks = "blocks"
     floats = "floats"
+    dvc = "dvc"
+
+
+class Key(enum.StrEnum):
+    cells = "cells"
+    dvc = "dvc"
 
 
 class StormPart(enum.StrEnum):
@@ -60,18 +67,27 @@ def ingest(
     count: Count = 1_000_000,
     warm: Warm = 20,
     part: Annotated[list[IngestPart] | None, typer.Option(help="Only these.", show_default=False)] = None,
+    earlier: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The mediastorm command of another release, to race on JSON.")
+    ] = None,
 ) -> None:
-    """From Kafka to searchable in HBase, beside the pass-through and LanceDB."""
+    """From Kafka to searchable in HBase, beside the pass-through, LanceDB and Qdrant."""
     from mediastorm.index.bench import ingest
 
-    parts, vectors = part or [*IngestPart][: 2 if data.is_file() else None], _load(data, count)
+    parts, vectors = part or [one for one in IngestPart if one != "floats" or data.is_dir()], _load(data, count)
     with _cluster() as home:
+        if IngestPart.json in parts:
+            show(ingest.json_records(home, vectors.first(count // 4), earlier, warm, note))
+        if IngestPart.binary in parts:
+            show(ingest.binary_records(home, vectors, warm, note))
         if IngestPart.blocks in parts:
             show(ingest.blocks(home, vectors, warm, note))
-        if IngestPart.json in parts:
-            show(ingest.json_records(home, vectors.first(count // 20), warm, note))
         if IngestPart.floats in parts:
-            show(ingest.blocks(home, _load(data, count // 5, floats=True), warm, note))
+            floats = _load(data, count // 10, floats=True)
+            show(ingest.json_records(home, floats.first(count // 20), earlier, warm, note))
+            show(ingest.blocks(home, floats, warm, note))
+        if IngestPart.dvc in parts:
+            show(ingest.dvc_blocks(home, vectors, warm, note))
 
 
 @command(app)
@@ -99,7 +115,7 @@ def search(
     graphs: Annotated[bool, typer.Option("--graphs", help="Add the HNSW peers, which are slow to build.")] = False,
     plots: Plots = Path(),
 ) -> None:
-    """Queries a second against recall, beside Faiss and LanceDB, through the job, and in little memory."""
+    """Queries a second against recall, beside Faiss and LanceDB, and in little memory."""
     from mediastorm.search.bench import speed
 
     vectors = _load(data, count, floats)
@@ -108,13 +124,35 @@ def search(
 
 
 @command(app)
-def fresh(data: Data, count: Count = 3_000_000, seconds: Seconds = 20, warm: Warm = 20) -> None:
-    """From a send until a search finds it, at half the top rate, with a third of the vectors preloaded."""
+def fresh(data: Data, count: Count = 1_000_000, seconds: Seconds = 40, warm: Warm = 20) -> None:
+    """From a send until a search finds it, at half the top rate, with a quarter of the vectors preloaded."""
     from mediastorm.search.bench import fresh
 
     vectors = _load(data, count)
     with _cluster() as home:
         show(fresh.measure(home, vectors, seconds, warm, note))
+
+
+@command(app)
+def queries(data: Data, count: Count = 1_000_000, seconds: Seconds = 10, warm: Warm = 20) -> None:
+    """The search job with one JSON query a message: its top rate, and its delay at half of that."""
+    from mediastorm.search.bench import through_job
+
+    vectors = _load(data, count)
+    with _cluster() as home:
+        show(through_job.measure(home, vectors, seconds, warm, note))
+
+
+@command(app)
+def trickle(data: Data, seconds: Seconds = 30, warm: Warm = 20) -> None:
+    """The jobs' processor time at ten uploads a second, for vectors and for photos."""
+    from mediastorm.bench import trickle
+    from mediastorm.bench.datasets import photo_folder
+    from mediastorm.extract.bench.speed import read_photos
+
+    vectors, photos = _load(data, 100_000), read_photos(photo_folder(data), 2000)
+    with _cluster() as home:
+        show(trickle.measure(home, vectors, photos, seconds, warm, note))
 
 
 @command(app)
@@ -143,17 +181,18 @@ def storm(
     seconds: Annotated[float, typer.Option(min=1, help="Of each shaped storm.")] = 10,
     even_seconds: Annotated[float, typer.Option(min=1, help="Of the even storm.")] = 60,
     part: Annotated[list[StormPart] | None, typer.Option(help="Only these.", show_default=False)] = None,
+    key: Annotated[list[Key] | None, typer.Option(help="Only this one.", show_default=False)] = None,
     plots: Plots = Path(),
 ) -> None:
-    """Storms of five shapes and a burst, for both keys, beside a one-at-a-time indexer."""
+    """Storms of five shapes and a burst, one vector a message, beside an indexer in one process."""
     from mediastorm.index.bench import storm
 
-    parts, vectors = part or [*StormPart], _load(data, count)
+    parts, keys, vectors = part or [*StormPart], [one.value for one in key or Key], _load(data, count)
     with _cluster() as home:
         if StormPart.shapes in parts:
-            show(storm.shapes(home, vectors, seconds, plots, note))
+            show(storm.shapes(home, vectors, seconds, keys, plots, note))
         if StormPart.even in parts:
-            show(storm.even(home, vectors, even_seconds, note))
+            show(storm.even(home, vectors, even_seconds, keys, note))
 
 
 @command(app)

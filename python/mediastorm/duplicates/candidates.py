@@ -25,12 +25,12 @@ class _Shapes:
         self.lists = InvertedLists(np.bincount(list_ids, minlength=2), codes.shape[1], searcher.mirror.memory.allocate)
         self._places = self.lists.fill(codes, rows, list_ids)
         self.lists.names[self._places] = rows + segment.first_name
-        self._segment, self._live = segment, np.zeros(0, bool)
+        self._live = np.zeros(0, bool)
 
-    def bias(self, wanted: Filter | None) -> np.ndarray:
-        if self._live is not (allowed := self._segment.allowed(wanted)):
+    def bias(self, segment: MirroredSegment, wanted: Filter | None) -> np.ndarray:
+        if self._live is not (allowed := segment.allowed(wanted)):
             self._live, self._bias = allowed, self.lists.bias.copy()
-            self._bias[self._places[~self._live[self._segment.owners]]] = kernels.HIDDEN_BIAS
+            self._bias[self._places[~self._live[segment.owners]]] = kernels.HIDDEN_BIAS
         return self._bias
 
 
@@ -58,8 +58,8 @@ class Candidates:
         }
         list_ids = np.tile([_GREY, _COLOURED] if is_colourless(turned[:1])[0] else [_GREY], (len(turned), 1))
         queries, top = signed(shape_codes(turned)), TopK(len(turned), _LISTED)
-        for shapes in self._shapes.values():
-            shapes.lists.scan(queries, list_ids, top, shapes.bias(wanted))
+        for number, shapes in self._shapes.items():
+            shapes.lists.scan(queries, list_ids, top, shapes.bias(segments[number], wanted))
         names = top.names.ravel()[np.argsort(squared_distances(top.scores, queries).ravel(), kind="stable")]
         chosen = names[names >= 0][: 2 * _LISTED].tolist()
         return _nearest([segments[name >> ROW_BITS].describe_one(name % 2**ROW_BITS)[0] for name in chosen])

@@ -6,7 +6,6 @@ A fault of the store fails the job, which starts again from its checkpoint: no v
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import cv2
 import orjson
@@ -18,7 +17,7 @@ from mediastorm.duplicates.algorithm.amendments import News, heard
 from mediastorm.duplicates.algorithm.verdict import Verdict
 from mediastorm.duplicates.uploads import Upload, UploadVerifier, uploads_in
 from mediastorm.errors import InputError, ServiceError
-from mediastorm.index.derived import parse_derived
+from mediastorm.index.derived import Derived
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
@@ -26,6 +25,7 @@ from mediastorm.index.workers import Metered, Target
 from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.poison import blaming_the_message, encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
+from mediastorm.records.messages import Message
 from mediastorm.runtime.flink.kafka_source import bytes_type
 from mediastorm.runtime.flink.workers import Counters
 from mediastorm.search.searcher import Searcher
@@ -34,6 +34,12 @@ _UPLOADS_A_BATCH = 8
 _PATIENCE_SECONDS = 60
 _POLL_SECONDS = 0.15
 _AMENDABLE_MS = 600_000  # how far one subtask may lag behind another
+
+
+def awaiting(message: Message, derived: Derived) -> list[bytes]:
+    """What AWAIT is given for a message of `extract`, if it holds any upload."""
+    uploads = [*map(list, uploads_in(derived))]
+    return [rows.frame({"uploads": uploads, "place": [message.partition, message.offset]}, [])] if uploads else []
 
 
 class Await(Metered, ProcessFunction):
@@ -45,16 +51,12 @@ class Await(Metered, ProcessFunction):
         self._through: dict[int, int] = {}
         self._sequence, self._looked = 0, -_POLL_SECONDS
 
-    def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[bytes]:
-        payload, partition, offset, _ = value
-        try:
-            with blaming_the_message:
-                derived = parse_derived(payload, self._target.spec, "")
-                uploads = uploads_in(derived) if derived else []
-        except InputError:
-            return  # it names no image
+    def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[bytes]:
+        if not (header := rows.unframe(value)[0]):
+            return  # it is for SELECT
+        uploads, (partition, offset) = header["uploads"], header["place"]
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while uploads and self._through.get(partition, -1) < offset:
+        while self._through.get(partition, -1) < offset:
             if time.monotonic() > deadline:
                 name = self._target.name
                 raise ServiceError(
@@ -64,7 +66,7 @@ class Await(Metered, ProcessFunction):
             manifest, self._looked = self._stored.manifest(), time.monotonic()
             self._through, self._sequence = manifest.through(self._epoch), manifest.sequence
         for start in range(0, len(uploads), _UPLOADS_A_BATCH):
-            yield orjson.dumps([self._sequence, *map(list, uploads[start : start + _UPLOADS_A_BATCH])])
+            yield orjson.dumps([self._sequence, *uploads[start : start + _UPLOADS_A_BATCH]])
 
 
 class Verify(Metered, ProcessFunction):
@@ -128,9 +130,9 @@ class Amend(KeyedProcessFunction):
         yield from ()
 
 
-def wire_verdicts(records: DataStream, target: Target, epoch: int) -> DataStream:
+def wire_verdicts(sieved: DataStream, target: Target, epoch: int) -> DataStream:
     return (
-        records.process(Await(target, epoch), bytes_type())
+        sieved.process(Await(target, epoch), bytes_type())
         .name("AWAIT")
         .uid("await")
         .rebalance()

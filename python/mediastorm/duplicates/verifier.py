@@ -17,6 +17,7 @@ from mediastorm.duplicates.thumbnails import SegmentThumbnails
 from mediastorm.errors import InputError, UsageError
 from mediastorm.extract.extraction import origin_in, thumbnail_in
 from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.index.storage.fetched import FetchedSegment
 from mediastorm.index.storage.lookup import located
 from mediastorm.index.storage.mirror import MirroredSegment
 from mediastorm.io.images.origins import sight
@@ -58,9 +59,9 @@ class Verifier:
     def __init__(self, searcher: Searcher) -> None:
         check_has_thumbnails(searcher.mirror.stored)
         self._mirror, self._candidates = searcher.mirror, Candidates(searcher)
-        self._thumbnails = WeakKeyDictionary[MirroredSegment, SegmentThumbnails]()
-        self._rows = WeakKeyDictionary[MirroredSegment, tuple[np.ndarray, np.ndarray]]()
-        self._fingerprints = WeakKeyDictionary[MirroredSegment, np.ndarray]()  # a segment's records in their order
+        self._thumbnails = WeakKeyDictionary[FetchedSegment, SegmentThumbnails]()
+        self._rows = WeakKeyDictionary[FetchedSegment, tuple[np.ndarray, np.ndarray]]()
+        self._fingerprints = WeakKeyDictionary[FetchedSegment, np.ndarray]()  # a segment's records in their order
         # The copies of photos that have more than a verdict lists. One more of those needs no search, which would
         # have to pass all the others.
         self._crowds: deque[list[str]] = deque(maxlen=_CROWDS)
@@ -78,10 +79,10 @@ class Verifier:
 
     def stored_photo(self, id: str, place: Place) -> Photo:
         segment, record = place
-        if segment not in self._rows:
+        if segment.fetched not in self._rows:
             order = np.argsort(segment.owners, kind="stable").astype(np.int32)
-            self._rows[segment] = order, segment.owners[order]
-        order, owners = self._rows[segment]
+            self._rows[segment.fetched] = order, segment.owners[order]
+        order, owners = self._rows[segment.fetched]
         start, stop = np.searchsorted(owners, np.array([record, record + 1], owners.dtype))
         vectors, fingerprint = segment.vectors[order[start:stop]], segment.table["fingerprint"][record].as_py()
         return Photo(id, vectors, self._thumbnail(place), fingerprint, self.file_of(id, place))
@@ -112,9 +113,9 @@ class Verifier:
         """Those with the same bytes, which no search can miss. The thumbnails rule out a clash of checksums."""
         copies: dict[str, Copy] = {}
         for segment in self._mirror.segments.values() if photo.fingerprint else ():
-            if segment not in self._fingerprints:
-                self._fingerprints[segment] = np.argsort(column(segment.table, "fingerprint"), kind="stable")
-            order, edges = self._fingerprints[segment], [photo.fingerprint, photo.fingerprint + 1]
+            if segment.fetched not in self._fingerprints:
+                self._fingerprints[segment.fetched] = np.argsort(column(segment.table, "fingerprint"), kind="stable")
+            order, edges = self._fingerprints[segment.fetched], [photo.fingerprint, photo.fingerprint + 1]
             records = order[slice(*np.searchsorted(column(segment.table, "fingerprint"), edges, sorter=order))]
             for record in records[segment.allowed(wanted)[records]] if len(records) else ():
                 id, place = segment.table["id"][record].as_py(), (segment, int(record))
@@ -192,9 +193,9 @@ class Verifier:
 
     def _attachment(self, place: Place) -> bytes | None:
         segment, record = place
-        if segment not in self._thumbnails:
-            self._thumbnails[segment] = SegmentThumbnails(self._mirror, segment)
-        return self._thumbnails[segment].attachment(record)
+        if segment.fetched not in self._thumbnails:
+            self._thumbnails[segment.fetched] = SegmentThumbnails(self._mirror, segment)
+        return self._thumbnails[segment.fetched].attachment(record)
 
 
 def _grey(thumbnail: bytes) -> np.ndarray:

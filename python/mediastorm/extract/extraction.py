@@ -1,9 +1,8 @@
 """From images to records, as plain functions: the `extract` job calls them, and so does a small `add`."""
 
 import os
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +13,21 @@ from mediastorm.errors import InputError
 from mediastorm.features.extractors import Features
 from mediastorm.features.sandbox import ExtractorSandbox
 from mediastorm.index.derived import encode_derived
+from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.refusals import Refused
 from mediastorm.io.images.formats import read_image_file
 from mediastorm.io.images.origins import origin_of
+from mediastorm.io.kafka.poison import blaming_the_message
 from mediastorm.records.arrays import from_numpy, from_utf8
 from mediastorm.records.block import COLUMNS, Records, concat_points
 from mediastorm.records.origins import UPLOADED, Origin
 from mediastorm.records.parsing.fields import check_version
 from mediastorm.records.parsing.images import ImageMessage
 from mediastorm.records.spec import Spec
-from mediastorm.records.stamps import Stamp, stamped
-from mediastorm.records.watermarks import Spans, Witnesses, joined, thinned
+from mediastorm.records.stamps import stamped
+
+_GROUP_BYTES = 8 * 2**20  # of images that go to the sandbox together
 
 
 @dataclass(frozen=True)
@@ -39,43 +41,12 @@ class Extracted:
     features: Features | None = None
     origin: Origin = UPLOADED
 
+    @property
+    def nbytes(self) -> int:
+        return self.features.vectors.nbytes + len(self.features.thumbnail or b"") if self.features else 0
 
-@dataclass(frozen=True)
-class ImageOutcome:
-    """What became of one message of `images`: it passes from EXTRACT to PACK, and waits in Flink's state."""
 
-    stamp: Stamp
-    first: int  # the first offset that it accounts for
-    extracted: Extracted | None
-    refused: list[Refused] = field(default_factory=list)
-
-    def to_bytes(self) -> bytes:
-        header = {"stamp": list(self.stamp), "first": self.first, "refused": self.refused}
-        if not (record := self.extracted):
-            return rows.frame(header, [])
-        header["record"] = [record.id, record.tags, record.version, record.fingerprint]
-        header["origin"] = list(record.origin)
-        if not (found := record.features):
-            return rows.frame(header, [])
-        return rows.frame(
-            header, [found.vectors, b"" if found.points is None else found.points, found.thumbnail or b""]
-        )
-
-    @classmethod
-    def from_bytes(cls, value: bytes, spec: Spec) -> "ImageOutcome":
-        header, parts = rows.unframe(value)
-        features = None
-        if parts:
-            points = np.frombuffer(parts[1], "<f4").reshape(-1, 4) if len(parts[1]) else None
-            features = Features(np.frombuffer(parts[0], spec.dtype).reshape(-1, spec.dim), points, bytes(parts[2]))
-        record, origin = header.get("record"), Origin(*header.get("origin", UPLOADED))
-        refused = [Refused.from_json(one) for one in header["refused"]]
-        return cls(
-            Stamp(*header["stamp"]),
-            header["first"],
-            record and replace(Extracted(*record), features=features, origin=origin),
-            refused,
-        )
+_Read = tuple[Extracted | InputError, bytes | None]  # a record that lacks its features, and the image for them
 
 
 def fingerprint(image: bytes) -> int:
@@ -84,16 +55,47 @@ def fingerprint(image: bytes) -> int:
 
 
 def extract(sandbox: ExtractorSandbox, spec: Spec, message: ImageMessage, folders: Sequence[str] | None) -> Extracted:
-    """Raises InputError for an image that is refused. A `path` must lie in one of `folders`, unless that is None."""
-    version = check_version(message.version, spec)
-    if message.delete:
-        return Extracted(message.id, None, version)
-    image = message.image if message.image is not None else read_image_file(allowed_path(message.path or "", folders))
-    (features,) = sandbox.extract([image])
-    if isinstance(features, InputError):
-        raise features
-    origin = origin_of(Path(message.path), message.id) if message.path else message.origin
-    return Extracted(message.id, message.tags, version, fingerprint(image), features, origin)
+    """Raises InputError for an image that is refused."""
+    (found,) = extract_all(sandbox, spec, [message], folders)
+    if isinstance(found, InputError):
+        raise found
+    return found
+
+
+def extract_all(
+    sandbox: ExtractorSandbox, spec: Spec, messages: Iterable[ImageMessage], folders: Sequence[str] | None
+) -> Iterator[Extracted | InputError]:
+    """For each message its record, or why it is refused. A `path` must lie in one of `folders`, unless that is None."""
+    group, size = [], 0
+    for message in messages:
+        group.append(read := _read(message, spec, folders))
+        size += len(read[1] or b"")
+        if size >= _GROUP_BYTES:
+            yield from _with_features(sandbox, group)
+            group, size = [], 0
+    yield from _with_features(sandbox, group)
+
+
+def _read(message: ImageMessage, spec: Spec, folders: Sequence[str] | None) -> _Read:
+    try:
+        with blaming_the_message:
+            version, path = check_version(message.version, spec), message.path
+            if message.delete:
+                return Extracted(message.id, None, version), None
+            image = message.image if message.image is not None else read_image_file(allowed_path(path or "", folders))
+            origin = origin_of(Path(path), message.id) if path else message.origin
+            return Extracted(message.id, message.tags, version, fingerprint(image), None, origin), image
+    except InputError as error:
+        return error, None
+
+
+def _with_features(sandbox: ExtractorSandbox, group: list[_Read]) -> Iterator[Extracted | InputError]:
+    found = iter(sandbox.extract([image for _, image in group if image is not None]))
+    for record, image in group:
+        if isinstance(record, InputError) or image is None:
+            yield record
+        else:
+            yield features if isinstance(features := next(found), InputError) else replace(record, features=features)
 
 
 def allowed_path(path: str, folders: Sequence[str] | None) -> Path:
@@ -142,16 +144,9 @@ def thumbnail_in(attachment: bytes | None) -> bytes | None:
     return bytes(parts[header["parts"].index("thumbnail")]) if "thumbnail" in header["parts"] else None
 
 
-def pack(outcomes: Sequence[ImageOutcome], spec: Spec) -> bytes:
-    """One message for the `records` topic."""
-    spans: dict[str, Spans] = defaultdict(list)
-    seen: dict[str, Witnesses] = defaultdict(list)
-    for outcome in outcomes:
-        stream = f"{outcome.stamp.epoch}:{outcome.stamp.partition}"
-        spans[stream].append([outcome.first, int(outcome.stamp.offset)])
-        seen[stream].append([int(outcome.stamp.offset), int(outcome.stamp.time)])
-    stamps = np.array([outcome.stamp for outcome in outcomes if outcome.extracted], np.int64).reshape(-1, 4)
-    records = stamped(records_of([one.extracted for one in outcomes if one.extracted], spec), Stamp(*stamps.T))
-    refused = [one for outcome in outcomes for one in outcome.refused]
-    witnesses = {stream: thinned(held) for stream, held in seen.items()}
-    return encode_derived(records, {stream: joined(held) for stream, held in spans.items()}, refused, spec, witnesses)
+def pack(messages: StampedMessages, outcomes: Sequence[Extracted | Refused], spec: Spec) -> bytes:
+    """What became of these messages of `images`, as one message for the `records` topic."""
+    kept = np.flatnonzero([isinstance(outcome, Extracted) for outcome in outcomes])
+    records = stamped(records_of([one for one in outcomes if isinstance(one, Extracted)], spec), messages.stamps(kept))
+    spans, witnesses = messages.coverage()
+    return encode_derived(records, spans, [one for one in outcomes if isinstance(one, Refused)], spec, witnesses)

@@ -1,147 +1,107 @@
-"""The `extract` job: EXTRACT turns each image into features, and PACK joins them into blocks for `index`."""
+"""The `extract` job: EXTRACT turns a batch of images into features, and packs them into blocks for `index`."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from pyflink.common import Types
-from pyflink.datastream import DataStream, ProcessFunction, RuntimeContext
+from pyflink.table.udf import FunctionContext
 
 from mediastorm.errors import InputError
 from mediastorm.extract import extraction
-from mediastorm.extract.extraction import ImageOutcome
+from mediastorm.extract.extraction import Extracted
 from mediastorm.features.sandbox import ExtractorSandbox, open_sandbox
-from mediastorm.index.offsets.repair import Keyed
 from mediastorm.index.offsets.repair_thread import Outputs, RepairThread
 from mediastorm.index.offsets.stamping import Stamper
-from mediastorm.index.offsets.topics import stamp_partition
-from mediastorm.index.storage.refusals import Refused, input_partition, message_place
+from mediastorm.index.stamped_messages import StampedMessages, Unpack
+from mediastorm.index.storage.refusals import Refused, input_partition
 from mediastorm.index.workers import CollectionOperator, Target
 from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.log import Log
-from mediastorm.io.kafka.poison import blaming_the_message, check_size
+from mediastorm.io.kafka.poison import blaming_the_message
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.records.block import Refusal
-from mediastorm.records.parsing.images import parse_image_message
-from mediastorm.records.stamps import Stamp
-from mediastorm.runtime.flink.batching import Batching
-from mediastorm.runtime.flink.environment import Submission, even_keys
-from mediastorm.runtime.flink.kafka_source import bytes_type
+from mediastorm.records.messages import check_size
+from mediastorm.records.parsing.images import ImageMessage, parse_image_message
+from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits
+from mediastorm.runtime.flink.environment import STATELESS, Submission
 
+# A checkpoint waits for a whole batch, and an image can take seconds.
+_BATCH = BatchLimits(ms=100, rows=256, size=16 * 2**20)
 _PACK_BYTES = 2 * 2**20
-_PACK_MS = 300
 _REASON_CHARACTERS = 1000
-_BUNDLE_MS = 100  # A bundle costs more than a small photo does.
 
-# A source's element -> its messages, each (payload, key, partition, offset, time), and from Kafka whether the broker
-# gave that time
-Unpack = Callable[[Any], Sequence[tuple[Any, ...]]]
+Outcome = Extracted | Refused
 
 
-class Extract(CollectionOperator, ProcessFunction):
-    def __init__(self, target: Target, epoch: int, unpack: Unpack, keys: list[str]) -> None:
-        self._target, self._epoch, self._unpack, self._keys = target, epoch, unpack, keys
+class Extract(CollectionOperator, BatchFunction):
+    """`unpack` is for a stream that does not come from Kafka."""
 
-    def open(self, context: RuntimeContext) -> None:
+    def __init__(self, target: Target, epoch: int, unpack: Unpack | None = None) -> None:
+        self._target, self._epoch, self._unpack = target, epoch, unpack
+
+    def open(self, context: FunctionContext) -> None:
         super().open(context)
-        settings, subtask = self._target.settings, context.get_index_of_this_subtask()
-        self._key = self._keys[subtask % len(self._keys)]
-        self._stamper = Stamper(self._stored, self._epoch, self.opened.enter_context(Log(settings)))
+        settings = self._target.settings
+        log = self.opened.enter_context(Log(settings))
+        self._stamped = self._unpack or Stamper(self._stored, self._epoch, "images", log).stamp
+        self._limit = SizeLimit(settings, topic_name(self._target.name, "records"))
         self._sandbox = open_sandbox(self._target.spec)
         self.opened.callback(self._sandbox.close)
         self._sandbox.start()
-        if subtask == 0 and not settings.embedded:
+        if context.get_index_of_this_subtask() == 0 and not settings.embedded:
             self.opened.callback(RepairThread(settings, self._stored, self._epoch, "images", self._repair).stop)
 
-    def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
-        for payload, key, number, offset, time, *clock in self._unpack(value):
-            partition = stamp_partition("images", number)
-            time, first = self._stamper.stamp(partition, offset, time, *clock) if clock else (time, offset)
-            yield (
-                self._key,
-                self._outcome(self._sandbox, payload, key, Stamp(self._epoch, time, partition, offset), first),
-            )
+    def process(self, batch: Any) -> Iterator[bytes]:
+        return self._blocks(self._sandbox, self._limit, self._stamped(batch))
 
-    def _repair(self, messages: list[Keyed]) -> Outputs:
+    def _repair(self, messages: StampedMessages) -> Outputs:
+        limit = SizeLimit(self._target.settings, topic_name(self._target.name, "records"))
         with contextlib.closing(open_sandbox(self._target.spec)) as sandbox:
-            outcomes = [self._outcome(sandbox, one.payload, key, Stamp(*one[:4]), one.first) for one, key in messages]
-        return [("records", block) for block in Pack(self._target).batch("", outcomes)]
+            return [("records", block) for block in self._blocks(sandbox, limit, messages)]
 
-    def _outcome(
-        self, sandbox: ExtractorSandbox, payload: bytes | None, key: bytes | None, stamp: Stamp, first: int
-    ) -> bytes:
-        settings, id = self._target.settings, None
-        try:
-            with blaming_the_message:
-                check_size(payload)
-                message = parse_image_message(payload, key)
-                # On a folder, the paths are the user's own. On a topic they are anybody's.
-                id, folders = message.id, None if settings.embedded else settings.image_folders
-                return ImageOutcome(
-                    stamp, first, extraction.extract(sandbox, self._target.spec, message, folders)
-                ).to_bytes()
-        except InputError as error:
-            return ImageOutcome(stamp, first, None, [_refused(self._target, stamp, id, error)]).to_bytes()
-
-
-class Pack(Batching):
-    def __init__(self, target: Target) -> None:
-        super().__init__(_PACK_BYTES, _PACK_MS, target.settings.embedded)
-        self._target, self._limit = target, SizeLimit(target.settings, topic_name(target.name, "records"))
-
-    def batch(self, key: str, items: list[bytes]) -> list[bytes]:
-        spec, messages = self._target.spec, []
-        outcomes = [ImageOutcome.from_bytes(item, spec) for item in items]
+    def _blocks(self, sandbox: ExtractorSandbox, limit: SizeLimit, messages: StampedMessages) -> Iterator[bytes]:
+        outcomes = self._outcomes(sandbox, messages)
 
         def encode(rows: np.ndarray) -> bytes:
-            return extraction.pack([outcomes[row] for row in rows], spec)
+            return extraction.pack(messages.take(rows), [outcomes[row] for row in rows], self._target.spec)
 
-        for rows, message in self._limit.cut(np.arange(len(outcomes)), encode):
-            if isinstance(message, InputError):
-                lone = outcomes[rows[0]]
-                refused = _refused(self._target, lone.stamp, lone.extracted.id if lone.extracted else None, message)
-                outcomes[rows[0]] = replace(lone, extracted=None, refused=[refused])
-                messages.append(encode(rows))
-            else:
-                messages.append(message)
-        return messages
+        packs = np.cumsum([one.nbytes if isinstance(one, Extracted) else 0 for one in outcomes]) // _PACK_BYTES
+        for pack in np.unique(packs):
+            for rows, block in limit.cut(np.flatnonzero(packs == pack), encode):
+                if isinstance(block, InputError):
+                    lone = outcomes[rows[0]]
+                    outcomes[rows[0]] = self._refused(messages, rows[0], getattr(lone, "id", None), block)
+                yield encode(rows) if isinstance(block, InputError) else block
 
+    def _outcomes(self, sandbox: ExtractorSandbox, messages: StampedMessages) -> list[Outcome]:
+        settings, outcomes, images = self._target.settings, dict[int, Outcome](), dict[int, ImageMessage]()
+        for row, message in enumerate(messages):
+            try:
+                with blaming_the_message:
+                    check_size(message.payload)
+                    images[row] = parse_image_message(message.payload, message.key)
+            except InputError as error:
+                outcomes[row] = self._refused(messages, row, None, error)
+        # On a folder, the paths are the user's own. On a topic they are anybody's.
+        folders = None if settings.embedded else settings.image_folders
+        found = extraction.extract_all(sandbox, self._target.spec, images.values(), folders)
+        for (row, image), one in zip(images.items(), found, strict=True):
+            outcomes[row] = self._refused(messages, row, image.id, one) if isinstance(one, InputError) else one
+        return [outcomes[row] for row in range(len(messages))]
 
-def _refused(target: Target, stamp: Stamp, id: str | None, error: InputError) -> Refused:
-    partition, offset = int(stamp.partition), int(stamp.offset)
-    topic, number = input_partition(target.name, partition)
-    source = id if target.settings.embedded and id else f"{topic} partition {number} offset {offset}"
-    reason = str(error).encode(errors="backslashreplace").decode()[:_REASON_CHARACTERS]
-    return Refused(message_place(int(stamp.epoch), partition, offset), [Refusal(source, reason, id)])
-
-
-def wire_extraction(source: DataStream, unpack: Unpack, target: Target, epoch: int, parallelism: int) -> DataStream:
-    """Returns the stream of messages for the indexer."""
-    keys = even_keys(["pack"] * parallelism)
-    return (
-        source.process(Extract(target, epoch, unpack, keys), Types.TUPLE([Types.STRING(), bytes_type()]))
-        .name("EXTRACT")
-        .uid("extract")
-        .key_by(lambda keyed: keyed[0], Types.STRING())
-        .process(Pack(target), Types.PICKLED_BYTE_ARRAY())  # chained to the next, so never serialised
-        .name("PACK")
-        .uid("pack")
-        .flat_map(lambda messages: messages, bytes_type())
-        .name("each")
-    )
-
-
-def _from_kafka(row: Any) -> list[tuple[bytes | None, bytes | None, int, int, int, bool]]:
-    payload, partition, offset, appended, key, clock = row
-    return [(payload, key, partition, offset, appended.to_epoch_milli(), clock == "LogAppendTime")]
+    def _refused(self, messages: StampedMessages, row: int, id: str | None, error: InputError) -> Refused:
+        topic, number = input_partition(self._target.name, int(messages.partitions[row]))
+        place = f"{topic} partition {number} offset {messages.offsets[row]}"
+        reason = str(error).encode(errors="backslashreplace").decode()[:_REASON_CHARACTERS]
+        source = id if self._target.settings.embedded and id else place
+        return Refused(messages.stored_place(row), [Refusal(source, reason, id)])
 
 
 def build(submission: Submission) -> None:
     target, epoch = Target.named(submission.settings, submission.name), submission.binding.epoch
-    # A checkpoint waits for a whole bundle, and an image can take seconds.
-    env = submission.environment(_BUNDLE_MS, config={"python.fn-execution.bundle.size": "200"})
-    images = submission.read(env, "images", target.resume_offsets(epoch, "images"), with_key=True, with_clock=True)
-    submission.write({"records": wire_extraction(images, _from_kafka, target, epoch, submission.parallelism)})
+    env, start = submission.environment(config=STATELESS), target.resume_offsets(epoch, "images")
+    submission.write(
+        {"records": submission.read_batches(env, "images", Extract(target, epoch), "EXTRACT", _BATCH, start)}
+    )
     submission.start(env)

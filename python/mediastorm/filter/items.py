@@ -1,6 +1,7 @@
 """What travels along a chain: one photo, or a block of records, all of one stream."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,23 +12,26 @@ import orjson
 from mediastorm.errors import InputError
 from mediastorm.filter.model import Chain
 from mediastorm.io.images.formats import read_image_file
+from mediastorm.io.kafka.poison import blaming_the_message
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.records.block import Records, Refusal, column
+from mediastorm.records.messages import Message, Messages, check_size
 from mediastorm.records.parsing.encoding import encode_message
 from mediastorm.records.parsing.fields import check_version
 from mediastorm.records.parsing.images import ImageMessage, encode_image_message, parse_image_message
-from mediastorm.records.parsing.messages import parse_message
+from mediastorm.records.parsing.messages import parse_messages
 from mediastorm.records.spec import Spec
 
 _ROWS_A_BATCH = 2048
+_SAME_AGE_MS = 100
 _BYTES_A_BATCH = 4 * 2**20
 _LARGEST_PHOTO = (MAX_MESSAGE_BYTES - 2**16) // 4 * 3  # It leaves in base64, with its tags.
 
 
 @dataclass(frozen=True)
 class Batch:
-    source: str  # of its message or file
+    source: str | np.ndarray  # its message or file, or the message of each record
     arrived: float
     stream: int
     content: ImageMessage | Records
@@ -40,8 +44,10 @@ class Batch:
     @property
     def sources(self) -> list[str]:
         if isinstance(self.content, Records):
-            return [f"{self.source} row {row}" for row in column(self.content.table, "row").tolist()]
-        return [self.source]
+            rows = column(self.content.table, "row").tolist()
+            places = [self.source] * len(rows) if isinstance(self.source, str) else self.source.tolist()
+            return [f"{place} row {row}" for place, row in zip(places, rows, strict=True)]
+        return [str(self.source)]
 
     @property
     def deleted(self) -> np.ndarray:
@@ -52,7 +58,8 @@ class Batch:
     def take(self, rows: np.ndarray) -> "Batch":
         """`rows` rise, and there is at least one."""
         if isinstance(self.content, Records) and len(rows) < len(self.content):
-            return dataclasses.replace(self, content=self.content.take(rows))
+            source = self.source if isinstance(self.source, str) else self.source[rows]
+            return dataclasses.replace(self, source=source, content=self.content.take(rows))
         return self
 
     def message(self, chain: Chain) -> bytes:
@@ -89,28 +96,43 @@ def mean_vectors(records: Records) -> np.ndarray:
     return (np.add.reduceat(records.vectors, np.cumsum(counts) - counts) / counts[:, None]).astype(np.float32)
 
 
-def read_message(
-    chain: Chain, payload: bytes | None, key: bytes | None, source: str, arrived: float, allowed: Callable[[str], Path]
-) -> Read:
+def read_messages(chain: Chain, topic: str, messages: Messages, allowed: Callable[[str], Path]) -> Iterator[Read]:
     """No payload makes this raise. `allowed` raises InputError for a path that a message may not name."""
-    if chain.dim:
-        records, refusals = parse_message(payload, chain.spec, source)
-        batches, strays = record_batches(chain, records, source, arrived)
-        return batches, refusals + strays
+    place = functools.partial(messages.place, topic)
+    if not chain.dim:
+        photos = [_read_photo(chain, message, place(row), allowed) for row, message in enumerate(messages)]
+        yield [batch for own, _ in photos for batch in own], [refusal for _, own in photos for refusal in own]
+        return
+    places = np.array([*map(place, range(len(messages)))], object)
+    for records, owners, refusals in parse_messages([*messages.payloads], [*messages.keys], chain.spec, place):
+        read: Read = [], [refusal for _, refusal in refusals]
+        # A batch has one age, by which a stage may give it up.
+        moments = np.flatnonzero(np.diff(messages.times[owners] // _SAME_AGE_MS)) + 1
+        for rows in np.split(np.arange(len(records)), moments) if len(records) else ():
+            some, arrived = records.take(rows) if len(moments) else records, messages.times[owners[rows[0]]] / 1000
+            batches, strays = record_batches(chain, some, places[owners[rows]], float(arrived))
+            read[0].extend(batches)
+            read[1].extend(strays)
+        yield read
+
+
+def _read_photo(chain: Chain, message: Message, source: str, allowed: Callable[[str], Path]) -> Read:
     photo = None
     try:
-        photo = parse_image_message(payload, key)
-        if photo.path is not None:
-            photo = dataclasses.replace(photo, image=read_image_file(allowed(photo.path)), path=None)
-        _small_enough(photo.image or b"")
-        if photo.version is not None:
-            photo = dataclasses.replace(photo, version=check_version(photo.version, Spec(1, versioned=True)))
-        return [Batch(source, arrived, _stream(chain, photo.tags), photo)], []
+        with blaming_the_message:
+            check_size(message.payload)
+            photo = parse_image_message(message.payload, message.key)
+            if photo.path is not None:
+                photo = dataclasses.replace(photo, image=read_image_file(allowed(photo.path)), path=None)
+            _small_enough(photo.image or b"")
+            if photo.version is not None:
+                photo = dataclasses.replace(photo, version=check_version(photo.version, Spec(1, versioned=True)))
+            return [Batch(source, message.time / 1000, _stream(chain, photo.tags), photo)], []
     except InputError as error:
         return [], [Refusal(source, str(error), photo.id if photo else None)]
 
 
-def record_batches(chain: Chain, records: Records, source: str, arrived: float) -> Read:
+def record_batches(chain: Chain, records: Records, source: str | np.ndarray, arrived: float) -> Read:
     whole, streams = Batch(source, arrived, 0, records), np.zeros(len(records), int)
     empty = np.flatnonzero((column(records.table, "count") == 0) & ~whole.deleted)
     faults = dict.fromkeys(empty.tolist(), "it has no vectors to judge it by")
@@ -126,7 +148,7 @@ def record_batches(chain: Chain, records: Records, source: str, arrived: float) 
     for start in range(0, len(records), size):
         block = streams[start : start + size]
         for rows in _by_stream(block, whole.deleted[start : start + size]):
-            batches.append(Batch(source, arrived, int(block[rows[0]]), records.take(start + rows)))
+            batches.append(dataclasses.replace(whole.take(start + rows), stream=int(block[rows[0]])))
     ids, sources = (whole.ids, whole.sources) if faults else ([], [])
     return batches, [Refusal(sources[row], reason, ids[row]) for row, reason in sorted(faults.items())]
 

@@ -6,7 +6,7 @@ No operator holds an item beyond its call, so an item is either decided, or in K
 import functools
 import pickle
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,20 +19,22 @@ from threadpoolctl import threadpool_limits
 
 from mediastorm.errors import InputError
 from mediastorm.extract.extraction import allowed_path
-from mediastorm.filter.items import Batch, read_message
+from mediastorm.filter.items import Batch, read_messages
 from mediastorm.filter.model import Chain
 from mediastorm.filter.model_file import chain_path, read_chain
 from mediastorm.filter.nodes import NodeOutcome, SourceNode, StageNode
 from mediastorm.filter.tuner import Sent, Tuner
-from mediastorm.io.kafka.poison import blaming_the_message, check_size, encode_refusal
+from mediastorm.io.kafka.poison import blaming_the_message, encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.records.block import Refusal
+from mediastorm.runtime.flink.batching import BatchLimits
 from mediastorm.runtime.flink.environment import Submission
 from mediastorm.runtime.flink.kafka_source import bytes_tag, bytes_type, union
 from mediastorm.runtime.flink.workers import Counters, Operator
 
 _STATUS_MS = 1000
 _BUNDLE_MS = 100  # A bundle costs milliseconds in each operator, however little it holds.
+_BATCH = BatchLimits(ms=50, rows=2048, size=4 * 2**20)
 
 Tagged = Iterator[tuple[OutputTag, bytes]]
 
@@ -74,22 +76,22 @@ class RunNode(Operator, BroadcastProcessFunction):
 
     def process_element(self, value: Any, ctx: BroadcastProcessFunction.ReadOnlyContext) -> Tagged:
         self._restore(ctx)
-        batch: Batch | None = None
+        # Only the operator before this one wrote it, and aligned checkpoints never store it.
+        given = pickle.loads(value)
+        if isinstance(self._node, StageNode):
+            yield from self._work(functools.partial(self._node.classify, given), [given], counted=True)
+        else:
+            for batches, refusals in read_messages(self._chain, self._topic, given, self._allowed):
+                yield from self._work(functools.partial(self._node.admit, batches, refusals), batches, counted=False)
+
+    def _work(self, work: Callable[[], NodeOutcome], batches: list[Batch], counted: bool) -> Tagged:
         try:
             with blaming_the_message:
-                if isinstance(self._node, StageNode):
-                    # Only the operator before this one wrote it, and aligned checkpoints never store it.
-                    outcome = self._node.classify(batch := pickle.loads(value))
-                else:
-                    check_size(value[0])
-                    source, arrived = _place(self._topic, value), value[3].to_epoch_milli() / 1000
-                    read = read_message(self._chain, value[0], value[4], source, arrived, self._allowed)
-                    outcome = self._node.admit(*read)
-                sent = list(self._messages(outcome))
+                sent = list(self._messages(outcome := work()))
         except InputError as error:
-            items = zip(batch.sources, batch.ids, strict=True) if batch else [(_place(self._topic, value), None)]
+            items = (item for batch in batches for item in zip(batch.sources, batch.ids, strict=True))
             refusals = [Refusal(source, str(error), id) for source, id in items]
-            counts = {"read": 0 if batch else 1, "refused": len(refusals)}
+            counts = {"read": 0 if counted else len(refusals), "refused": len(refusals)}
             outcome, sent = NodeOutcome(refusals=refusals, note={"counts": counts}), []
         yield from self._emit(outcome, sent)
 
@@ -200,6 +202,6 @@ def build(submission: Submission) -> None:
     chain = read_chain(chain_path(submission.settings, submission.name))
     env = submission.environment(_BUNDLE_MS)
     env.set_parallelism(1)
-    items, control = submission.read(env, chain.input, with_key=True), submission.read(env, "control")
+    items, control = submission.read_pickled(env, chain.input, _BATCH), submission.read(env, "control")
     submission.write(wire_filter(submission, chain, items, control))
     submission.start(env)

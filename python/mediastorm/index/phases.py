@@ -3,33 +3,33 @@
 A crash before REDUCE commits leaves only rows that no manifest lists, which the sweep removes.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import orjson
 
-from mediastorm.errors import DamagedError, InputError, ServiceError
+from mediastorm.errors import DamagedError, ServiceError
 from mediastorm.index import dvc
 from mediastorm.index.derived import Derived, parse_derived
 from mediastorm.index.ivf.codebook import Codebook
-from mediastorm.index.slices import Message, Slice
+from mediastorm.index.slices import Slice
+from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest, SegmentInfo
-from mediastorm.index.storage.refusals import Refused, message_place, put_refusals
+from mediastorm.index.storage.refusals import Refused, put_refusals
 from mediastorm.index.storage.segments import SegmentReader, write_segment
 from mediastorm.index.write_back import with_pictures_kept
-from mediastorm.io.kafka.poison import blaming_the_message, check_size
-from mediastorm.records.arrays import from_numpy
 from mediastorm.records.block import Records, Refusal, column, concat, vector_rows
-from mediastorm.records.hashing import shard_of_id
-from mediastorm.records.parsing.messages import lone_record_id, parse_lone_records, parse_message
+from mediastorm.records.parsing.messages import parse_messages
 from mediastorm.records.spec import Spec
-from mediastorm.records.stamps import Stamp, stamped, with_columns
+from mediastorm.records.stamps import Stamp, stamped
 from mediastorm.records.watermarks import WHOLE, Spans, Watermark, Witnesses, joined, shard_name, thinned
 
-_LONE_BYTES = 128 * 1024
+_PASSED_BYTES = 48 * 2**20
 _ABSORBED_BYTES = 256 * 1024
 
 Coverage = dict[str, dict[str, Spans]]  # by stream and shard
@@ -71,42 +71,40 @@ class Sublist:
         )
 
 
-def map1(codebook: Codebook, topic: str, message: Message, shards: int) -> Iterator[tuple[int, Slice | Message]]:
-    """Parse a message, refuse what is bad, compute the keys, and cut it by shard."""
-    payload, spec = message.payload, codebook.spec
-    if payload and len(payload) < _LONE_BYTES and (id := lone_record_id(payload)) is not None:
-        # Arrays of one cost as much as arrays of a thousand, so a lone record is parsed with its neighbours in COMBINE.
-        yield shard_of_id(id, shards), message
-        return
-    spans = {_stream(message): [[message.first, message.offset]]} if message.offset >= 0 else {}
-    witnesses = {stream: [[message.offset, message.time]] for stream in spans}
-    try:
-        with blaming_the_message:
-            parsed = _parse(spec, topic, message)
-            parts = _cut(codebook, parsed.records, shards)
-        spans, witnesses, refused = spans | parsed.spans, witnesses | parsed.witnesses, parsed.refused
-        refusals = parsed.refusals
-    except InputError as error:
-        parts, refused, refusals = {}, [], [Refusal(_source(topic, message), str(error))]
-    refused += [Refused(_place(message), refusals)] if refusals else []
-    for shard in range(shards):
-        name, (own, keys) = shard_name(shard, shards), parts.get(shard) or (None, np.empty(0, np.uint64))
-        yield shard, Slice(name, spans, [] if shard else refused, own, keys, codebook.id, witnesses)
+def map1(
+    codebook: Codebook, topic: str, messages: StampedMessages, shards: int, spill: Callable[[Records], object]
+) -> dict[int, Slice]:
+    """Parse a batch of messages, refuse what is bad, compute the keys, and cut it by shard.
+
+    Compressed messages can unpack to any size. What is too much to pass on is given to `spill`, to be written at once.
+    """
+    (spans, witnesses), parts, refused, size = messages.coverage(), list[Records](), [], 0
+    for parsed in _parse(codebook.spec, topic, messages):
+        refused += parsed.refused
+        for held, more in ((spans, parsed.spans), (witnesses, parsed.witnesses)):
+            held |= {stream: held.get(stream, []) + more[stream] for stream in more}
+        if size >= _PASSED_BYTES:
+            spill(concat(parts))
+            parts, size = [], 0
+        if len(parsed.records):
+            parts.append(parsed.records)
+            size += parsed.records.nbytes
+    cut = _cut(codebook, concat(parts), shards) if parts else {}
+    # A shard that holds all the records can vouch for the offsets alone.
+    names = {shard: shard_name(shard, shards) for shard in range(shards)} if len(cut) > 1 else {}
+    slices: dict[int, Slice] = {}
+    for shard, name in (names or {min(cut, default=0): WHOLE}).items():
+        own, keys = cut.get(shard) or (None, np.empty(0, np.uint64))
+        slices[shard] = Slice(name, spans, [] if slices else refused, own, keys, codebook.id, witnesses)
+    return slices
 
 
-def combine(codebook: Codebook, topic: str, shard: str, items: Iterable[Slice | Message]) -> Gathered:
+def combine(codebook: Codebook, shard: str, slices: Iterable[Slice]) -> Gathered:
     """Join a shard's slices, with every vector keyed by the current codebook."""
     spans: dict[str, dict[str, Spans]] = defaultdict(lambda: defaultdict(list))
     seen: dict[str, Witnesses] = defaultdict(list)
-    lone, cut, parts, keys, refused = [], [], [], [], []
-    for one in items:
-        if isinstance(one, Message):
-            lone.append(one)
-            spans[stream := _stream(one)][WHOLE].append([one.first, one.offset])
-            seen[stream].append([one.offset, one.time])
-        else:
-            cut.append(one)
-    for item in cut + (_lone_slices(codebook, topic, lone) if lone else []):
+    parts, keys, refused = [], [], []
+    for item in slices:
         for stream, held in item.spans.items():
             spans[stream][item.shard] += held
         for stream, held in item.witnesses.items():
@@ -121,13 +119,13 @@ def combine(codebook: Codebook, topic: str, shard: str, items: Iterable[Slice | 
     return Gathered(shard, codebook.id, concat(parts) if parts else None, all_keys, coverage, refused, witnesses)
 
 
-def map2(stored: StoredCollection, gathered: Gathered) -> Sublist:
+def map2(stored: StoredCollection, manifest: Manifest, gathered: Gathered) -> Sublist:
     """Multi-sort the new vectors in with the shard's newest small segments, and store the result as a segment."""
     put_refusals(stored, gathered.refused)
     refusals = [refusal for message in gathered.refused for refusal in message.refusals]
     if gathered.records is None:
         return Sublist(None, [], 0, gathered.coverage, refusals, gathered.witnesses)
-    manifest, codebook = stored.manifest(), stored.codebook(gathered.codebook)
+    codebook = stored.codebook(gathered.codebook)
     absorbed = _read_small_segments(stored, manifest, gathered.shard, gathered.records)
     records = concat([*absorbed.values(), with_pictures_kept(stored, gathered.records)])
     keys = np.concatenate([*(dvc.sort_keys(codebook, old.vectors) for old in absorbed.values()), gathered.keys])
@@ -137,46 +135,62 @@ def map2(stored: StoredCollection, gathered: Gathered) -> Sublist:
     return Sublist(segment, list(absorbed), len(gathered.keys), gathered.coverage, refusals, gathered.witnesses)
 
 
-def reduce(stored: StoredCollection, sublist: Sublist) -> Manifest:
-    """Link a sublist into the global list. Once this returns, its records are searchable."""
+def reduce(stored: StoredCollection, *sublists: Sublist) -> Manifest:
+    """Link sublists into the global list, in one commit. Once this returns, their records are searchable."""
+    swept = False
 
-    def link(manifest: Manifest) -> None:
-        if sublist.segment and sublist.segment.begun < manifest.gc_horizon:
-            manifest.retire(sublist.segment, 0)
-            return
-        # An absorbed segment that a compaction took meanwhile is no matter: both copies are one record.
-        for segment in [segment for segment in manifest.segments if segment.id in sublist.absorbed]:
-            manifest.retire(segment, stored.clock())
-        manifest.segments += [sublist.segment] if sublist.segment else []
-        manifest.rows_since_training += sublist.new_rows
-        for stream, by_shard in sublist.coverage.items():
-            for shard, spans in by_shard.items():
-                manifest.watermarks.setdefault(stream, Watermark()).add(shard, spans)
-        for stream, witnesses in sublist.witnesses.items():
-            watermark = manifest.watermarks.setdefault(stream, Watermark())
-            watermark.witnesses = thinned(watermark.witnesses + witnesses)
+    def link_all(manifest: Manifest) -> None:
+        nonlocal swept
+        segments = [sublist.segment for sublist in sublists if sublist.segment]
+        if swept := any(segment.begun < manifest.gc_horizon for segment in segments):
+            for segment in segments:
+                manifest.retire(segment, 0)
+        else:
+            for sublist in sublists:
+                _link(manifest, sublist, stored.clock())
 
-    manifest = stored.commit(link)
-    if sublist.segment and sublist.segment.begun < manifest.gc_horizon and sublist.segment not in manifest.segments:
+    manifest = stored.commit(link_all)
+    if swept:
         raise ServiceError(f"a write to {stored.name} stalled for so long that its rows were swept; repeat it")
     return manifest
 
 
 def write_block(stored: StoredCollection, records: Records, stamp: Stamp) -> Manifest:
     """All four phases for one block of checked records, in this process."""
-    codebook = stored.codebook(stored.manifest().codebook)
-    records = stamped(records, stamp)
+    return write_stamped(stored, stamped(records, stamp))
+
+
+def write_stamped(stored: StoredCollection, records: Records) -> Manifest:
+    codebook = stored.codebook((manifest := stored.manifest()).codebook)
     gathered = Gathered(WHOLE, codebook.id, records, dvc.sort_keys(codebook, records.vectors))
-    return reduce(stored, map2(stored, gathered))
+    return reduce(stored, map2(stored, manifest, gathered))
 
 
-def write_messages(stored: StoredCollection, topic: str, items: Iterable[Slice | Message]) -> Sublist:
-    """The same for messages, and for slices that only account for offsets."""
+def write_messages(stored: StoredCollection, topic: str, messages: StampedMessages) -> Sublist:
+    """The same for messages."""
     codebook = stored.codebook(stored.manifest().codebook)
-    mapped = [item if isinstance(item, Slice) else next(map1(codebook, topic, item, 1))[1] for item in items]
-    sublist = map2(stored, combine(codebook, topic, WHOLE, mapped))
+    return write_slices(stored, map1(codebook, topic, messages, 1, partial(write_stamped, stored)).values())
+
+
+def write_slices(stored: StoredCollection, slices: Iterable[Slice]) -> Sublist:
+    manifest = stored.manifest()
+    sublist = map2(stored, manifest, combine(stored.codebook(manifest.codebook), WHOLE, slices))
     reduce(stored, sublist)
     return sublist
+
+
+def _link(manifest: Manifest, sublist: Sublist, now: float) -> None:
+    # An absorbed segment that a compaction took meanwhile is no matter: both copies are one record.
+    for segment in [segment for segment in manifest.segments if segment.id in sublist.absorbed]:
+        manifest.retire(segment, now)
+    manifest.segments += [sublist.segment] if sublist.segment else []
+    manifest.rows_since_training += sublist.new_rows
+    for stream, by_shard in sublist.coverage.items():
+        for shard, spans in by_shard.items():
+            manifest.watermarks.setdefault(stream, Watermark()).add(shard, spans)
+    for stream, witnesses in sublist.witnesses.items():
+        watermark = manifest.watermarks.setdefault(stream, Watermark())
+        watermark.witnesses = thinned(watermark.witnesses + witnesses)
 
 
 def _read_small_segments(stored: StoredCollection, manifest: Manifest, shard: str, new: Records) -> dict[str, Records]:
@@ -195,12 +209,26 @@ def _read_small_segments(stored: StoredCollection, manifest: Manifest, shard: st
     return found
 
 
-def _parse(spec: Spec, topic: str, message: Message) -> Derived:
-    check_size(message.payload)
-    if spec.features and (derived := parse_derived(message.payload, spec, _source(topic, message))):
-        return derived
-    records, refusals = parse_message(message.payload, spec, _source(topic, message))
-    return Derived(stamped(records, Stamp(*message[:4])), {}, {}, [], refusals)
+def _parse(spec: Spec, topic: str, messages: StampedMessages) -> Iterator[Derived]:
+    """Stamped records, a part of the batch at a time."""
+    if spec.features:
+        plain = []
+        for row, payload in enumerate(messages.payloads):
+            if derived := parse_derived(payload, spec, messages.place(topic, row)):
+                yield replace(
+                    derived, refused=derived.refused + _refused(messages, [(row, one) for one in derived.refusals])
+                )
+            else:
+                plain.append(row)
+        messages = messages.take(np.array(plain, int))
+    source = partial(messages.place, topic)
+    for records, owners, refusals in parse_messages(messages.payloads.tolist(), messages.keys.tolist(), spec, source):
+        yield Derived(stamped(records, messages.stamps(owners)), {}, {}, _refused(messages, refusals), [])
+
+
+def _refused(messages: StampedMessages, refusals: list[tuple[int, Refusal]]) -> list[Refused]:
+    by_message = itertools.groupby(refusals, lambda refusal: refusal[0])
+    return [Refused(messages.stored_place(row), [refusal for _, refusal in own]) for row, own in by_message]
 
 
 def _cut(codebook: Codebook, records: Records, shards: int) -> dict[int, tuple[Records, np.ndarray]]:
@@ -214,39 +242,3 @@ def _cut(codebook: Codebook, records: Records, shards: int) -> dict[int, tuple[R
         elif len(chosen):
             parts[shard] = records, keys
     return parts
-
-
-def _lone_slices(codebook: Codebook, topic: str, messages: Sequence[Message]) -> list[Slice]:
-    """One, unless a message breaks the parser: then they are halved until it stands alone."""
-    try:
-        with blaming_the_message:
-            records, refused = _parse_lone(codebook.spec, topic, messages)
-            keys = dvc.sort_keys(codebook, records.vectors)
-        return [Slice(WHOLE, {}, refused, records if len(records) else None, keys, codebook.id)]
-    except InputError as error:
-        if half := len(messages) // 2:
-            return _lone_slices(codebook, topic, messages[:half]) + _lone_slices(codebook, topic, messages[half:])
-        return [Slice(WHOLE, {}, [Refused(_place(messages[0]), [Refusal(_source(topic, messages[0]), str(error))])])]
-
-
-def _parse_lone(spec: Spec, topic: str, messages: Sequence[Message]) -> tuple[Records, list[Refused]]:
-    sources = [_source(topic, message) for message in messages]
-    records, refusals = parse_lone_records([message.payload or b"" for message in messages], spec, sources)
-    places = dict(zip(sources, messages, strict=True)) if refusals else {}
-    stamps = np.array([message[:4] for message in messages], np.int64)[column(records.table, "row")]
-    # Each is row 0 of its own message, whatever it was batched with.
-    table = with_columns(records.table, row=from_numpy(np.zeros(len(records), np.uint32)))
-    refused = [Refused(_place(places[refusal.source]), [refusal]) for refusal in refusals]
-    return stamped(Records(table, records.vectors, records.points), Stamp(*stamps.T)), refused
-
-
-def _source(topic: str, message: Message) -> str:
-    return f"{topic} partition {message.partition} offset {message.offset}"
-
-
-def _stream(message: Message) -> str:
-    return f"{message.epoch}:{message.partition}"
-
-
-def _place(message: Message) -> str:
-    return message_place(message.epoch, message.partition, message.offset)

@@ -1,8 +1,6 @@
-"""What passes from MAP 1 to COMBINE, and waits in Flink's state: versioned bytes, never pickles."""
+"""What passes from MAP 1 to COMBINE."""
 
-import struct
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,22 +14,12 @@ from mediastorm.records.hashing import text_buffers
 from mediastorm.records.spec import Spec
 from mediastorm.records.watermarks import Spans, Witnesses
 
-_LONE = struct.Struct("<cBIqiqq")
 _QUICK = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-
-
-class Message(NamedTuple):
-    epoch: int
-    time: int
-    partition: int
-    offset: int
-    first: int  # the offsets from here to `offset` hold no other message: Kafka's have gaps
-    payload: bytes | None
 
 
 @dataclass(frozen=True)
 class Slice:
-    """One shard's part of a message. Every shard gets one, even if empty, so that each can vouch for the offset."""
+    """One shard's part of a batch. Where several have records, all get one, so that each can vouch for the offsets."""
 
     shard: str
     spans: dict[str, Spans]  # the offsets that it stands for, by "EPOCH:PARTITION"
@@ -42,11 +30,8 @@ class Slice:
     witnesses: dict[str, Witnesses] = field(default_factory=dict)  # of `spans`
 
 
-def encode(item: Slice | Message) -> bytes:
-    if isinstance(item, Message):
-        return _LONE.pack(b"L", rows.FORMAT, *item[:5]) + (item.payload or b"")
-    header = {name: getattr(item, name) for name in ("spans", "refused", "codebook", "witnesses")}
-    header["lane"] = item.shard  # its key in savepoints
+def encode(item: Slice) -> bytes:
+    header = {name: getattr(item, name) for name in ("shard", "spans", "refused", "codebook", "witnesses")}
     if item.records is None:
         return rows.frame(header, [])
     points = b"" if item.records.points is None else item.records.points
@@ -55,11 +40,8 @@ def encode(item: Slice | Message) -> bytes:
     return rows.frame(header, [table, item.records.vectors, item.keys, points, *attached])
 
 
-def decode(value: bytes, spec: Spec) -> Slice | Message:
-    if value[:2] == b"L%c" % rows.FORMAT:
-        return Message._make((*_LONE.unpack_from(value)[2:], value[_LONE.size :]))
+def decode(value: bytes, spec: Spec) -> Slice:
     header, parts = rows.unframe(value)
-    header["shard"] = header.pop("lane")
     header["refused"] = [Refused.from_json(refused) for refused in header["refused"]]
     if not parts:
         return Slice(**header)

@@ -254,7 +254,7 @@ def _intake_inputs(env: StreamExecutionEnvironment, submission: Submission) -> D
         starts = {"frames": None, "acks": topics.offsets(submission.binding.topics["acks"], earliest=False)}
     message = Types.ROW([Types.BOOLEAN(), bytes_type(), bytes_type(), Types.INT(), Types.LONG(), Types.INSTANT()])
     plain = Types.ROW([Types.INT(), message])
-    sources = {kind: submission.read(env, kind, at, with_key=True) for kind, at in starts.items()}
+    sources = {kind: submission.read(env, kind, at) for kind, at in starts.items()}
     tables, parts = StreamTableEnvironment.create(env), []
     tables.get_config().set("table.exec.uid.generation", "DISABLED")  # these steps have no state, and would share ids
     for kind, messages in sources.items():

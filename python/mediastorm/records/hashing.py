@@ -48,11 +48,5 @@ def shards_of(hashes: np.ndarray, shards: int) -> np.ndarray:
     return slots_of(hashes) * shards // SLOTS
 
 
-def shard_of_id(id: str, shards: int) -> int:
-    text, hashes = np.frombuffer(id.encode(), np.uint8), np.empty(1, np.uint64)
-    _hash(text, np.array((0, len(text)), np.int32), hashes)
-    return (int(hashes[0]) >> 48) * shards // SLOTS
-
-
 def shard_slots(shard: int, shards: int) -> range:
     return range(-(-shard * SLOTS // shards), -(-(shard + 1) * SLOTS // shards))

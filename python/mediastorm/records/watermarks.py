@@ -17,7 +17,7 @@ WHOLE = "0/1"  # the shard of a message that was not cut
 Spans = list[list[int]]  # [first, last], both included
 Witnesses = list[list[int]]  # [offset, milliseconds], oldest first
 
-_PAUSE_MS = 1000  # no broker restarts, and no replica that is out of sync is elected, in less
+PAUSE_MS = 1000  # no broker restarts, and no replica that is out of sync is elected, in less
 
 
 def shard_name(shard: int, shards: int) -> str:
@@ -37,7 +37,7 @@ def joined(spans: Iterable[Sequence[int]]) -> Spans:
 def thinned(witnesses: Iterable[Sequence[int]]) -> Witnesses:
     """The last, and each after which the log may have lost its tail. The others are true if the next one is."""
     ordered = sorted({(time, offset) for offset, time in witnesses})
-    doubted = [one for one, then in itertools.pairwise(ordered) if then[0] - one[0] >= _PAUSE_MS or then[1] <= one[1]]
+    doubted = [one for one, then in itertools.pairwise(ordered) if then[0] - one[0] >= PAUSE_MS or then[1] <= one[1]]
     return [[offset, time] for time, offset in doubted + ordered[-1:]]
 
 

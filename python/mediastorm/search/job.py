@@ -1,8 +1,8 @@
 """The `search` job: every shard answers each query from its mirror, and GATHER joins their answers."""
 
 import dataclasses
+import pickle
 import threading
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -21,10 +21,13 @@ from mediastorm.io.kafka.poison import blaming_the_message, encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.limits import MAX_K, MAX_MESSAGE_BYTES, MAX_RADIUS_HITS
 from mediastorm.records.hashing import shard_slots
-from mediastorm.records.parsing.queries import ImageQuery, QueryError, parse_queries
+from mediastorm.records.messages import Messages
+from mediastorm.records.parsing.messages import is_arrow
+from mediastorm.records.parsing.queries import ImageQuery, QueryBatch, QueryError, parse_json_queries, parse_queries
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.spec import Spec
 from mediastorm.records.where import Census, parse_where
+from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits
 from mediastorm.runtime.flink.environment import Submission
 from mediastorm.runtime.flink.kafka_source import bytes_type
 from mediastorm.runtime.flink.workers import Background, Counters
@@ -34,9 +37,24 @@ from mediastorm.search.searcher import Searcher
 
 _HITS_A_PART = 20_000
 _BUNDLE_MS = 10
-_OPTIMISED_ROWS = 4096
+_BATCH = BatchLimits(ms=10, rows=2048, size=4 * 2**20)
 
 _Found = tuple[Results, Census | None]  # a shard's hits, and what its records hold in the tags of the filter
+
+
+class ReadQueries(BatchFunction):
+    """Emits (a name, queries). An Arrow message may unpack to much more than its size, so it goes on as it is."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+
+    def process(self, batch: Messages) -> Iterator[bytes]:
+        arrow = np.array([bool(payload and is_arrow(payload)) for payload in batch.payloads])
+        for row in np.flatnonzero(arrow).tolist():
+            yield pickle.dumps((batch.place("", row), batch.payloads[row]))
+        if not arrow.all():
+            queries = parse_json_queries(batch.payloads[~arrow].tolist(), self._spec)
+            yield pickle.dumps((batch.place("", int(arrow.argmin())), queries))
 
 
 class SearchShard(CollectionOperator, ProcessFunction):
@@ -53,21 +71,21 @@ class SearchShard(CollectionOperator, ProcessFunction):
         slots = shard_slots(context.get_index_of_this_subtask() % self._shards, self._shards)
         memory = Memory(self._target.settings.search_memory_mb * 2**20)
         self._searcher, self._lock = Searcher(Mirror(self._stored, memory, slots)), threading.Lock()
-        self.opened.callback(Background(f"the searcher of {self._target.name}", self._catch_up, 1).stop)
+        self.opened.callback(self._searcher.close)
+        self.opened.callback(Background(f"the searcher of {self._target.name}", self._keep_warm, 1).stop)
 
-    def _catch_up(self) -> bool:
-        time.sleep(0.002)  # or a waiting query might never get the lock
+    def _keep_warm(self) -> None:
         with self._lock:
-            self._searcher.refresh()
-            return self._searcher.optimise_layout(_OPTIMISED_ROWS)
+            self._searcher.catch_up(renew=False)
 
-    def process_element(self, value: Any, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
-        payload, partition, offset, _ = value
-        for number, answer in enumerate(self._answers(payload)):
-            yield f"{partition}:{offset}:{number}", answer
+    def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
+        name, queries = pickle.loads(value)  # only READ wrote it, and aligned checkpoints never store it
+        queries = parse_queries(queries, self._target.spec) if isinstance(queries, bytes) else queries
+        for number, answer in enumerate(self._answers(queries)):
+            yield f"{name}:{number}", answer
 
-    def _answers(self, payload: bytes | None) -> Iterator[bytes]:
-        for query in parse_queries(payload, self._target.spec):
+    def _answers(self, queries: list[QueryBatch | ImageQuery | QueryError]) -> Iterator[bytes]:
+        for query in queries:
             if isinstance(query, QueryError):
                 yield _failure([query.query_id], query.reason)
                 continue
@@ -105,7 +123,7 @@ class SearchShard(CollectionOperator, ProcessFunction):
 
     def _of_each(self, queries: np.ndarray, options: SearchOptions) -> Iterator[_Found]:
         with self._lock:
-            self._searcher.refresh()
+            self._searcher.catch_up()
         stream = self._searcher.stream(queries, options)
         for _ in queries:
             with self._lock:
@@ -233,5 +251,6 @@ def wire_search(queries: DataStream, target: Target, parallelism: int) -> DataSt
 
 def build(submission: Submission) -> None:
     target, env = Target.named(submission.settings, submission.name), submission.environment(_BUNDLE_MS)
-    submission.write({"results": wire_search(submission.read(env, "queries"), target, submission.parallelism)})
+    queries = submission.read_batches(env, "queries", ReadQueries(target.spec), "READ", _BATCH)
+    submission.write({"results": wire_search(queries, target, submission.parallelism)})
     submission.start(env)

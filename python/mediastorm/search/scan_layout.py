@@ -3,6 +3,7 @@
 A scan then pays for each list once, not once a segment.
 """
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,7 +17,6 @@ from mediastorm.index.storage.mirror import MirroredSegment
 from mediastorm.records.where import Filter
 
 _STEP_BYTES = 2**20
-_LEAST_LIVE_SHARE = 0.6
 _REMEMBERED_FILTERS = 4
 
 
@@ -29,45 +29,52 @@ class Selection:
 
 
 class ScanLayout:
-    """Of no use until `fill` has run to its end."""
+    """Of no use until `fill` has run to its end. After that its rows never change."""
 
-    def __init__(self, codebook: Codebook, segments: list[MirroredSegment], memory: Memory) -> None:
-        self.codebook, self.segments, self._memory = codebook, segments, memory
+    def __init__(
+        self, codebook: Codebook, segments: list[MirroredSegment], list_ids: dict[int, np.ndarray], memory: Memory
+    ) -> None:
+        """`list_ids` has the IVF list of each row, by the segment's number."""
+        self.codebook, self.segments, self._list_ids, self._memory = codebook, segments, list_ids, memory
         self._nlist = max(1, len(codebook.centroids))
         sizes = np.zeros(self._nlist, np.int64)
         for segment in segments:
-            sizes += np.bincount(segment.list_ids[segment.live[segment.owners]], minlength=self._nlist)
-        self.rows = int(sizes.sum())
+            sizes += np.bincount(list_ids[segment.number][segment.live[segment.owners]], minlength=self._nlist)
+        self.rows = self.live_rows = int(sizes.sum())
         self.lists = InvertedLists(
             sizes, codebook.spec.dim, memory.allocate, any(segment.has_many_vectors for segment in segments)
         )
         self._places: dict[int, np.ndarray] = {}
-        self._shown = {segment.number: segment.live for segment in segments}
         self._live = Selection(self.lists.bias, sizes)
         self._filtered: dict[Filter, Selection] = {}
 
     def fill(self) -> Iterator[int]:
-        """Yields after each step, with its rows. What dies meanwhile is laid out too, and hidden by `follow`."""
+        """Yields after each step, with its rows."""
         for segment in self.segments:
             self._places[segment.number] = self._memory.allocate(segment.info.rows, np.int32)
             for step in self._steps(segment):
                 yield self._fill(segment, step)
 
-    def follow(self, listed: set[int]) -> bool:
-        """Hide the segments that are gone and the records that died. False if it is time for a new layout."""
-        for segment in self.segments:
-            shown = self._shown[segment.number]
-            if segment.number not in listed:
-                self._hide(segment, shown)
-                del self._shown[segment.number], self._places[segment.number]
-            elif segment.live is not shown:
+    def following(self, listed: dict[int, MirroredSegment]) -> "ScanLayout | None":
+        """A layout that hides the segments that are gone and the records that died. None if a new one is needed."""
+        if all(listed.get(segment.number) is segment for segment in self.segments):
+            return self
+        segments, hidden = [listed[one.number] for one in self.segments if one.number in listed], []
+        for old in self.segments if segments else ():
+            if (new := listed.get(old.number)) is not old:
                 # A copy that lost to an equal one wins once a compaction drops the other.
-                if (segment.live & ~shown).any():
-                    return False
-                self._hide(segment, shown & ~segment.live)
-                self._shown[segment.number] = segment.live
-        self.segments = [segment for segment in self.segments if segment.number in listed]
-        return bool(self.segments) and self._live.list_sizes.sum() >= _LEAST_LIVE_SHARE * self.rows
+                if new and (new.live & ~old.live).any():
+                    return None
+                rows = np.flatnonzero((old.live & ~new.live if new else old.live)[old.owners])
+                hidden.append((self._places[old.number][rows], self._list_ids[old.number][rows]))
+        if not segments:
+            return None
+        places, list_ids = map(np.concatenate, zip(*hidden, strict=True))
+        layout, bias = copy.copy(self), self._memory.keep(self._live.bias)
+        bias[places] = kernels.HIDDEN_BIAS
+        layout.segments, layout.live_rows, layout._filtered = segments, self.live_rows - len(places), {}
+        layout._live = Selection(bias, self._live.list_sizes - np.bincount(list_ids, minlength=self._nlist))
+        return layout
 
     def select(self, where: Filter | None) -> Selection:
         if where is None:
@@ -79,20 +86,12 @@ class ScanLayout:
                 allowed = segment.allowed(where)[segment.owners]
                 places = self._places[segment.number][allowed]
                 bias[places] = self.lists.bias[places]
-                sizes += np.bincount(segment.list_ids[allowed], minlength=self._nlist)
+                sizes += np.bincount(self._list_ids[segment.number][allowed], minlength=self._nlist)
             self._memory.used(4 * bias.nbytes)
             if len(self._filtered) >= _REMEMBERED_FILTERS:
                 del self._filtered[next(iter(self._filtered))]
             self._filtered[where] = Selection(bias, sizes)
         return self._filtered[where]
-
-    def _hide(self, segment: MirroredSegment, records: np.ndarray) -> None:
-        places = self._places[segment.number][records[segment.owners]]
-        self.lists.bias[places] = kernels.HIDDEN_BIAS
-        # Not from `segment.list_ids`, which may by now be those of a newer codebook.
-        self._live.list_sizes[:] -= np.bincount(self.lists.list_ids_at(places), minlength=self._nlist)
-        self._filtered = {}
-        self._memory.used(self.lists.bias.nbytes)
 
     def _steps(self, segment: MirroredSegment) -> list[slice]:
         rows = max(1, _STEP_BYTES // self.codebook.spec.dim)
@@ -101,8 +100,9 @@ class ScanLayout:
     def _fill(self, segment: MirroredSegment, step: slice) -> int:
         lists, spec = self.lists, self.codebook.spec
         codes = self.codebook.encode(segment.vectors[step])
-        rows = np.flatnonzero(self._shown[segment.number][segment.owners[step]])
-        places = self._places[segment.number][rows + step.start] = lists.fill(codes, rows, segment.list_ids[step][rows])
+        rows = np.flatnonzero(segment.live[segment.owners[step]])
+        list_ids = self._list_ids[segment.number][step][rows]
+        places = self._places[segment.number][rows + step.start] = lists.fill(codes, rows, list_ids)
         lists.names[places] = rows + (segment.first_name + step.start)
         if len(lists.owners):
             lists.owners[places] = segment.owners[step][rows].astype(np.int64) + segment.first_name

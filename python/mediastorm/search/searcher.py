@@ -7,69 +7,62 @@ from collections.abc import Iterator
 import numpy as np
 
 from mediastorm.errors import UsageError
-from mediastorm.index.ivf.codebook import is_lossless
 from mediastorm.index.ivf.lists import TopK
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.limits import MAX_K
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.where import Filter
+from mediastorm.search.follower import Follower
 from mediastorm.search.ivf_search import IvfSearch
-from mediastorm.search.layout_manager import LayoutManager
 from mediastorm.search.pivot_search import PivotSearch
 from mediastorm.search.results import Results, UnevenResults
-from mediastorm.search.scan import Found, SegmentSet, nearest_of
+from mediastorm.search.scan import Found, nearest_of
+from mediastorm.search.snapshot import Snapshot
 from mediastorm.search.window_search import DEFAULT_WINDOW, GlobalList
 
 _BATCH_HITS = 131_072  # queries are answered in batches of about this many hits
-_ROWS_MOVED_A_QUERY = 256  # about a millisecond
 _RADIUS_WIDTHS = (16, 128, MAX_K)
 _STREAM_QUERIES = 1024
 
 
 class Searcher:
-    """Not for use by two threads at once."""
+    """Not for use by two threads at once. It keeps `mirror`, which must be a new one, at what its answers are of."""
 
     def __init__(self, mirror: Mirror) -> None:
         self.mirror, self._spec = mirror, mirror.stored.spec
-        self._version = -1
-        self._manager = LayoutManager(mirror.stored.codebook, mirror.memory)
-        self._ivfs: list[IvfSearch] = []
-        self._pivots = PivotSearch(mirror)
+        self._follower, self._pivots = Follower(mirror), PivotSearch(mirror)
+        self._snapshot, self._searched = self._follower.latest, False
         self._list: tuple[Filter | None, GlobalList] | None = None
 
-    def refresh(self) -> None:
-        self.mirror.refresh(with_vectors=True)
-        mirror = self.mirror
-        if mirror.version == self._version:
-            return
-        self._codebook = mirror.stored.codebook(mirror.manifest.codebook)
-        self._rows = SegmentSet(
-            self._spec, (segment for segment in mirror.segments.values() if segment.info.rows), mirror.memory
-        )
-        self._list, self._ivfs = None, []
-        self._pivots.forget_rows()
-        if self._spec.key == "cells" and (is_lossless(self._spec) or self._codebook.id):
-            self._manager.follow(self._codebook, list(self._rows.segments.values()))
-            self._group_layouts()
-        self._version = mirror.version
+    def catch_up(self, renew: bool = True) -> None:
+        """With every write that has been reported as searchable. Unless it is to `renew`, no query is expected soon."""
+        self._adopt(self._follower.leased(self.mirror, renew))
+        if not renew:
+            self._follower.tidy_soon()
 
-    def optimise_layout(self, rows: int) -> bool:
-        """Move or join about this many rows, which speeds up searches. True if more are left."""
-        version, self._version = self._version, -1  # after an error, `refresh` must lay out what is missing
-        if self._manager.advance(rows):
-            self._group_layouts()
-        self._version = version
-        return not self._manager.is_optimal
+    def refresh(self) -> None:
+        """The same at any cost, for a caller that goes on to read the mirror's segments from the store."""
+        self._adopt(self._follower.whole(self.mirror))
+
+    def tidy(self) -> None:
+        """Do now all the work that is otherwise done beside the searches."""
+        self.refresh()
+        self._follower.tidy()
+        self._adopt(self._follower.latest)
+
+    def close(self) -> None:
+        self._follower.close()
 
     def search(self, queries: np.ndarray, options: SearchOptions, refresh: bool = True) -> Results:
         """`queries` is (n, dim) float32, as check_queries gives it."""
         if refresh:
-            self.refresh()
+            self.catch_up()
         if not (k := options.width):
             return UnevenResults(list(self.stream(queries, options)))
         options, where = self._prepare(options)
-        if not options.exact and not self._manager.is_optimal:
-            self.optimise_layout(len(queries) * _ROWS_MOVED_A_QUERY)
+        if not self._snapshot.is_tidy and (self._searched or len(queries) > 1):  # a lone query gains nothing by it
+            self._follower.tidy_soon()
+        self._searched = True
         batch = max(1, min(_BATCH_HITS, self.mirror.memory.budget // 2048) // k)
         parts = [
             self._answer(queries[start : start + batch], k, options, where) for start in range(0, len(queries), batch)
@@ -95,8 +88,11 @@ class Searcher:
         if getattr(options, unused) is not None:
             used = "probes" if unused == "window" else "window"
             raise UsageError(f"{unused} does not apply to a collection with the key {self._spec.key}; use {used}")
-        if self.mirror.version != self._version:
-            self.refresh()
+        latest, sequence = self._follower.latest, self.mirror.manifest.sequence
+        if self.mirror.version != self._snapshot.mirror.version or self._snapshot.sequence < 0:
+            self.refresh()  # another read has moved the mirror on
+        elif latest is not self._snapshot and latest.sequence == sequence and latest.mirror.is_whole:
+            self._adopt(latest)  # the same records, laid out better
         if options.radius is not None and options.probes is None and options.window is None:
             options = dataclasses.replace(options, exact=True)
         return options, self.mirror.filter(options.where)
@@ -105,10 +101,10 @@ class Searcher:
         sought = k if options.radius is None else k + 1  # the last shows whether k cuts the answer
         if not options.exact:
             return self._describe(*self._find(queries, sought, options, where), options.radius).nearest(k)
-        found = self._pivots.find(self._rows, queries, sought, options.radius, where)
+        found = self._pivots.find(self._snapshot.rows, queries, sought, options.radius, where)
         if len(left := np.flatnonzero(~found.answered)):
             found.names[left], found.distances[left] = self._find(queries[left], sought, options, where)
-            found.computed[left] += self._pivots.allowed_rows(self._rows, where)
+            found.computed[left] += self._pivots.allowed_rows(self._snapshot.rows, where)
         effort = np.column_stack([found.answered, found.computed])
         return self._describe(found.names, found.distances, options.radius, effort).nearest(k)
 
@@ -117,45 +113,53 @@ class Searcher:
         options, where = self._prepare(options)
         assert options.radius is not None
         names, distances, computed = np.empty(0, np.int64), np.empty(0), 0
-        if self._rows.segments:
-            rows = self._pivots.numbered(self._rows, where)
+        if self._snapshot.rows.segments:
+            rows = self._pivots.numbered(self._snapshot.rows, where)
             near = rows.within(query, np.flatnonzero(rows.allowed), options.radius)
             numbers, distances = rows.nearest(*near, (options.k or rows.count) + 1)
             names, computed = rows.names(numbers), rows.count
         effort = np.array([[0, computed]]) if options.exact else None
         return self._describe(names[None], distances[None], options.radius, effort).nearest(options.k or len(names))
 
-    def _group_layouts(self) -> None:
-        layouts = self._manager.layouts
-        self._ivfs = [
-            IvfSearch([layout for layout in layouts if layout.codebook.id == id], self.mirror.memory)
-            for id in sorted({layout.codebook.id for layout in layouts})
-        ]
+    def _adopt(self, snapshot: Snapshot) -> None:
+        if snapshot is not self._snapshot or self.mirror.segments is not snapshot.mirror.segments:
+            self.mirror.adopt(snapshot.mirror)
+            if snapshot.rows is not self._snapshot.rows:
+                self._list = None
+                self._pivots.forget_rows()
+            self._snapshot = snapshot
 
     def _find(self, queries: np.ndarray, k: int, options: SearchOptions, where: Filter | None) -> Found:
-        if self._ivfs:
-            parts = [ivf.find(queries, k, self._probes(ivf, options), where) for ivf in self._ivfs]
+        if self._snapshot.ivfs:
+            parts = [ivf.find(queries, k, self._probes(ivf, options), where) for ivf in self._snapshot.ivfs]
             return parts[0] if len(parts) == 1 else nearest_of(parts, k)
-        if self._spec.key == "dvc" and self._codebook.id and not options.exact and self._rows.segments:
+        if (
+            self._spec.key == "dvc"
+            and self._snapshot.codebook.id
+            and not options.exact
+            and self._snapshot.rows.segments
+        ):
             return self._window(queries, k, options.window or DEFAULT_WINDOW, where)
-        return self._rows.scan(queries, k, where)
+        return self._snapshot.rows.scan(queries, k, where)
 
     def _probes(self, ivf: IvfSearch, options: SearchOptions) -> int | None:
         """The number that was asked for is of the current codebook's lists. An older codebook gets it to scale."""
-        if options.exact or (options.probes or 0) >= len(self._codebook.centroids):
+        if options.exact or (options.probes or 0) >= len(self._snapshot.codebook.centroids):
             return None
-        return math.ceil((options.probes or self._codebook.probes) * ivf.codebook.probes / self._codebook.probes)
+        return math.ceil(
+            (options.probes or self._snapshot.codebook.probes) * ivf.codebook.probes / self._snapshot.codebook.probes
+        )
 
     def _window(self, queries: np.ndarray, k: int, window: int, where: Filter | None) -> Found:
         if not self._list or self._list[0] != where:
-            self._list = where, GlobalList(self._codebook, list(self._rows.segments.values()), where)
-        top, listed = TopK(len(queries), k, self._rows.has_many_vectors, np.float64), self._list[1]
+            self._list = where, GlobalList(self._snapshot.codebook, list(self._snapshot.rows.segments.values()), where)
+        top, listed = TopK(len(queries), k, self._snapshot.rows.has_many_vectors, np.float64), self._list[1]
         if len(listed.names):
             listed.search(queries, window, top)
         short = np.flatnonzero(top.names[:, -1] < 0)
         if len(short) and window < len(listed.names):
             top.names[short] = self._window(queries[short], k, 4 * window, where)[0]
-        return top.names, self._rows.distances(queries, top.names)
+        return top.names, self._snapshot.rows.distances(queries, top.names)
 
     def _describe(
         self, names: np.ndarray, distances: np.ndarray, radius: float | None, effort: np.ndarray | None = None
@@ -163,5 +167,5 @@ class Searcher:
         if radius is not None:
             beyond = distances > radius
             names[beyond], distances[beyond] = -1, np.inf
-        ids, tags = self._rows.describe(names)
+        ids, tags = self._snapshot.rows.describe(names)
         return Results(ids, distances, tags, effort, None if radius is None else np.zeros(len(ids), bool))

@@ -1,11 +1,9 @@
 """What the routes share: the home, the image decoders and the threads."""
 
-import asyncio
 import math
 import os
 import threading
 import time
-import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -22,9 +20,6 @@ from mediastorm.settings import Settings
 T = TypeVar("T")
 
 _SNAPSHOT_SECONDS = 1
-# Checking HBase for writes takes longer than a search, so its answer is trusted for this long. A write holds its reply
-# back for as long, and so no server misses a write that any server has answered.
-_TRUSTED_SECONDS = 0.02
 
 
 class Backend:
@@ -40,7 +35,6 @@ class Backend:
         self.watching = BoundedPool("status", threads=2, room=16)
         self.probes = BoundedPool("probe", threads=1, room=16)
         self.pools = (self.reads, self.writes, self.images, self.scans, self.watching, self.probes)
-        self._refreshed: weakref.WeakKeyDictionary[Collection, float] = weakref.WeakKeyDictionary()
         self._snapshotting = threading.Lock()
         self._seen: tuple[float, dict[str, Any]] = (-math.inf, {})
 
@@ -68,25 +62,13 @@ class Backend:
 
         return pool.run(work)
 
-    async def write(self, name: str, call: Callable[[Collection], T]) -> T:
-        result = await self.on(self.writes, name, call)
-        await self.outlast_trust()
-        return result
-
-    async def outlast_trust(self) -> None:
-        if not self._home.settings.embedded:
-            await asyncio.sleep(_TRUSTED_SECONDS)
+    def write(self, name: str, call: Callable[[Collection], T]) -> Awaitable[T]:
+        return self.on(self.writes, name, call)
 
     def read(self, name: str, call: Callable[[Collection], T]) -> Awaitable[T]:
-        """Catch up with the store once for all the reads that wait: in an ingest, each check loads new segments."""
-        needed = time.monotonic() - (0 if self._home.settings.embedded else _TRUSTED_SECONDS)
-
         def work(collection: Collection) -> T:
             with collection.handle.reading:
-                if self._refreshed.get(collection, -math.inf) <= needed:
-                    now = time.monotonic()
-                    browse.catch_up(collection)
-                    self._refreshed[collection] = now
+                browse.catch_up(collection)
                 return call(collection)
 
         return self.on(self.reads, name, work)

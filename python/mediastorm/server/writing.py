@@ -80,7 +80,6 @@ async def drop_collection(name: Name, request: Request) -> Response:
     """Stop its jobs, and remove its rows, checkpoints and topics for good."""
     backend = backend_of(request)
     await backend.writes.run(lambda: backend.home.drop(name, "collection"))
-    await backend.outlast_trust()
     return Response(status_code=204)
 
 

@@ -1,8 +1,9 @@
 """The `shed` job. Algorithm 1 spends one budget on all tasks in turn, so all readings meet under one key."""
 
+import pickle
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import orjson
@@ -13,6 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.io.kafka.size_limit import SizeLimit
+from mediastorm.records.messages import Message
+from mediastorm.runtime.flink.batching import BatchLimits
 from mediastorm.runtime.flink.environment import Submission
 from mediastorm.runtime.flink.kafka_source import bytes_tag, bytes_type
 from mediastorm.runtime.flink.workers import Counters, Operator
@@ -23,6 +26,7 @@ from mediastorm.shed.model_file import decode_model, encode_model, model_path, r
 from mediastorm.shed.stream import ShedMessage, Stream, topic_partition
 
 _TURN_MS = 100
+_BATCH = BatchLimits(ms=25, rows=2048, size=4 * 2**20)
 _READ = (*JOB.inputs, *JOB.controls)
 
 
@@ -46,10 +50,10 @@ class Shed(Operator, KeyedCoProcessFunction):
         self._turn_is_set = False
 
     def process_element1(self, value: Any, ctx: KeyedCoProcessFunction.Context) -> None:
-        self._receive("readings", value, ctx)
+        self._receive("readings", pickle.loads(value), ctx)
 
     def process_element2(self, value: Any, ctx: KeyedCoProcessFunction.Context) -> None:
-        self._receive("control", value, ctx)
+        self._receive("control", [Message(value[0], value[1], value[2], value[3].to_epoch_milli())], ctx)
 
     def on_timer(
         self, timestamp: int, ctx: KeyedCoProcessFunction.OnTimerContext
@@ -72,9 +76,8 @@ class Shed(Operator, KeyedCoProcessFunction):
         if self._stream.waiting:
             self._set_turn(ctx)
 
-    def _receive(self, kind: str, value: Any, ctx: KeyedCoProcessFunction.Context) -> None:
-        payload, partition, offset, arrived = value
-        self._inbox.add((kind, partition, offset, arrived.to_epoch_milli(), payload or b""))
+    def _receive(self, kind: str, messages: Iterable[Message], ctx: KeyedCoProcessFunction.Context) -> None:
+        self._inbox.add_all([(kind, one.partition, one.offset, one.time, one.payload or b"") for one in messages])
         self._set_turn(ctx)
 
     def _set_turn(self, ctx: KeyedCoProcessFunction.Context) -> None:
@@ -125,6 +128,7 @@ def build(submission: Submission) -> None:
     with Topics(settings) as topics:
         # Never from committed offsets: the readings of open steps lie before them.
         starts = {kind: topics.offsets(topic_name(name, kind), earliest=True) for kind in _READ}
-    readings, control = (submission.read(env, kind, start) for kind, start in starts.items())
+    readings = submission.read_pickled(env, "readings", _BATCH, starts["readings"])
+    control = submission.read(env, "control", starts["control"])
     submission.write(wire_shed(readings, control, Shed(settings, name, model)))
     submission.start(env)

@@ -12,8 +12,9 @@ import msgspec
 import orjson
 
 from mediastorm.errors import DamagedError, InputError
-from mediastorm.io.kafka.poison import blaming_the_message, check_size, encode_refusal
+from mediastorm.io.kafka.poison import blaming_the_message, encode_refusal
 from mediastorm.limits import MAX_MESSAGE_RECORDS
+from mediastorm.records.messages import check_size
 from mediastorm.shed import messages
 from mediastorm.shed.algorithm.model import Model
 from mediastorm.shed.algorithm.step_closer import StepCloser, StepProgress, budget_for

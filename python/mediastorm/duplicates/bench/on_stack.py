@@ -14,6 +14,7 @@ from kafka import TopicPartition
 from mediastorm.api import pivots
 from mediastorm.api.home import Home
 from mediastorm.bench.datasets import Dataset
+from mediastorm.bench.feeds import Feed
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import PATIENCE_SECONDS, Pipe, Watcher, cluster, scratch_name
 from mediastorm.duplicates.bench.suite import objects_folder, photos_in
@@ -100,5 +101,5 @@ def _passed(home: Home, images: list[bytes], rate: float) -> np.ndarray:
     nothing = np.empty((0, 1), np.uint8)
     messages = list(itertools.islice(itertools.cycle(images), int(rate * _SECONDS)))
     with Pipe(home, Dataset("images", nothing, nothing, "l2"), pass_through=True) as limit:
-        limit.warm(messages[:_WARMING], 5)
-        return np.asarray(limit.receipts.delays(limit.send_at(messages, (np.arange(len(messages)) / rate).tolist())))
+        limit.warm(Feed.of(messages[:_WARMING]), 5)
+        return limit.receipts.delays(limit.feeder.send_at(Feed.of(messages), np.arange(len(messages)) / rate))

@@ -3,10 +3,9 @@
 import itertools
 import multiprocessing
 import random
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import cv2
@@ -14,16 +13,16 @@ import numpy as np
 import skimage.data
 
 from mediastorm.api.home import Home
+from mediastorm.bench.feeds import Feed, Feeder
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import Receipts, scratch_name
+from mediastorm.bench.turns import in_turns
 from mediastorm.errors import InputError
 from mediastorm.features.extractors import Extractor, choose_extractor
 from mediastorm.io.images.decoder import decode
 from mediastorm.io.images.folders import PhotoFile, walk_photos
-from mediastorm.io.kafka.client import Sender, topic_name
-from mediastorm.progress import Report
-
-_TRIALS = 3
+from mediastorm.io.kafka.client import topic_name
+from mediastorm.progress import Report, ignore
 
 
 def read_photos(folder: Path, count: int) -> list[bytes]:
@@ -66,28 +65,27 @@ def through_the_job(home: Home, photos: Sequence[bytes], warm: float, report: Re
         for kind in ("extract", "index"):
             home.submit(kind, name)
         with (
-            Sender(home.settings, batch_size=2**19, linger_ms=20) as sender,
             Receipts(home.settings, name, "images") as receipts,
             multiprocessing.get_context("spawn").Pool(2, cv2.setNumThreads, (1,)) as pool,
         ):
+            feeder = Feeder(home.settings, topic_name(name, "images"), partitions)
+            feed = Feed(len(photos), lambda start, stop: ((photo, b"%d" % next(ids)) for photo in photos[start:stop]))
 
-            def job(_: object) -> None:
-                for photo, number in zip(photos, ids, strict=False):
-                    sender.send(topic_name(name, "images"), photo, number % partitions, b"%d" % number)
-                sender.flush()
-                for (_, partition), (_, last) in sender.sent.items():
-                    receipts.when(partition, last)
+            def job() -> None:
+                feeder.send(feed)
+                receipts.wait(feeder.flush())
 
-            until = time.monotonic() + warm
-            while time.monotonic() < until:
-                job(None)
-            loop, ours = _median_seconds([b""], lambda _: pool.map(_with_thumbnail, photos, 64), job)
+            rivals = {
+                "the loop": partial(_seconds, pool.map, _with_thumbnail, photos, 64),
+                "the jobs": partial(_seconds, job),
+            }
+            loop, ours = in_turns(rivals, warm, report).values()
         yield Figure("photos that are not searchable", next(ids) - home.collection(name).info()["count"], at_most=0)
     finally:
         home.drop(name)
     yield Figure("a plain loop in two processes, with thumbnails", len(photos) / loop, "photos a second")
     yield Figure("Kafka > extract > index > HBase, with thumbnails", len(photos) / ours, "photos a second")
-    yield Figure("that / the loop", loop / ours, at_least=0.5)
+    yield Figure("that / the loop", loop / ours, at_least=0.6)
 
 
 @cache
@@ -103,14 +101,12 @@ def _decode_only(photo: bytes) -> None:
     cv2.imdecode(np.frombuffer(photo, np.uint8), cv2.IMREAD_COLOR)
 
 
+def _seconds(run: Callable[..., object], *arguments: object) -> float:
+    start = time.monotonic()
+    run(*arguments)
+    return time.monotonic() - start
+
+
 def _median_seconds(photos: Sequence[bytes], *works: Callable[[bytes], object]) -> list[float]:
-    """For each kind of work. They take turns, and the first turn only warms them."""
-
-    def seconds(work: Callable[[bytes], object]) -> float:
-        start = time.monotonic()
-        for photo in photos:
-            work(photo)
-        return time.monotonic() - start
-
-    turns = [[seconds(work) for work in works] for _ in range(1 + _TRIALS)]
-    return [statistics.median(column) for column in zip(*turns[1:], strict=True)]
+    rivals = {work.__name__: partial(_seconds, lambda work: [*map(work, photos)], work) for work in works}
+    return [*in_turns(rivals, 0, ignore).values()]

@@ -1,41 +1,89 @@
-"""`bench ingest` and `bench growth`: from Kafka to searchable in HBase, beside the pass-through."""
+"""`bench ingest` and `bench growth`: from Kafka to searchable in HBase, beside the pass-through and the peers."""
 
+import contextlib
+import dataclasses
+import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from mediastorm.api.home import Home
+from mediastorm.bench import feeds
 from mediastorm.bench.datasets import Dataset, Truth
+from mediastorm.bench.feeds import Feed, Feeder
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.harness import PeakMemory, Pipe
+from mediastorm.bench.harness import PeakMemory, Pipe, Receipts, scratch_name
 from mediastorm.bench.peers import peer
+from mediastorm.bench.turns import TRIALS, in_turns
+from mediastorm.errors import MediastormError
+from mediastorm.io.kafka.client import topic_name
 from mediastorm.progress import Report
 
-_TRIALS = 3
+_OURS, _LIMIT, _EARLIER = "mediastorm", "the pass-through", "the earlier release"
+_CONSUMERS = ("LanceDB", "Qdrant Edge")
+
+Rivals = dict[str, Callable[[], Any]]
 
 
 def blocks(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[Figure]:
-    """Arrow blocks of 512 KB of vectors. Both jobs get the same bytes, so a ratio of rates is one of bytes too."""
-    label, truth, messages, sift = data.name, Truth(data), data.messages(), data.metric == "l2"
-    with Pipe(home, data) as pipe:
-        ours, limit = _race(home, data, pipe, messages, warm, report)
-        yield from _rates(label, ours, limit, 0.6 if sift else 0.5)
-        yield Figure(
-            f"{label}: recall@10 at defaults", truth.recall(pipe.collection.search(truth.queries)), at_least=0.9
-        )
-    with peer("LanceDB", data, report) as lance:
-        yield Figure(f"{label}: LanceDB", lance.indexed_a_second, "vectors a second")
-        yield Figure(f"{label}: mediastorm / LanceDB", ours / lance.indexed_a_second, at_least=2.5 if sift else None)
+    """Arrow blocks of 512 KB. LanceDB takes no bytes as vectors, so beside it both get the same float32."""
+    truth, sift = Truth(data), data.base.dtype == np.uint8
+    for given in [data, dataclasses.replace(data, base=data.base.astype(np.float32))] if sift else [data]:
+        label, floats = f"{data.name} as {given.base.dtype} in blocks", given.base.dtype != np.uint8
+        with contextlib.ExitStack() as opened:
+            pipe, rivals = _both_jobs(opened, home, given, feeds.blocks(given))
+            if floats:
+                rivals["LanceDB"] = opened.enter_context(peer("LanceDB", given, report)).build
+            rates = _rates(len(data.base), in_turns(rivals, warm, report))
+            yield from _beside_the_limit(label, rates, at_least=0.5 if floats else 0.6)
+            if floats:
+                yield Figure(f"{label}: LanceDB, with its index", rates["LanceDB"], "a second")
+                yield Figure(
+                    f"{label}: {_OURS} / LanceDB", rates[_OURS][-1] / rates["LanceDB"], at_least=2.5 if sift else None
+                )
+            yield Figure(f"{label}: recall@10", truth.recall(pipe.collection.search(truth.queries)), at_least=0.9)
+
+
+def dvc_blocks(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[Figure]:
+    truth, feed = Truth(data), feeds.blocks(data)
     with Pipe(home, data, "dvc") as pipe:
-        report("Indexing with the key dvc")
-        pipe.time(messages[: len(messages) // 2])
-        yield Figure(f"{label}, dvc: mediastorm, one run", len(data.base) / pipe.time(messages), "vectors a second")
-        yield Figure(f"{label}, dvc: recall@10 at defaults", truth.recall(pipe.collection.search(truth.queries)))
+        rates = _rates(len(data.base), in_turns({_OURS: lambda: pipe.time(feed)}, warm, report))
+        yield Figure(f"{data.name} in blocks, dvc: {_OURS}", rates[_OURS][-1], "a second")
+        yield Figure(f"{data.name} in blocks, dvc: recall@10", truth.recall(pipe.collection.search(truth.queries)))
 
 
-def json_records(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[Figure]:
-    with Pipe(home, data) as pipe:
-        ours, limit = _race(home, data, pipe, data.json_messages(), warm, report)
-    yield from _rates(f"{data.name}, one JSON record a message", ours, limit, 0.7)
+def json_records(home: Home, data: Dataset, earlier: Path | None, warm: float, report: Report) -> Iterator[Figure]:
+    """`earlier` is the `mediastorm` command of another release."""
+    label, feed, sift = f"{data.name}, one JSON record a message", feeds.json_records(data), data.metric == "l2"
+    with contextlib.ExitStack() as opened:
+        _, rivals = _both_jobs(opened, home, data, feed)
+        if earlier:
+            rivals[_EARLIER] = opened.enter_context(_earlier_release(earlier, home, data))
+        for name in _CONSUMERS:
+            rivals[name] = opened.enter_context(peer(name, data, report)).consumer_of(home.settings, feed)
+        rates = _rates(feed.count, in_turns(rivals, warm, report))
+    yield from _beside_the_limit(label, rates, least_rate=35_000 if sift else None)
+    ours = rates[_OURS][-1]
+    if earlier:
+        yield Figure(f"{label}: {_EARLIER}, until its receipts", rates[_EARLIER], "a second")
+        yield Figure(f"{label}: {_OURS} / that", ours / rates[_EARLIER], at_least=5 if sift else None)
+    for name in _CONSUMERS:
+        stored, indexed = rates[name]
+        yield Figure(f"{label}: a consumer into {name}, until a scan finds all", stored, "a second")
+        yield Figure(f"{label}: the same, with its index", indexed, "a second")
+        yield Figure(f"{label}: {_OURS} / that", ours / indexed, at_least=1 if sift else None)
+
+
+def binary_records(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[Figure]:
+    with contextlib.ExitStack() as opened:
+        rivals = _both_jobs(opened, home, data, feeds.binary_records(data))[1]
+        rates = _rates(len(data.base), in_turns(rivals, warm, report))
+    yield from _beside_the_limit(f"{data.name}, one binary record a message", rates)
 
 
 def growth(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[Figure]:
@@ -43,12 +91,12 @@ def growth(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[F
     small, large = len(data.base) // 10, len(data.base)
     seconds, memory = {}, {}
     with Pipe(home, data) as pipe:
-        pipe.warm(data.messages(0, small), warm)
+        pipe.warm(feeds.blocks(data, 0, small), warm)
         for count in (small, large):
             report(f"Indexing {count:,} vectors")
-            messages = data.messages(0, count)
+            feed = feeds.blocks(data, 0, count)
             with PeakMemory(home.settings) as peak:
-                seconds[count] = statistics.median(pipe.time(messages) for _ in range(_TRIALS))
+                seconds[count] = statistics.median(pipe.time(feed).in_all for _ in range(TRIALS))
             memory[count] = peak.workers_mb
             yield Figure(f"{count:,} vectors: ingest", seconds[count], "s")
             yield Figure(f"{count:,} vectors: peak memory of the writers", memory[count], "MB")
@@ -58,20 +106,47 @@ def growth(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[F
         yield Figure("stored bytes / raw vectors and ids", pipe.stored_bytes() / raw, at_most=1.5)
 
 
-def _race(
-    home: Home, data: Dataset, ours: Pipe, messages: Sequence[bytes], warm: float, report: Report
-) -> tuple[float, float]:
-    """The median rates of our job and of the pass-through. They take turns, so that a slow minute hits both."""
-    with Pipe(home, data, pass_through=True) as limit:
-        report(f"Warming both jobs on {len(messages):,} messages")
-        for pipe in (ours, limit):
-            pipe.warm(messages, warm)
-        report("Timing them")
-        passing, indexing = zip(*((limit.time(messages), ours.time(messages)) for _ in range(_TRIALS)), strict=True)
-    return len(data.base) / statistics.median(indexing), len(data.base) / statistics.median(passing)
+def _both_jobs(opened: contextlib.ExitStack, home: Home, data: Dataset, feed: Feed) -> tuple[Pipe, Rivals]:
+    ours, limit = (opened.enter_context(Pipe(home, data, pass_through=passes)) for passes in (False, True))
+    return ours, {_LIMIT: lambda: limit.time(feed).receipted, _OURS: lambda: ours.time(feed)}
 
 
-def _rates(label: str, ours: float, limit: float, target: float) -> Iterator[Figure]:
-    yield Figure(f"{label}: the pass-through", limit, "vectors a second")
-    yield Figure(f"{label}: mediastorm", ours, "vectors a second")
-    yield Figure(f"{label}: mediastorm / the pass-through", ours / limit, at_least=target)
+def _rates(count: int, seconds: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: (count / np.array(own)).tolist() for name, own in seconds.items()}
+
+
+def _beside_the_limit(
+    label: str, rates: Mapping[str, Any], at_least: float | None = None, least_rate: float | None = None
+) -> Iterator[Figure]:
+    receipted, compacted, in_all = rates[_OURS]
+    yield Figure(f"{label}: {_LIMIT}", rates[_LIMIT], "a second")
+    yield Figure(f"{label}: {_OURS}, until its receipts", receipted, "a second")
+    yield Figure(f"{label}: with training and compaction", compacted, "a second")
+    yield Figure(f"{label}: and with a searcher's work", in_all, "a second", at_least=least_rate)
+    yield Figure(f"{label}: that / {_LIMIT}", in_all / rates[_LIMIT], at_least=at_least)
+
+
+@contextlib.contextmanager
+def _earlier_release(command: Path, home: Home, data: Dataset) -> Iterator[Callable[[], float]]:
+    """Only that release may write its manifest, so its collection is not emptied, and each turn has new ids."""
+    name, settings, count = scratch_name(), home.settings, len(data.base)
+    shape = ["--dim", str(data.base.shape[1]), "--dtype", data.base.dtype.name, "--metric", data.metric]
+    try:
+        for arguments in (["create", name, *shape], ["submit", "index", name]):
+            done = subprocess.run([command, "--home", settings.home, *arguments], capture_output=True, text=True)
+            if done.returncode:
+                raise MediastormError(f"{command} failed: {done.stderr.strip()[-600:]}")
+        feeder, starts = Feeder(settings, topic_name(name, "records"), settings.partitions), itertools.count(0, count)
+        with Receipts(settings, name) as receipts:
+
+            def run() -> float:
+                feed = feeds.json_records(data, first := next(starts), first + count)
+                start = time.monotonic()
+                feeder.send(feed)
+                receipts.wait(feeder.flush())
+                return time.monotonic() - start
+
+            yield run
+    finally:
+        with contextlib.suppress(MediastormError):
+            home.drop(name)

@@ -1,22 +1,20 @@
 """`bench spread`: the same ingest on one TaskManager and on two, and what each service spends on it."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
-import psutil
-
 from mediastorm.api.home import Home
+from mediastorm.bench import feeds
 from mediastorm.bench.datasets import Dataset
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.harness import Pipe
+from mediastorm.bench.harness import Pipe, processor_seconds
 from mediastorm.errors import UsageError
 from mediastorm.progress import Report
 from mediastorm.stack.local import LocalStack
 
 
 def measure(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[Figure]:
-    stack, messages, millions, found = LocalStack(home.settings), data.messages(), len(data.base) / 1e6, []
+    stack, messages, millions, found = LocalStack(home.settings), feeds.blocks(data), len(data.base) / 1e6, []
     if not stack.exists or home.status()["jobs"]:
         raise UsageError("this changes the number of TaskManagers; give it a local stack with no jobs, or a new --home")
     try:
@@ -25,8 +23,8 @@ def measure(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[
             with Pipe(home, data) as pipe:
                 pipe.warm(messages, warm)
                 pipe.empty()
-                before, seconds = _processor_seconds(stack), pipe.time(messages)
-                spent = {name: used - before[name] for name, used in _processor_seconds(stack).items()}
+                before, seconds = processor_seconds(home.settings), pipe.time(messages).in_all
+                spent = {name: used - before[name] for name, used in processor_seconds(home.settings).items()}
                 yield Figure(f"TaskManagers {count}: indexed", len(data.base) / seconds, "a second")
                 for name, used in spent.items():
                     yield Figure(f"TaskManagers {count}: {name}, for a million", used / millions, "processor seconds")
@@ -40,19 +38,3 @@ def measure(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[
     yield Figure("exact answers that differ", int((found[0] != found[1]).any(axis=1).sum()), at_most=0)
     yield Figure("the larger shard's share of the vectors", max(sizes.values()) / sizes.total(), at_most=0.55)
     yield Figure("the busier TaskManager's share of Python's time", max(workers) / sum(workers))
-
-
-def _processor_seconds(stack: LocalStack) -> dict[str, float]:
-    seconds = {}
-    for name, service in stack.services().items():
-        process = psutil.Process(service.pid)
-        seconds[name] = _used(process)
-        if name.startswith("taskmanager"):
-            seconds[f"{name}'s workers"] = sum(map(_used, process.children(recursive=True)))
-    return seconds
-
-
-def _used(process: psutil.Process) -> float:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return sum(process.cpu_times()[:2])
-    return 0

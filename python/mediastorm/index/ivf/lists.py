@@ -72,9 +72,6 @@ class InvertedLists:
         kernels.fill_blocks(padded(codes), rows, places, self.blocks, self.bias)
         return places
 
-    def list_ids_at(self, places: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.starts, places // BLOCK_ROWS, "right") - 1
-
     def scan(self, queries: np.ndarray, probes: np.ndarray | None, top: TopK, bias: np.ndarray | None = None) -> None:
         """Improve `top` with each query's lists in `probes`, or with all lists."""
         starts = self.starts

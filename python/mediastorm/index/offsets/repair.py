@@ -14,14 +14,14 @@ from mediastorm.index import phases
 from mediastorm.index.offsets.audit import audit
 from mediastorm.index.offsets.stamping import Stamper
 from mediastorm.index.offsets.topics import stamp_partition
-from mediastorm.index.slices import Message, Slice
+from mediastorm.index.slices import Slice
+from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.refusals import Refused, lost_offsets
 from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.log import Log
+from mediastorm.records.messages import Message, Messages
 from mediastorm.records.watermarks import WHOLE, Watermark
-
-Keyed = tuple[Message, bytes | None]  # with its key
 
 _PATIENCE_SECONDS = {"records": 4, "images": 20}  # well above what a bundle of either takes
 
@@ -37,7 +37,7 @@ class Repairer:
     """`write` indexes messages of the topic, as the job would have."""
 
     def __init__(
-        self, stored: StoredCollection, epoch: int, kind: str, log: Log, write: Callable[[list[Keyed]], object]
+        self, stored: StoredCollection, epoch: int, kind: str, log: Log, write: Callable[[StampedMessages], object]
     ) -> None:
         self._stored, self._epoch, self._kind, self._log = stored, epoch, kind, log
         self._write, self._patience, self._topic = write, _PATIENCE_SECONDS[kind], topic_name(stored.name, kind)
@@ -55,7 +55,6 @@ class Repairer:
 
     def _look(self) -> Iterator[bool]:
         manifest, now = audit(self._stored, self._log), time.monotonic()
-        self.audited = manifest
         if manifest.topic_epoch != self._epoch:
             return
         if (through := manifest.through(self._epoch)) != self._through:
@@ -92,16 +91,18 @@ class Repairer:
         if expired := range(start, self._log.topics.first_offsets([place])[place]):
             self._account(partition, expired, [lost_offsets(self._stored.name, self._epoch, partition, expired)])
             start = expired.stop
-        stop, stamper = min(stop, self._log.stable_end(place)), Stamper(self._stored, self._epoch, self._log)
+        stop, stamper = (
+            min(stop, self._log.stable_end(place)),
+            Stamper(self._stored, self._epoch, self._kind, self._log),
+        )
         for entries in self._log.read(place, range(start, stop)):
             if self._log.topics.first_offsets([place])[place] > start:
                 return  # it expired meanwhile, which the next look reports
-            messages = []
-            for offset, timestamp, by_broker, key, value in entries:
-                stamped = stamper.stamp(partition, offset, timestamp, by_broker)[0]
-                messages.append((Message(self._epoch, stamped, partition, offset, start, value), key))
-                start = offset + 1
+            read = [Message(one.value, number, one.offset, one.timestamp, one.key, one.by_broker) for one in entries]
+            messages = stamper.stamp(Messages.of(read))
+            messages.firsts[:] = [start, *(messages.offsets[:-1] + 1)]
             self._write(messages)
+            start = entries[-1].offset + 1
             yield
         if start < stop:
             self._account(partition, range(start, stop), [])
@@ -111,4 +112,4 @@ class Repairer:
         known = self._stored.manifest().watermarks.get(stream, Watermark()).witnesses  # the broker's clock may be ahead
         witness = [offsets[-1], max([int(time.time() * 1000), *(milliseconds for _, milliseconds in known)])]
         account = Slice(WHOLE, {stream: [[offsets[0], offsets[-1]]]}, refused, witnesses={stream: [witness]})
-        phases.write_messages(self._stored, self._topic, [account])
+        phases.write_slices(self._stored, [account])

@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Callable, Iterable
 
-from mediastorm.index.offsets.repair import Keyed, Repairer
+from mediastorm.index.offsets.repair import Repairer
+from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.manifest import Manifest
 from mediastorm.io.kafka.client import Sender, topic_name
 from mediastorm.io.kafka.log import Log
 from mediastorm.runtime.flink.workers import Background
@@ -17,7 +17,7 @@ _LOOK_SECONDS = 2
 
 
 class RepairThread:
-    """`write` does for messages what the job would have. `on_idle` is given the manifest when nothing is changing."""
+    """`write` does for messages what the job would have."""
 
     def __init__(
         self,
@@ -25,19 +25,11 @@ class RepairThread:
         stored: StoredCollection,
         epoch: int,
         kind: str,
-        write: Callable[[list[Keyed]], Outputs],
-        on_idle: Callable[[Manifest], Outputs] = lambda _: (),
+        write: Callable[[StampedMessages], Outputs],
     ) -> None:
         self._settings, self._stored, self._log = settings, stored, Log(settings)
         repairer = Repairer(stored, epoch, kind, self._log, lambda messages: self._send(write(messages)))
-
-        def work() -> bool:
-            busy = repairer.step()
-            if not busy and repairer.audited.through(epoch) == stored.manifest().through(epoch):
-                self._send(on_idle(repairer.audited))
-            return busy
-
-        self._thread = Background(f"the repairer of {topic_name(stored.name, kind)}", work, _LOOK_SECONDS)
+        self._thread = Background(f"the repairer of {topic_name(stored.name, kind)}", repairer.step, _LOOK_SECONDS)
 
     def stop(self) -> None:
         self._thread.stop()

@@ -5,16 +5,21 @@ A producer's cannot be trusted, so such messages take the time of a tick: a read
 ties to an offset so that every reader and every replay gives the same time.
 """
 
+import functools
 import time
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 from kafka import TopicPartition
 
+from mediastorm.index.offsets.topics import stamp_partition
+from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.refusals import input_partition
 from mediastorm.io.kafka.log import Log
+from mediastorm.records.messages import Messages
 from mediastorm.records.watermarks import Watermark
 
 _TICK_MS = 250  # less than a write takes to become searchable, so whatever follows it on another partition wins
@@ -28,24 +33,49 @@ class _Position:
 
 
 class Stamper:
-    def __init__(self, stored: StoredCollection, epoch: int, log: Log) -> None:
-        self._stored, self._epoch, self._log = stored, epoch, log
+    """For the input topic of this kind."""
+
+    def __init__(self, stored: StoredCollection, epoch: int, kind: str, log: Log) -> None:
+        self._stored, self._epoch, self._kind, self._log = stored, epoch, kind, log
         self._positions: dict[int, _Position] = {}
 
-    def stamp(self, partition: int, offset: int, timestamp: int, by_broker: bool) -> tuple[int, int]:
-        """The message's time, and its first offset: those from there to its own hold no other message."""
-        at, first = self._positions.get(partition), offset
-        if at is None or offset <= at.offset:
-            at = self._positions[partition] = _Position(self._watermark(self._stored.manifest(), partition), offset)
-        elif offset > at.offset + 1 and self._still_holds(partition, at.offset + 1):
-            first = at.offset + 1  # markers of transactions, and what they aborted
+    def stamp(self, messages: Messages) -> StampedMessages:
+        own = replace(messages, partitions=messages.partitions.copy(), times=messages.times.copy())
+        stamped = StampedMessages.as_they_are(own, self._epoch)
+        for number, rows in messages.by_partition():
+            own.partitions[rows] = partition = stamp_partition(self._kind, number)
+            own.times[rows], stamped.firsts[rows] = self._stamp_partition(partition, messages.take(rows))
+        return stamped
+
+    def _stamp_partition(self, partition: int, messages: Messages) -> tuple[np.ndarray, np.ndarray]:
+        """The times and the first offsets. Only the first message of each steady run needs a look of its own."""
+        offsets, stamps, by_broker = messages.offsets, messages.times, messages.by_broker
+        times, firsts, start = np.empty_like(stamps), offsets.copy(), 0
+        unsteady = (np.diff(offsets) != 1) | np.diff(by_broker) | (by_broker[1:] & (stamps[1:] < stamps[:-1]))
+        place = TopicPartition(*input_partition(self._stored.name, partition))
+        oldest = functools.cache(lambda: self._log.topics.first_offsets([place])[place])
+        for end in [*(np.flatnonzero(unsteady) + 1).tolist(), len(offsets)]:
+            while start < end:
+                at, offset = self._positions.get(partition), int(offsets[start])
+                if at is None or offset <= at.offset:
+                    at = _Position(self._watermark(self._stored.manifest(), partition), offset)
+                elif offset > at.offset + 1 and oldest() <= at.offset + 1:
+                    firsts[start] = at.offset + 1  # markers of transactions, and what they aborted
+                least = self._least(at, partition, offset, int(stamps[start]) if by_broker[start] else None)
+                edges = [at.watermark.through + 1, at.watermark.highest + 1, *(tick[0] for tick in at.watermark.ticks)]
+                stop = min([end, *(start + edge - offset for edge in edges if edge > offset)])
+                times[start:stop] = np.maximum(least, stamps[start:stop]) if by_broker[start] else least
+                self._positions[partition] = _Position(at.watermark, int(offsets[stop - 1]), int(times[stop - 1]))
+                start = stop
+        return times, firsts
+
+    def _least(self, at: _Position, partition: int, offset: int, brokers: int | None) -> int:
+        """The least time of this offset, after a new tick if the broker's time is missing or has gone back."""
         least = _least_time(at.watermark, offset)
-        wanted = max(at.time, timestamp if by_broker else int(time.time() * 1000))
-        if wanted > (max(least, timestamp) if by_broker else least + _TICK_MS) and _is_open(at.watermark, offset):
+        wanted = max(at.time, int(time.time() * 1000) if brokers is None else brokers)
+        if wanted > (least + _TICK_MS if brokers is None else max(least, brokers)) and _is_open(at.watermark, offset):
             at.watermark = self._tick(partition, offset, wanted)
-            least = _least_time(at.watermark, offset)
-        at.offset, at.time = offset, max(least, timestamp) if by_broker else least
-        return at.time, first
+        return _least_time(at.watermark, offset)
 
     def _watermark(self, manifest: Manifest, partition: int) -> Watermark:
         return manifest.watermarks.get(f"{self._epoch}:{partition}") or Watermark()
@@ -58,10 +88,6 @@ class Stamper:
                 watermark.ticks = [*(earlier for earlier in watermark.ticks if earlier[0] < offset), [offset, later]]
 
         return self._watermark(self._stored.commit(tick), partition)
-
-    def _still_holds(self, partition: int, offset: int) -> bool:
-        place = TopicPartition(*input_partition(self._stored.name, partition))
-        return self._log.topics.first_offsets([place])[place] <= offset
 
 
 def _is_open(watermark: Watermark, offset: int) -> bool:

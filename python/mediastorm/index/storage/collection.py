@@ -80,6 +80,10 @@ class StoredCollection:
                     raise
         raise ServiceError(f"{self.name} changed {_READ_ATTEMPTS} times while it was being read; try again")
 
+    def outlast_leases(self) -> None:
+        """Wait until no searcher, in any process, can answer without what has been committed so far."""
+        time.sleep(self.store.lease_seconds)
+
     def expiry_cutoff(self) -> int | None:
         """Records stamped before this many milliseconds have expired."""
         return None if self.spec.ttl is None else int((self.clock() - self.spec.ttl) * 1000)
@@ -95,7 +99,7 @@ class StoredCollection:
         return int((self.clock() - ttl - kept) * 1000)
 
     def codebook(self, id: str) -> Codebook:
-        if id not in self._codebooks:
+        if (codebook := self._codebooks.get(id)) is None:
             key = rows.codebook_key(self.uid, id)
             header, (centre, priority, centroids) = rows.unframe(rows.unseal(key, self.store.get([key])[0]))
             codebook = Codebook(
@@ -109,8 +113,7 @@ class StoredCollection:
             )
             recent = list(self._codebooks.items())[1:][-_CACHED_CODEBOOKS:]
             self._codebooks = {IDENTITY: self._codebooks[IDENTITY], **dict(recent), id: codebook}
-            return codebook
-        return self._codebooks[id]
+        return codebook
 
     def put_codebook(self, codebook: Codebook) -> None:
         key = rows.codebook_key(self.uid, codebook.id)

@@ -10,6 +10,8 @@ from mediastorm.records.stamps import matching, winners
 
 
 class Liveness:
+    """An update replaces its parts, so a shallow copy is not touched by it."""
+
     def __init__(self) -> None:
         self.tables: dict[str, pa.RecordBatch] = {}
         self.wins: dict[str, np.ndarray] = {}  # tombstones win too
@@ -17,6 +19,7 @@ class Liveness:
 
     def update(self, tables: Mapping[str, pa.RecordBatch]) -> set[str]:
         """Follow these segments' records from now on, and return the segments whose winners changed."""
+        self.tables, self.wins, self._hashes = dict(self.tables), dict(self.wins), dict(self._hashes)
         added = [segment for segment in tables if segment not in self.tables]
         removed = [segment for segment in self.tables if segment not in tables]
         # A removed segment counts too: a compaction drops a record of which another segment has an equal copy, which
@@ -32,12 +35,10 @@ class Liveness:
         if not touched:
             return set()
 
-        ordered = np.concatenate(touched)
-        ordered.sort()
-        repeated = ordered[1:] == ordered[:-1]
-        contested = [ordered[1:][repeated]]
+        ordered = np.sort(np.concatenate([np.empty(0, np.uint64), *(self._hashes[segment] for segment in added)]))
+        contested = [ordered[1:][ordered[1:] == ordered[:-1]]]
         if kept:
-            distinct = np.delete(ordered, np.flatnonzero(repeated))
+            distinct = np.unique(np.concatenate(touched))
             contested += [self._hashes[segment][matching(self._hashes[segment], distinct)] for segment in kept]
         return set(added) | self._decide(np.unique(np.concatenate(contested)))
 
@@ -58,6 +59,7 @@ class Liveness:
             for segment, places in rivals.items():
                 mine, wins = wins[: len(places)], wins[len(places) :]
                 if (self.wins[segment][places] != mine).any():
+                    self.wins[segment] = self.wins[segment].copy()
                     self.wins[segment][places] = mine
                     changed.add(segment)
         return changed

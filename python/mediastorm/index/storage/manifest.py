@@ -26,6 +26,7 @@ class SegmentInfo:
     records: int
     rows: int
     ends: list[int]  # where each of SECTIONS ends
+    rewrite: bool = False  # whether it only replaced segments, and brought no new record
 
     @property
     def size(self) -> int:

@@ -3,6 +3,7 @@
 import mmap
 import os
 import tempfile
+import threading
 import weakref
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class Memory:
         self.budget, self._folder = max(budget - _BUFFER_BYTES, budget // 4), folder
         self._resident = self._mapped = self._touched = 0
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+        self._lock = threading.RLock()  # a finaliser can run while it is held
 
     def allocate(self, length: int, kind: type | np.dtype) -> np.ndarray:
         size = length * np.dtype(kind).itemsize
@@ -28,7 +30,8 @@ class Memory:
             weakref.finalize(array, self._count, -size, 0)
             return array
         mapping = self._map(size)
-        self._maps.add(mapping)
+        with self._lock:
+            self._maps.add(mapping)
         self._count(0, size)
         weakref.finalize(mapping, self._count, 0, -size)
         return np.frombuffer(mapping, kind)
@@ -45,12 +48,15 @@ class Memory:
             self._touched += size
             if self._touched > self.budget // 8:
                 self._touched = 0
-                for mapping in list(self._maps):
+                with self._lock:
+                    mappings = list(self._maps)
+                for mapping in mappings:
                     mapping.madvise(mmap.MADV_DONTNEED)
 
     def _count(self, resident: int, mapped: int) -> None:
-        self._resident += resident
-        self._mapped += mapped
+        with self._lock:
+            self._resident += resident
+            self._mapped += mapped
 
     def _map(self, size: int) -> mmap.mmap:
         try:

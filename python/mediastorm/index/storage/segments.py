@@ -5,6 +5,7 @@ even sample of the whole segment, and training need not read the rest.
 """
 
 import bisect
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -94,6 +95,7 @@ def replace_segments(
     Returns the new ids.
     """
     written = sort_and_write(stored, records, stored.codebook(manifest.codebook), segments[0].shard, manifest.sequence)
+    written = [dataclasses.replace(segment, rewrite=True) for segment in written]
     needed = {segment.id for segment in (*segments, *witnesses)}
 
     def replace(fresh: Manifest) -> None:

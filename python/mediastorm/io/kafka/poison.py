@@ -8,7 +8,6 @@ from typing import Any
 import orjson
 
 from mediastorm.errors import InputError, MediastormError, UsageError
-from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.records.block import Refusal
 
 SMALL_MESSAGE_BYTES = 8 * 2**10  # fits on every topic that we write to
@@ -43,12 +42,6 @@ def _is_outage(error: Exception) -> bool:
     if isinstance(error, OSError):
         return error.errno is not None  # Arrow and Pillow raise one without a number for bad data
     return isinstance(error, MediastormError | ImportError) and not isinstance(error, UsageError)
-
-
-def check_size(payload: bytes | None) -> None:
-    """A job's source cuts a larger message to just over the limit, and what is left must not pass for the whole."""
-    if payload and len(payload) > MAX_MESSAGE_BYTES:
-        raise InputError(f"the message has more than {MAX_MESSAGE_BYTES} bytes, which is the limit; send smaller ones")
 
 
 def encode_refusal(refusal: Refusal | Mapping[str, Any]) -> bytes:

@@ -5,6 +5,10 @@ from typing import Protocol
 class Store(Protocol):
     """Any thread may call. A call that raises ServiceError may have taken effect, wholly or in part."""
 
+    # For how long a searcher may go on answering from a manifest that it has read. Whoever says that a write is
+    # searchable waits this long after its commit, so no search that begins later can miss it.
+    lease_seconds: float
+
     def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
 
     def put(self, rows: Sequence[tuple[str, bytes]]) -> None: ...

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -25,10 +26,12 @@ logging.getLogger("thriftpy2").addHandler(logging.NullHandler())
 
 
 class HBaseStore:
+    lease_seconds = 0.25
+
     def __init__(self, address: str, table: str, timeout: float) -> None:
         self._address, self._table, self._timeout = address, table, timeout
         self._local = threading.local()
-        self._connections: set[happybase.Connection] = set()
+        self._connections = weakref.WeakSet[happybase.Connection]()  # one closes when its thread ends
 
     def get(self, keys: Sequence[str]) -> list[bytes | None]:
         names = [key.encode() for key in keys]

@@ -19,6 +19,8 @@ _RESTORE = "move it away, then `restore` your backups or `add` the records again
 
 
 class SqliteStore:
+    lease_seconds = 0.0  # a look at the manifest costs little
+
     def __init__(self, path: Path, shared: bool = True) -> None:
         """A file that is not `shared`, such as a backup, has no log beside it and can be read from a read-only disk."""
         self.path, self._journal = path, "WAL" if shared else "DELETE"

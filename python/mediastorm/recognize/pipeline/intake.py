@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 
 from mediastorm.errors import InputError
-from mediastorm.io.kafka.poison import blaming_the_message, check_size
+from mediastorm.io.kafka.poison import blaming_the_message
 from mediastorm.recognize.algorithm.admission import STALE, SUPERSEDED, Admission, Waiting
 from mediastorm.recognize.messages import decode_frame, parse_frame
 from mediastorm.recognize.pipeline.packets import DROPPED, PROBE, REFUSED, Packet
 from mediastorm.recognize.pipeline.stage import Frame
+from mediastorm.records.messages import check_size
 from mediastorm.records.parsing.json_text import parse_json
 
 NOT_LET_IN = -1  # the sequence of a packet that goes no further

@@ -92,8 +92,7 @@ def parse_queries(payload: bytes | None, spec: Spec) -> list[QueryBatch | ImageQ
     try:
         content = unpack(payload)
         if isinstance(content, list):
-            vectors = [_vector(query) if isinstance(query, dict) else None for query in content]
-            return _group(content, gather_objects(vectors, spec.dim), spec)
+            return _group(content, _gather_values(content, spec), spec)
         columns, size = content
         lists = _vector(columns)
         gathered = gather_arrow(pa.nulls(size) if lists is None else lists, spec.dim)
@@ -103,8 +102,28 @@ def parse_queries(payload: bytes | None, spec: Spec) -> list[QueryBatch | ImageQ
         stranger = dict.fromkeys([name for name in columns if name not in _FIELDS][:1])
         queries = [{name: column[row] for name, column in values.items()} | stranger for row in range(size)]
         return _group(queries, gathered, spec)
-    except Exception as error:  # see parse_message
+    except Exception as error:  # it would stop the job again at every replay
         return [QueryError(None, str(unreadable(error)))]
+
+
+def parse_json_queries(payloads: Sequence[bytes | None], spec: Spec) -> list[QueryBatch | ImageQuery | QueryError]:
+    """The same for many messages together, none of them Arrow."""
+    try:
+        queries, rows = list[object](), list[int | None]()
+        for payload in payloads:
+            try:
+                own: Any = unpack(payload)
+            except InputError as error:
+                own = [error]
+            queries += own
+            rows += range(len(own)) if len(own) != 1 else [None]
+        return _group(queries, _gather_values(queries, spec), spec, rows)
+    except Exception:
+        return [query for payload in payloads for query in parse_queries(payload, spec)]
+
+
+def _gather_values(queries: Sequence[object], spec: Spec) -> GatheredVectors:
+    return gather_objects([_vector(query) if isinstance(query, dict) else None for query in queries], spec.dim)
 
 
 def _vector(query: dict) -> Any:
@@ -129,8 +148,10 @@ def _as_one_batch(columns: dict[str, pa.Array], gathered: GatheredVectors, spec:
 
 
 def _group(
-    queries: Sequence[object], gathered: GatheredVectors, spec: Spec
+    queries: Sequence[object], gathered: GatheredVectors, spec: Spec, places: Sequence[int | None] | None = None
 ) -> list[QueryBatch | ImageQuery | QueryError]:
+    """`places` has each query's row in its own message, or None if it is alone there."""
+    places = places or (range(len(queries)) if len(queries) > 1 else [None])
     rows, matrix, faults = convert(gathered, "float32", spec.metric == "cosine")
     groups: dict[SearchOptions, dict[int, str | int]] = defaultdict(dict)
     known: dict[str, SearchOptions] = {}
@@ -153,7 +174,7 @@ def _group(
                 known[key] = SearchOptions(**given)
             groups[known[key]][row] = query_id
         except (InputError, UsageError) as error:
-            place = f"row {row}: " if query_id is None and len(queries) > 1 else ""
+            place = f"row {places[row]}: " if query_id is None and places[row] is not None else ""
             others.append(QueryError(query_id, f"{place}{error}"))
     batches = [
         QueryBatch(list(ids.values()), matrix[rows.searchsorted(list(ids))], options) for options, ids in groups.items()

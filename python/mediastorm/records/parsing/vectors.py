@@ -1,9 +1,13 @@
 """Gather vectors into a matrix and convert it. Each function also returns what is wrong with which row."""
 
+import contextlib
 import numbers
 import struct
 from collections.abc import Sequence
+from itertools import starmap
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -56,6 +60,9 @@ def gather_arrow(lists: pa.Array, width: int) -> GatheredVectors:
 def gather_objects(vectors: Sequence[object], width: int) -> GatheredVectors:
     """The same for Python lists and NumPy arrays."""
     pack = struct.Struct(f"{width}d").pack
+    with contextlib.suppress(msgspec.ValidationError, struct.error, OverflowError):
+        if set(map(type, vectors)) == {list}:
+            return np.arange(len(vectors)), _matrix(vectors, width), {}
     rows, packed, faults = [], [], {}
     for row, vector in enumerate(vectors):
         if isinstance(vector, np.ndarray):
@@ -78,6 +85,15 @@ def gather_objects(vectors: Sequence[object], width: int) -> GatheredVectors:
             except (struct.error, OverflowError):
                 faults[row] = "has a number too large for any vector type"
     return np.array(rows, np.intp), np.frombuffer(b"".join(packed)).reshape(-1, width), faults
+
+
+def _matrix(lists: Any, width: int) -> np.ndarray:
+    """Raises unless every list is `width` plain numbers. It takes a fraction of the time of a look at each."""
+    msgspec.convert(lists, list[Annotated[list[int | float], msgspec.Meta(min_length=width, max_length=width)]])
+    try:
+        return np.frombuffer(b"".join(map(bytearray, lists)), np.uint8).reshape(-1, width)
+    except (TypeError, ValueError):  # not all are bytes
+        return np.frombuffer(b"".join(starmap(struct.Struct(f"{width}d").pack, lists))).reshape(-1, width)
 
 
 def _first_stranger(vector: Sequence[object]) -> str | None:

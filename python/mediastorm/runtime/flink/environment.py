@@ -3,7 +3,6 @@
 import argparse
 import atexit
 import contextlib
-import itertools
 import os
 import shutil
 import sys
@@ -16,21 +15,25 @@ from pathlib import Path
 from pyflink.common import Configuration
 from pyflink.datastream import DataStream, StreamExecutionEnvironment
 from pyflink.java_gateway import get_gateway
-from pyflink.util.java_utils import to_jarray
 
 from mediastorm.errors import MediastormError, UsageError
 from mediastorm.io.kafka.security import without_secrets
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.runtime.archive import write_archive
 from mediastorm.runtime.contract import Binding, Job
+from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits, PickleBatch, apply_limits
 from mediastorm.runtime.flink.kafka_sink import write_topic
-from mediastorm.runtime.flink.kafka_source import read_topic
+from mediastorm.runtime.flink.kafka_source import TopicSource
 from mediastorm.runtime.flink.timers import checkpoint_timers
 from mediastorm.runtime.job_files import is_shipped, job_files_of
 from mediastorm.runtime.naming import JOB_ID_LINE, SUBMITTING, flink_job_name
 from mediastorm.runtime.recovery import JobRecord, Recovery
 from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings
+
+# For a job that keeps nothing but its offsets. Format 1's savepoints also hold records that were not yet published, and
+# the repairer reads those from Kafka again.
+STATELESS = {"execution.state-recovery.ignore-unclaimed-state": "true"}
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,31 @@ class Submission:
         _provide_connector(env)
         return env
 
-    def read(
-        self, env: StreamExecutionEnvironment, kind: str, start: Mapping[int, int] | None = None, **columns: bool
+    def read_batches(
+        self,
+        env: StreamExecutionEnvironment,
+        kind: str,
+        function: BatchFunction,
+        name: str,
+        limits: BatchLimits,
+        start: Mapping[int, int] | None = None,
+        routed: bool = False,
     ) -> DataStream:
-        """The rows of `read_topic`, from one of the job's topics."""
-        return read_topic(env, self.settings, self.binding.topics[kind], self.binding.group, start, **columns)
+        """The outputs of a function that is given the `Messages` of one of the job's topics, a batch at a time."""
+        return self._source(kind, start).batches(env, function, name, limits, routed)
+
+    def read_pickled(
+        self, env: StreamExecutionEnvironment, kind: str, limits: BatchLimits, start: Mapping[int, int] | None = None
+    ) -> DataStream:
+        """Each batch's pickled `Messages`, for an operator that has state or several outputs."""
+        return self.read_batches(env, kind, PickleBatch(), "BATCH", limits, start)
+
+    def read(self, env: StreamExecutionEnvironment, kind: str, start: Mapping[int, int] | None = None) -> DataStream:
+        """Rows of (payload, partition, offset, time, key), one at a time. It suits a topic of few messages."""
+        return self._source(kind, start).rows(env)
+
+    def _source(self, kind: str, start: Mapping[int, int] | None) -> TopicSource:
+        return TopicSource(self.settings, self.binding.topics[kind], self.binding.group, start)
 
     def write(self, streams: Mapping[str, DataStream]) -> None:
         """Send each stream of bytes to the topic of its kind."""
@@ -85,6 +108,7 @@ class Submission:
             config.set_string("execution.state-recovery.claim-mode", "CLAIM")  # Flink deletes it once it is replaced
         env.configure(config)
         checkpoint_timers(env)
+        apply_limits(env)
         id = str(env.execute_async(flink_job_name(self.name, job, identity)).get_job_id())
         print(f"{JOB_ID_LINE}{id}")
         if not submitting:
@@ -101,13 +125,12 @@ def environment(
         # Each Python stage adds about one bundle's time to a record's way.
         "python.fn-execution.bundle.time": str(bundle_ms),
         "python.fn-execution.bundle.size": "1000",
-        "execution.buffer-timeout.interval": f"{bundle_ms} ms",
+        "execution.buffer-timeout.interval": "0 ms",  # what passes between operators is a batch already
         "execution.runtime-mode": "STREAMING",
         # What is between two operators must be done with before a checkpoint, not saved in it.
         "execution.checkpointing.unaligned.enabled": "false",
         "pipeline.max-parallelism": str(MAX_PARALLELISM),
-        "table.exec.uid.generation": "ALWAYS",
-        "table.exec.uid.format": "<transformation>",
+        "pipeline.object-reuse": "true",
         **config,
     }
     configuration = Configuration()
@@ -140,21 +163,6 @@ def _provide_connector(env: StreamExecutionEnvironment) -> None:
         from mediastorm.stack.jars import connector_jars
 
         env.add_jars(*(jar.as_uri() for jar in connector_jars()))
-
-
-def even_keys(labels: list[str]) -> list[str]:
-    """A key "LABEL#N" for each label, such that Flink sends the i-th to subtask i of len(labels)."""
-    jvm = get_gateway().jvm
-    assignment = jvm.org.apache.flink.runtime.state.KeyGroupRangeAssignment
-
-    def subtask(key: str) -> int:
-        row = jvm.org.apache.flink.types.Row.of(to_jarray(jvm.Object, [key]))
-        return assignment.assignKeyToParallelOperator(row, MAX_PARALLELISM, len(labels))
-
-    return [
-        next(key for salt in itertools.count() if subtask(key := f"{label}#{salt}") == wanted)
-        for wanted, label in enumerate(labels)
-    ]
 
 
 def run_job(job: Job) -> None:

@@ -1,20 +1,22 @@
 """Kafka as a job's source."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
+import numpy as np
 from pyflink.common import Types
 from pyflink.common.typeinfo import TypeInformation
 from pyflink.datastream import DataStream, OutputTag, StreamExecutionEnvironment
-from pyflink.table import DataTypes, Expression, Schema, StreamTableEnvironment, TableDescriptor
+from pyflink.table import DataTypes, Schema, StreamTableEnvironment, Table, TableDescriptor
 from pyflink.table.expressions import col
 
 from mediastorm.io.kafka.security import java_properties
 from mediastorm.limits import MAX_MESSAGE_BYTES
+from mediastorm.records.messages import OVERSIZED, Messages
+from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits, batched, table_environment
 from mediastorm.settings import Settings
 
-# A topic's limit counts compressed bytes. What unpacks to more would break the channel to Python at every replay, so
-# the JVM cuts it to a length that is sure to be refused.
-_CUT_AT = {"payload": MAX_MESSAGE_BYTES + 1, "key": 2**16}
+_KEY_BYTES = 4096  # a longer key is cut to this, which is still too long for an id
 
 
 def bytes_type() -> TypeInformation:
@@ -30,64 +32,90 @@ def union(streams: Iterable[DataStream]) -> DataStream:
     return first.union(*others) if others else first
 
 
-def _cut(field: str) -> Expression:
-    if field not in _CUT_AT:
-        return col(field)
-    # A stream of rows has no type for bytes of a bounded length.
-    return col(field).cast(DataTypes.VARBINARY(_CUT_AT[field])).cast(DataTypes.BYTES()).alias(field)
+@dataclass(frozen=True)
+class TopicSource:
+    """It reads from `start`, else from the group's offsets or the earliest."""
+
+    settings: Settings
+    topic: str
+    group: str
+    start: Mapping[int, int] | None
+
+    def batches(
+        self, env: StreamExecutionEnvironment, function: BatchFunction, name: str, limits: BatchLimits, routed: bool
+    ) -> DataStream:
+        tables = table_environment(env)
+        table, parallelism = self._table(tables), env.get_parallelism()
+        return self._identified(batched(tables, table, _messages, function, name, limits, parallelism, routed))
+
+    def rows(self, env: StreamExecutionEnvironment) -> DataStream:
+        tables = table_environment(env)
+        return self._identified(tables.to_data_stream(self._table(tables).drop_columns(col("by_broker"))))
+
+    def _identified(self, stream: DataStream) -> DataStream:
+        """A checkpoint holds the source's offsets under this id."""
+        step, kind = stream._j_data_stream.getTransformation(), self.topic.rsplit(".", 1)[-1]
+        while step.getInputs():
+            step = step.getInputs()[0]
+        step.setUid(f"{kind}-kafka")
+        step.setName(kind)
+        return stream
+
+    def _table(self, tables: StreamTableEnvironment) -> Table:
+        """It is a table because KafkaSource gives a Python job no offsets."""
+        schema = (
+            Schema.new_builder()
+            .column("payload", DataTypes.BYTES())
+            .column("key", DataTypes.BYTES())
+            .column_by_metadata("partition", DataTypes.INT(), is_virtual=True)
+            .column_by_metadata("offset", DataTypes.BIGINT(), is_virtual=True)
+            .column_by_metadata("timestamp", DataTypes.TIMESTAMP_LTZ(3), is_virtual=True)
+            .column_by_metadata("timestamp-type", DataTypes.STRING(), is_virtual=True)
+        )
+        options = {
+            "topic": self.topic,
+            "value.format": "raw",
+            "value.fields-include": "EXCEPT_KEY",
+            "key.format": "raw",
+            "key.fields": "key",
+            "properties.bootstrap.servers": self.settings.kafka,
+            "properties.group.id": self.group,
+            "properties.isolation.level": "read_committed",
+            "properties.auto.offset.reset": "earliest",
+            "properties.allow.auto.create.topics": "false",
+            "properties.fetch.max.bytes": str(8 * 2**20),
+            "properties.max.partition.fetch.bytes": str(4 * 2**20),
+            "properties.max.poll.records": "32",  # what a poll returns is unpacked at once
+            "properties.receive.buffer.bytes": "-1",
+            "scan.topic-partition-discovery.interval": "30 s",
+            "scan.startup.mode": "specific-offsets" if self.start else "group-offsets",
+            **{f"properties.{key}": value for key, value in java_properties(self.settings).items()},
+        }
+        if self.start:
+            options["scan.startup.specific-offsets"] = ";".join(
+                f"partition:{p},offset:{o}" for p, o in self.start.items()
+            )
+        descriptor = TableDescriptor.for_connector("kafka").schema(schema.build())
+        for key, value in options.items():
+            descriptor = descriptor.option(key, value)
+        tables.create_temporary_table("topic", descriptor.build())
+        # A stream of rows has no type for bytes of a bounded length, hence the outer casts.
+        return tables.sql_query(f"""
+            SELECT
+                CAST(CASE
+                    WHEN CAST(payload AS VARBINARY({MAX_MESSAGE_BYTES})) <> payload THEN x'{OVERSIZED.hex()}'
+                    ELSE payload
+                END AS BYTES) AS payload,
+                `partition`,
+                `offset`,
+                `timestamp`,
+                CAST(CAST(`key` AS VARBINARY({_KEY_BYTES})) AS BYTES) AS `key`,
+                `timestamp-type` = 'LogAppendTime' AS by_broker
+            FROM topic
+        """)
 
 
-def read_topic(
-    env: StreamExecutionEnvironment,
-    settings: Settings,
-    topic: str,
-    group: str,
-    start: Mapping[int, int] | None = None,
-    with_key: bool = False,
-    with_clock: bool = False,
-) -> DataStream:
-    """Rows of (payload, partition, offset, append time), from `start`, else from the group's offsets or the earliest.
-
-    `with_key` adds the message's key, and `with_clock` then adds whose time it is: "LogAppendTime" or "CreateTime".
-    It is a table because KafkaSource gives a Python job no offsets.
-    """
-    schema = (
-        Schema.new_builder()
-        .column("payload", DataTypes.BYTES())
-        .column_by_metadata("partition", DataTypes.INT(), is_virtual=True)
-        .column_by_metadata("offset", DataTypes.BIGINT(), is_virtual=True)
-        .column_by_metadata("timestamp", DataTypes.TIMESTAMP_LTZ(3), is_virtual=True)
-    )
-    options = {
-        "topic": topic,
-        "value.format": "raw",
-        "properties.bootstrap.servers": settings.kafka,
-        "properties.group.id": group,
-        "properties.isolation.level": "read_committed",
-        "properties.auto.offset.reset": "earliest",
-        "properties.allow.auto.create.topics": "false",
-        "properties.fetch.max.bytes": str(8 * 2**20),
-        "properties.max.partition.fetch.bytes": str(4 * 2**20),
-        "properties.max.poll.records": "32",  # what a poll returns is unpacked at once
-        "properties.receive.buffer.bytes": "-1",
-        "scan.topic-partition-discovery.interval": "30 s",
-        "scan.startup.mode": "specific-offsets" if start else "group-offsets",
-        **{f"properties.{key}": value for key, value in java_properties(settings).items()},
-    }
-    if with_key:
-        schema = schema.column("key", DataTypes.BYTES())
-        options |= {"key.format": "raw", "key.fields": "key", "value.fields-include": "EXCEPT_KEY"}
-    if with_clock:
-        schema = schema.column_by_metadata("timestamp-type", DataTypes.STRING(), is_virtual=True)
-    if start:
-        options["scan.startup.specific-offsets"] = ";".join(f"partition:{p},offset:{o}" for p, o in start.items())
-    descriptor = TableDescriptor.for_connector("kafka").schema(schema.build())
-    for key, value in options.items():
-        descriptor = descriptor.option(key, value)
-    tables = StreamTableEnvironment.create(env)
-    # The table's name is part of its operators' ids, and a job may read several topics.
-    name = topic.rsplit(".", 1)[-1]
-    tables.get_config().set("table.exec.uid.format", f"{name}-<transformation>")
-    tables.create_temporary_table(f"`{name}`", descriptor.build())
-    table = tables.from_path(f"`{name}`")
-    return tables.to_data_stream(table.select(*map(_cut, table.get_resolved_schema().get_column_names())))
+def _messages(*columns: np.ndarray) -> Messages:
+    payloads, partitions, offsets, times, keys, by_broker = columns
+    times = times.astype("datetime64[ms]").view(np.int64)
+    return Messages(payloads, partitions.astype(np.int64), offsets, times, keys, by_broker)

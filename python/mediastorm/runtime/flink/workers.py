@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 
 from pyflink.datastream import RuntimeContext
+from pyflink.table.udf import FunctionContext
 
 from mediastorm.errors import MediastormError, NoSuchCollectionError
 
@@ -25,8 +26,9 @@ class Operator:
 class Counters:
     """Flink counters, which `status` and Prometheus show. They count a replayed record again."""
 
-    def __init__(self, context: RuntimeContext) -> None:
-        self._counter = functools.cache(context.get_metrics_group().counter)
+    def __init__(self, context: RuntimeContext | FunctionContext) -> None:
+        group = context.get_metric_group() if isinstance(context, FunctionContext) else context.get_metrics_group()
+        self._counter = functools.cache(group.counter)
 
     def __call__(self, **counts: int) -> None:
         for name, count in counts.items():

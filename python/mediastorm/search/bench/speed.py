@@ -1,64 +1,61 @@
-"""`bench search`: queries a second at a given recall, beside the peers, through the job, and in little memory."""
+"""`bench search`: queries a second at a given recall, beside the peers, and in little memory."""
 
 import contextlib
 import dataclasses
 import multiprocessing
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import orjson
 import psutil
-import pyarrow as pa
-from kafka import TopicPartition
 
 from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
-from mediastorm.bench.curves import Curve, plot, rate_at, sweep
+from mediastorm.bench import feeds
+from mediastorm.bench.curves import Curve, Search, plot, race, rate_at
 from mediastorm.bench.datasets import Dataset, Truth
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.harness import PATIENCE_SECONDS, Pipe, Watcher
+from mediastorm.bench.harness import Pipe, Watcher
 from mediastorm.bench.peers import peer
-from mediastorm.errors import MediastormError
-from mediastorm.io.kafka.client import Sender, Topics, consumer, topic_name
-from mediastorm.io.waiting import wait_until
+from mediastorm.bench.turns import in_turns
 from mediastorm.progress import Report
-from mediastorm.records.arrays import from_rows, table_bytes
+from mediastorm.search.follower import IDLE_SECONDS
 from mediastorm.search.results import Results
 from mediastorm.settings import Settings
 
 _RECALLS = (0.90, 0.99)
 _PEERS = ("Faiss IVF,SQ8", "Faiss IVF,PQ(d/4)", "Faiss IVF,PQ(d/2)", "LanceDB")
 _GRAPH_PEERS = ("Faiss HNSW32", "USearch", "Qdrant Edge")
-_BATCHED, _SINGLE, _JOB = (f"mediastorm, {how}" for how in ("batched", "one at a time", "search job"))
-_JOB_BATCH = 2000
+_BATCH = 5000
 
 
 def measure(home: Home, data: Dataset, graphs: bool, plots: Path | None, report: Report) -> Iterator[Figure]:
-    truth, curves = Truth(data), {}
-    with Pipe(home, data) as pipe:
-        report(f"Indexing {len(data.base):,} vectors")
-        yield Figure("mediastorm: indexed, by a cold job", len(data.base) / pipe.time(data.messages()), "a second")
-        home.stop("index", pipe.name, force=True)
-        collection = pipe.collection
-        found = collection.search(data.queries)
-        yield Figure("recall@10 at defaults", truth.recall(found), at_least=0.9)
-        yield from _in_little_memory(home.settings, collection, truth, truth.recall(found))
+    """Not every peer can store bytes, so mediastorm is also given byte vectors as float32."""
+    truth, searches = Truth(data), dict[str, Search]()
+    with contextlib.ExitStack() as opened:
+        as_floats = [dataclasses.replace(data, base=data.base.astype(np.float32))] * (data.base.dtype == np.uint8)
+        for given in [*as_floats, data]:
+            report(f"Indexing {len(data.base):,} vectors as {given.base.dtype}")
+            pipe, ours = opened.enter_context(Pipe(home, given)), f"mediastorm {given.base.dtype}"
+            pipe.time(feeds.blocks(given))
+            home.stop("index", pipe.name, force=True)
+            collection = pipe.collection
+            collection.handle.current().searcher.tidy()  # `bench ingest` times this
+            recall = truth.recall(collection.search(truth.queries))
+            yield Figure(f"{ours}: recall@10 at defaults", recall, at_least=0.9)
+            searches[f"{ours}, batched"] = partial(_batched, collection, data.queries[:_BATCH])
+            searches[f"{ours}, one at a time"] = partial(_one_at_a_time, collection, truth.queries, True)
+        yield from _in_little_memory(home.settings, collection, truth, recall)
+        yield from _cost_of_refresh(collection, truth.queries, report)
+        for name in _PEERS + (_GRAPH_PEERS if graphs else ()):
+            report(f"Indexing them with {name}")
+            (other := opened.enter_context(peer(name, data, report))).build()
+            searches |= other.searches()
         report("Searching")
-        curves[_BATCHED] = sweep(partial(_batched, collection, data.queries), truth)
-        curves[_SINGLE] = sweep(partial(_one_at_a_time, collection, truth.queries, False), truth)
-        curves[f"{_SINGLE}, asking HBase"] = sweep(partial(_one_at_a_time, collection, truth.queries, True), truth)
-        home.submit("search", pipe.name)
-        through_job = partial(_through_job, home.settings, pipe.name, data.queries)
-        for _ in range(3):
-            through_job(9)
-        curves[_JOB] = sweep(through_job, truth, 13)
-    for name in _PEERS + (_GRAPH_PEERS if graphs else ()):
-        with peer(name, data, report) as other:
-            yield Figure(f"{name}: indexed", other.indexed_a_second, "a second")
-            curves |= other.curves(truth)
+        curves = race(searches, truth, _RECALLS, report)
     yield from _compare(curves, with_targets=data.metric == "l2")
     if plots:
         count = len(data.base)
@@ -66,19 +63,29 @@ def measure(home: Home, data: Dataset, graphs: bool, plots: Path | None, report:
 
 
 def _compare(curves: dict[str, Curve], with_targets: bool) -> Iterator[Figure]:
+    families = defaultdict(list)
+    for name, curve in curves.items():
+        families[name.split(" x")[0]].append(curve)
     for recall in _RECALLS:
-        families = {name.split(" x")[0]: None for name in curves}
-        for family in families:
-            rate = rate_at(recall, (curve for name, curve in curves.items() if name.split(" x")[0] == family))
-            if not np.isnan(rate):
-                yield Figure(f"at recall {recall:.2f}: {family}", rate, "queries a second")
-        for ours, theirs, target in ((_BATCHED, "Faiss", 0.8), (_SINGLE, "LanceDB", 5), (_JOB, _BATCHED, 0.5)):
-            top = rate_at(recall, (curve for name, curve in curves.items() if name.startswith(theirs)))
-            if not np.isnan(top):
-                ratio = rate_at(recall, [curves[ours]]) / top
-                yield Figure(
-                    f"at recall {recall:.2f}: {ours} / {theirs}", ratio, at_least=target if with_targets else None
-                )
+        rates = {name: rate for name, own in families.items() if not np.isnan(rate := rate_at(recall, own))}
+        for name, rate in rates.items():
+            yield Figure(f"at recall {recall:.2f}: {name}", rate, "queries a second")
+        for how, theirs, target in (("batched", "Faiss", 0.8), ("one at a time", "LanceDB", 5)):
+            if top := max((rate for name, rate in rates.items() if name.startswith(theirs)), default=0):
+                for ours in (name for name in rates if name.endswith(how)):
+                    label = f"at recall {recall:.2f}: {ours} / {theirs}"
+                    yield Figure(label, rates[ours] / top, at_least=target if with_targets else None)
+
+
+def _cost_of_refresh(collection: Collection, queries: np.ndarray, report: Report) -> Iterator[Figure]:
+    def rate(refresh: bool) -> float:
+        time.sleep(IDLE_SECONDS)  # so that neither pays for the other's checks of the store
+        return _one_at_a_time(collection, np.tile(queries, (4, 1)), refresh, None)[1]
+
+    rates = in_turns({"the default refresh": partial(rate, True), "no refresh": partial(rate, False)}, 0, report)
+    for name, own in rates.items():
+        yield Figure(f"one at a time at the defaults, with {name}", own, "queries a second")
+    yield Figure("the first / the second", rates["the default refresh"] / rates["no refresh"], at_least=0.9)
 
 
 def _batched(collection: Collection, queries: np.ndarray, probes: int) -> tuple[Results, float]:
@@ -87,35 +94,13 @@ def _batched(collection: Collection, queries: np.ndarray, probes: int) -> tuple[
     return found, len(queries) / (time.monotonic() - start)
 
 
-def _one_at_a_time(collection: Collection, queries: np.ndarray, refresh: bool, probes: int) -> tuple[Results, float]:
+def _one_at_a_time(
+    collection: Collection, queries: np.ndarray, refresh: bool, probes: int | None
+) -> tuple[Results, float]:
     start = time.monotonic()
     found = [collection.search(query, probes=probes, refresh=refresh) for query in queries]
     seconds = time.monotonic() - start
     return Results.joined(found), len(queries) / seconds
-
-
-def _through_job(settings: Settings, name: str, queries: np.ndarray, probes: int) -> tuple[np.ndarray, float]:
-    """From the first send until Kafka holds every answer. Each query is asked five times, to fill the pipe."""
-    messages, results, total = [], topic_name(name, "results"), 5 * len(queries)
-    for ids in np.array_split(np.arange(total), -(-total // _JOB_BATCH)):
-        columns = [pa.array(ids), from_rows(queries.take(ids, axis=0, mode="wrap")), pa.array([probes] * len(ids))]
-        messages.append(table_bytes(pa.RecordBatch.from_arrays(columns, ["query_id", "vector", "probes"])).to_pybytes())
-    with Topics(settings) as topics, Sender(settings) as sender:
-        first, start = topics.offsets(results, earliest=False)[0], time.monotonic()
-        sender.send_all(topic_name(name, "queries"), messages)
-        sender.flush()
-        if not wait_until(lambda: topics.offsets(results, earliest=False)[0] >= first + total, PATIENCE_SECONDS):
-            raise MediastormError("the search job does not answer; `mediastorm status` shows it")
-        seconds = time.monotonic() - start
-    found, missing = np.full((len(queries), 10), -1), set(range(min(len(queries), 1000)))
-    with contextlib.closing(consumer(settings, consumer_timeout_ms=10_000)) as reader:
-        reader.assign([TopicPartition(results, 0)])
-        reader.seek(TopicPartition(results, 0), first)
-        while missing:
-            if (answer := orjson.loads(next(reader).value))["query_id"] in missing:
-                found[answer["query_id"]] = [int(hit["id"]) for hit in answer["hits"]]
-                missing.remove(answer["query_id"])
-    return found, total / seconds
 
 
 def _in_little_memory(settings: Settings, collection: Collection, truth: Truth, recall: float) -> Iterator[Figure]:
