@@ -14,17 +14,20 @@ from mediastorm.errors import InputError, UsageError
 from mediastorm.filter.algorithm import simulator
 from mediastorm.filter.algorithm.meters import Rates
 from mediastorm.filter.control import parse_control
-from mediastorm.filter.items import read_message
+from mediastorm.filter.items import read_messages
 from mediastorm.filter.nodes import StageNode
 from mediastorm.filter.replay import Replay
 from mediastorm.filter.tuner import Tuner
+from mediastorm.records.messages import Message, Messages
 from mediastorm.records.parsing.messages import parse_message
 
 PEAR, LEEK = [2.5, -0.5, 0], [-1, 0, 0]
 
 
 def read(chain, *records, arrived=0.0):
-    return read_message(chain, json.dumps(records).encode(), None, "here", arrived, None)
+    message = Message(json.dumps(records).encode(), 0, 0, int(1000 * arrived))
+    (parsed,) = read_messages(chain, "here", Messages.of([message]), None)
+    return parsed
 
 
 def test_under_overload_tuning_beats_fixed_points_and_every_item_is_counted(shop):

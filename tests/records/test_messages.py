@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mediastorm import limits
 from mediastorm.errors import InputError, UsageError
-from mediastorm.records.parsing.messages import lone_record_id, parse_lone_records, parse_message
+from mediastorm.records.parsing.messages import parse_message, parse_messages
 from mediastorm.records.parsing.queries import QueryError, check_queries, parse_queries
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.spec import Spec
@@ -60,7 +60,6 @@ def test_a_broken_line_is_named_and_costs_only_itself():
 def test_a_number_as_id_keeps_its_digits(number, text):
     payload = ONE.replace(b'"a"', number.encode())
     assert ids(parse_message(payload, SPEC, "m")[0]) == ids(parse_message(b"[%s]" % payload, SPEC, "m")[0]) == [text]
-    assert lone_record_id(payload) == text
 
 
 def bomb():
@@ -86,7 +85,7 @@ def repeated_word():
         (lambda: b"\x00\x01hello", "not valid JSON"),
         (lambda: b'{"id": "a", "vector": [1]}', "1 values"),
         (lambda: b"[" * 100_000, "nested too deeply"),
-        (lambda: b" " * (limits.MAX_MESSAGE_BYTES + 1), "the limit is"),
+        (lambda: b" " * (limits.MAX_MESSAGE_BYTES + 1), "which is the limit"),
         (lambda: ONE + b"\n1" * (limits.MAX_MESSAGE_RECORDS + 1), "smaller messages"),
         (lambda: stream(TABLE)[:-20], "not a whole Arrow"),
         (lambda: stream(TABLE) * 2, "one stream a message"),
@@ -150,12 +149,69 @@ def test_any_json_object_is_a_record_or_a_refusal(changes):
         assert accounted(json.dumps([base | change for change in changes]).encode()) == len(changes)
 
 
-def test_lone_records_are_numbered_by_their_message():
-    payloads = [b"{", ONE, ONE + b"\n" + ONE, b"[%s]" % ONE, b'{"id": ""}', b'{"id": "b", "delete": true}']
-    records, refusals = parse_lone_records(payloads, SPEC, "uvwxyz")
-    assert records.table.column("row").to_pylist() == [1, 5]
-    assert [refusal.source for refusal in refusals] == list("uwxy")
-    assert list(map(lone_record_id, payloads)) == [None, "a", None, None, None, "b"]
+BINARY = np.array([5, 6], "<f4").tobytes()
+KINDS = [
+    (ONE, None),
+    (ONE, b"a key"),
+    (ONE + b"\n{\n" + ONE, None),
+    (b'{"id": "b", "delete": true}', None),
+    (b'{"id": "c", "vector": [true, 2]}', None),
+    (b"{", None),
+    (None, b"k"),
+    (BINARY, b"d"),
+    (BINARY, b"\xff"),
+    (BINARY, None),
+    (np.array([np.nan, 1], "<f4").tobytes(), b"e"),
+    (stream(TABLE), None),
+    (stream(TABLE)[:-20], None),
+]
+
+
+@given(st.lists(st.sampled_from(KINDS), min_size=1, max_size=12))
+def test_a_batch_of_any_kinds_reads_as_its_messages_do_one_by_one(messages):
+    alone = [parse_message(payload, SPEC, f"m{n}", key) for n, (payload, key) in enumerate(messages)]
+    parts = list(parse_messages(*zip(*messages, strict=True), SPEC, "m{}".format))
+    assert [pair for part in parts for pair in zip(part.owners, part.records.table.to_pylist(), strict=True)] == [
+        (n, row) for n, (records, _) in enumerate(alone) for row in records.table.to_pylist()
+    ]
+    assert [row for part in parts for row in part.records.vectors.tolist()] == [
+        row for records, _ in alone for row in records.vectors.tolist()
+    ]
+    assert [pair for part in parts for pair in part.refusals] == [
+        (n, refusal) for n, (_, refusals) in enumerate(alone) for refusal in refusals
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+def test_a_binary_record_is_its_key_and_the_bytes_of_its_vector(dtype):
+    vector = np.arange(91, 131).astype(dtype)
+    records, refusals = parse_message(vector.tobytes(), Spec(40, dtype), "m", "café".encode())
+    assert (ids(records), records.vectors.tolist(), refusals) == (["café"], [vector.tolist()], [])
+
+
+@pytest.mark.parametrize(
+    ("payload", "key", "reason"),
+    [
+        (BINARY, None, "send the record's id as the key"),
+        (BINARY * 2, b"a", "16 bytes where 8 are needed, for 2 x float32"),
+        (BINARY, b"", "empty"),
+        (BINARY, b"\xff", "UTF-8"),
+        (np.array([1, np.inf], "<f4").tobytes(), b"a", "infinity"),
+    ],
+)
+def test_a_bad_binary_record_is_refused_with_its_cause(payload, key, reason):
+    records, [refusal] = parse_message(payload, SPEC, "m", key)
+    assert not len(records)
+    assert reason in refusal.reason
+
+
+def test_json_with_a_key_and_the_size_of_a_vector_is_never_stored_as_one():
+    deletion, cut = b'{"id": "a", "delete": true}'.ljust(32), b'{"id": "a", "vector": [1, 2, 3, '
+    records, _ = parse_message(deletion, Spec(32, "uint8"), "m", b"a")
+    assert records.table.column("deleted").to_pylist() == [True]
+    records, [refusal] = parse_message(cut, Spec(32, "uint8"), "m", b"a")
+    assert (len(cut), len(records)) == (32, 0)
+    assert "not valid JSON" in refusal.reason
 
 
 @pytest.mark.parametrize("arrow", [False, True])

@@ -6,8 +6,10 @@ import pytest
 
 import mediastorm
 from mediastorm import InputError, UsageError
+from mediastorm.index.storage.mirror import Mirror
 from mediastorm.io.files.source import open_source
 from mediastorm.search import layout_manager, scan_layout
+from mediastorm.search.searcher import Searcher
 from support.model import clustered, scan_distances
 
 KEYS = ["cells", "dvc"]
@@ -125,12 +127,16 @@ def test_segments_of_older_codebooks_are_searched_before_and_while_they_are_move
     random = np.random.default_rng(8)
     vectors, queries = clustered(random, 40_000, 16, dtype), clustered(random, 200, 16, dtype)
     collection, exact = filled(home, vectors, pieces=16), np.sort(scan_distances("l2", queries[0], vectors))[:10]
-    stale = []
-    for some in np.split(queries, 10):
+    searcher = collection.handle.current().searcher
+    searcher.close()  # so that it tidies only when it is told to
+    for is_tidy in (False, True):
         assert collection.search(queries[0], exact=True).distances[0] == pytest.approx(exact)
-        stale.append(collection.handle.current().searcher.optimise_layout(0))
-        assert recall(collection, vectors, some) >= 0.88
-    assert (stale[0], stale[1], stale[-1]) == (True, True, False)
+        assert recall(collection, vectors, queries) >= 0.88
+        assert (len(searcher._snapshot.ivfs) == 1) == is_tidy
+        searcher = collection.handle.current().searcher = Searcher(
+            Mirror(searcher.mirror.stored, searcher.mirror.memory)
+        )
+        searcher.tidy()
 
 
 def test_answers_stay_exact_while_layouts_are_joined_and_records_die(home, monkeypatch):
@@ -139,7 +145,7 @@ def test_answers_stay_exact_while_layouts_are_joined_and_records_die(home, monke
     random = np.random.default_rng(9)
     vectors, live = clustered(random, 30_000, 16, "uint8"), np.zeros(30_000, bool)
     collection = home.create("c", 16, dtype="uint8", sample=vectors)
-    searcher, joining = collection.handle.current().searcher, 0
+    searcher = collection.handle.current().searcher
     for rows in np.split(np.arange(30_000), 10):
         collection.add(vectors[rows], rows)
         live[rows] = True
@@ -152,10 +158,9 @@ def test_answers_stay_exact_while_layouts_are_joined_and_records_die(home, monke
             assert found.distances[0] == pytest.approx(
                 np.sort(scan_distances("l2", vectors[dead[0]], vectors[live]))[:10]
             )
-            joining += searcher.optimise_layout(300)
-    assert joining > 10
-    assert not searcher.optimise_layout(2**30)
-    assert len(searcher._manager.layouts) <= 3
+    searcher.tidy()
+    assert len(searcher._snapshot.manager.layouts) <= 3
+    assert (collection.search(vectors[live][:500], k=1).distances == 0).all()
 
 
 def test_bad_searches_say_what_is_wrong(home):

@@ -12,7 +12,7 @@ from mediastorm.index.ivf.centroids import Grouped
 from mediastorm.index.ivf.lists import InvertedLists, TopK, signed, squared_distances
 from mediastorm.index.ivf.training import value_cardinalities
 from mediastorm.index.storage.segments import stored_rows, stripe_order
-from mediastorm.records.hashing import hash_ids, shard_of_id, shard_slots, shards_of, slots_of
+from mediastorm.records.hashing import hash_ids, shard_slots, shards_of, slots_of
 from mediastorm.records.watermarks import WHOLE, Watermark
 from support.model import clustered
 
@@ -75,7 +75,6 @@ def test_shards_are_even_and_agree_with_their_slots(shards):
     homes = shards_of(hashes, shards)
     assert np.bincount(homes).min() > 0.9 * len(ids) / shards
     assert all(slot in shard_slots(home, shards) for slot, home in zip(slots_of(hashes).tolist(), homes, strict=True))
-    assert [shard_of_id(id, shards) for id in ids[:50]] == homes[:50].tolist()
 
 
 @given(st.integers(0, 100))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import mediastorm
 from mediastorm.index.offsets.stamping import Stamper
+from mediastorm.records.messages import Message, Messages
 from mediastorm.records.watermarks import WHOLE, Watermark, thinned
 
 
@@ -31,8 +32,12 @@ def test_times_never_fall_along_a_partition_and_no_replay_raises_one(tmp_path_fa
         stored = home.catalog.open("c")
 
         def stamps(start):
-            stamper = Stamper(stored, 1, None)
-            return [stamper.stamp(0, n, now + skew, broker)[0] for n, (skew, broker) in enumerate(clocks) if n >= start]
+            stamper, times = Stamper(stored, 1, "records", None), []
+            while start < len(clocks):
+                stop = data.draw(st.integers(start + 1, len(clocks)))
+                batch = [Message(b"", 0, n, now + clocks[n][0], None, clocks[n][1]) for n in range(start, stop)]
+                times, start = times + stamper.stamp(Messages.of(batch)).times.tolist(), stop
+            return times
 
         first = stamps(0)
         assert first == sorted(first)

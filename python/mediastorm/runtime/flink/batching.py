@@ -6,6 +6,7 @@ and hands it over when it is full, when its time is up, and before every checkpo
 Flink counts only rows. To bound a batch's bytes too, a large value is followed by empty rows that take up its room.
 """
 
+import gc
 import pickle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ class BatchLimits:
     size: int = 8 * 2**20
 
 
+_YOUNG_OBJECTS = 50_000  # at Python's 700, the collector walks a batch's parsed JSON for as long as parsing it took
 _operators: list[tuple[Any, BatchLimits]] = []  # a process builds one graph
 
 
@@ -57,6 +59,7 @@ class _Vectorised(ScalarFunction):
         self._function, self._unpack = function, unpack
 
     def open(self, context: FunctionContext) -> None:
+        gc.set_threshold(_YOUNG_OBJECTS)
         self._function.open(context)
 
     def close(self) -> None:
@@ -100,17 +103,22 @@ def batched(
     limits: BatchLimits,
     parallelism: int,
     routed: bool = False,
+    payload: str = "payload",
 ) -> DataStream:
     """The function's outputs, as a stream of bytes. If `routed`, a batch's i-th output goes to subtask i.
 
-    The table's first column is `payload`. `unpack` makes the function's batch of an array for each column.
+    The table's first column is `payload`, and the function gets the SQL expression of that name in its place. `unpack`
+    makes the function's batch of an array for each column.
     """
     result = DataTypes.ARRAY(DataTypes.BYTES())
     vectorised = udf(_Vectorised(function, unpack), result_type=result, func_type="pandas", name=name)
     tables.create_temporary_system_function("batch", vectorised)
     tables.create_temporary_view("input", table)
-    columns = [f"`{column}`" for column in table.get_resolved_schema().get_column_names()]
-    given = [f"IF(place = 1, {one}, CAST(NULL AS BYTES))" if one in ("`payload`", "`key`") else one for one in columns]
+    columns = {column: f"`{column}`" for column in table.get_resolved_schema().get_column_names()}
+    given = [
+        f"CASE WHEN place = 1 THEN {sql} END" if column in ("payload", "key") else sql
+        for column, sql in (columns | {"payload": payload}).items()
+    ]
     outputs = tables.sql_query(f"""
         SELECT {"number - 1, " * routed}output
         FROM (

@@ -8,7 +8,7 @@ from pyflink.common import Types
 from pyflink.common.typeinfo import TypeInformation
 from pyflink.datastream import DataStream, OutputTag, StreamExecutionEnvironment
 from pyflink.table import DataTypes, Schema, StreamTableEnvironment, Table, TableDescriptor
-from pyflink.table.expressions import col
+from pyflink.table.expressions import call_sql, col
 
 from mediastorm.io.kafka.security import java_properties
 from mediastorm.limits import MAX_MESSAGE_BYTES
@@ -17,6 +17,9 @@ from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits, batche
 from mediastorm.settings import Settings
 
 _KEY_BYTES = 4096  # a longer key is cut to this, which is still too long for an id
+_WITHIN_LIMIT = f"""CAST(
+    CASE WHEN CAST(payload AS VARBINARY({MAX_MESSAGE_BYTES})) <> payload THEN x'{OVERSIZED.hex()}' ELSE payload END
+AS BYTES)"""
 
 
 def bytes_type() -> TypeInformation:
@@ -46,11 +49,14 @@ class TopicSource:
     ) -> DataStream:
         tables = table_environment(env)
         table, parallelism = self._table(tables), env.get_parallelism()
-        return self._identified(batched(tables, table, _messages, function, name, limits, parallelism, routed))
+        outputs = batched(tables, table, _messages, function, name, limits, parallelism, routed, _WITHIN_LIMIT)
+        return self._identified(outputs)
 
     def rows(self, env: StreamExecutionEnvironment) -> DataStream:
         tables = table_environment(env)
-        return self._identified(tables.to_data_stream(self._table(tables).drop_columns(col("by_broker"))))
+        others = map(col, ("partition", "offset", "timestamp", "key"))
+        table = self._table(tables).select(call_sql(_WITHIN_LIMIT).alias("payload"), *others)
+        return self._identified(tables.to_data_stream(table))
 
     def _identified(self, stream: DataStream) -> DataStream:
         """A checkpoint holds the source's offsets under this id."""
@@ -99,13 +105,10 @@ class TopicSource:
         for key, value in options.items():
             descriptor = descriptor.option(key, value)
         tables.create_temporary_table("topic", descriptor.build())
-        # A stream of rows has no type for bytes of a bounded length, hence the outer casts.
+        # A stream of rows has no type for bytes of a bounded length, hence the outer cast.
         return tables.sql_query(f"""
             SELECT
-                CAST(CASE
-                    WHEN CAST(payload AS VARBINARY({MAX_MESSAGE_BYTES})) <> payload THEN x'{OVERSIZED.hex()}'
-                    ELSE payload
-                END AS BYTES) AS payload,
+                payload,
                 `partition`,
                 `offset`,
                 `timestamp`,
