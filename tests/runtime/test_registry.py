@@ -71,7 +71,7 @@ def extended(tmp_path):
     for file, code in re.findall(r"^`([\w/]+\.py)`:\n\n```python\n(.*?)^```", page, re.S | re.M):
         (package / file).parent.mkdir(exist_ok=True)
         (package / file).write_text(code)
-    file, line = re.search(r"`_FOLDERS` in `(.*)`:\n\n```python\n(.*\n)```", page).groups()
+    file, line = re.search(r"`_FOLDERS` in `(.*)`:\n\n```text\n(.*\n)```", page).groups()
     (tmp_path / file).write_text((tmp_path / file).read_text().replace("\n)\n", f"\n{line})\n", 1))
     return os.environ | {"PYTHONPATH": str(package.parent)}
 

@@ -127,16 +127,15 @@ def test_segments_of_older_codebooks_are_searched_before_and_while_they_are_move
     random = np.random.default_rng(8)
     vectors, queries = clustered(random, 40_000, 16, dtype), clustered(random, 200, 16, dtype)
     collection, exact = filled(home, vectors, pieces=16), np.sort(scan_distances("l2", queries[0], vectors))[:10]
-    searcher = collection.handle.current().searcher
-    searcher.close()  # so that it tidies only when it is told to
+    collection.handle.release()
+    opened = collection.handle.current()
+    opened.searcher.close()  # so that it does not tidy
     for is_tidy in (False, True):
         assert collection.search(queries[0], exact=True).distances[0] == pytest.approx(exact)
         assert recall(collection, vectors, queries) >= 0.88
-        assert (len(searcher._snapshot.ivfs) == 1) == is_tidy
-        searcher = collection.handle.current().searcher = Searcher(
-            Mirror(searcher.mirror.stored, searcher.mirror.memory)
-        )
-        searcher.tidy()
+        assert (opened.searcher._snapshot.manager._stale() == []) == is_tidy
+        opened.searcher = Searcher(Mirror(opened.stored, opened.mirror.memory))
+        opened.searcher.tidy()
 
 
 def test_answers_stay_exact_while_layouts_are_joined_and_records_die(home, monkeypatch):

@@ -11,8 +11,9 @@ from mediastorm.index.job import Map1, wire_after_map1
 from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.workers import Target
 from mediastorm.records.messages import Message, Messages
-from mediastorm.runtime.flink.batching import BatchLimits, apply_limits, in_batches
+from mediastorm.runtime.flink.batching import BatchLimits, in_batches
 from mediastorm.runtime.flink.environment import environment
+from mediastorm.runtime.flink.kafka_source import bytes_type
 from mediastorm.settings import Settings
 
 _FILES = BatchLimits(ms=50, rows=2)  # each is megabytes of work
@@ -48,11 +49,10 @@ def main() -> None:
     settings, spool = Settings.load(home), Spool(folder, int(epoch), int(time))
     target = Target.named(settings, name)
     env = environment(settings, settings.parallelism, 50, {"restart-strategy.type": "none"})
-    names = [bytearray(b"%d" % offset) for offset in sorted(int(path.name) for path in Path(folder).iterdir())]
-    stream = env.from_collection(names, Types.PRIMITIVE_ARRAY(Types.BYTE())).rebalance()
+    names = [(bytearray(b"%d" % offset),) for offset in sorted(int(path.name) for path in Path(folder).iterdir())]
+    stream = env.from_collection(names, Types.ROW([bytes_type()])).rebalance()
     if kind == "images":
         stream = in_batches(stream, Extract(target, spool.epoch, spool.images), "EXTRACT", _FILES)
     map1 = Map1(target, spool.epoch, settings.parallelism, spool.extracted if kind == "images" else spool.records)
     wire_after_map1(in_batches(stream, map1, "MAP 1", _FILES, routed=True), target, spool.epoch)
-    apply_limits(env)
     env.execute(f"mediastorm.{name}.index")

@@ -101,7 +101,6 @@ class Extract(CollectionOperator, BatchFunction):
 def build(submission: Submission) -> None:
     target, epoch = Target.named(submission.settings, submission.name), submission.binding.epoch
     env, start = submission.environment(config=STATELESS), target.resume_offsets(epoch, "images")
-    submission.write(
-        {"records": submission.read_batches(env, "images", Extract(target, epoch), "EXTRACT", _BATCH, start)}
-    )
+    blocks = submission.read_batches(env, "images", Extract(target, epoch), "EXTRACT", _BATCH, start, uid="images")
+    submission.write({"records": blocks})
     submission.start(env)

@@ -119,6 +119,6 @@ def build(submission: Submission) -> None:
     target, epoch = Target.named(submission.settings, submission.name), submission.binding.epoch
     env, start = submission.environment(config=STATELESS), target.resume_offsets(epoch, "records")
     map1 = Map1(target, epoch, submission.parallelism)
-    cut = submission.read_batches(env, "records", map1, "MAP 1", _MAP_1, start, routed=True)
+    cut = submission.read_batches(env, "records", map1, "MAP 1", _MAP_1, start, routed=True, uid="records")
     submission.write({"refused": wire_after_map1(cut, target, epoch)})
     submission.start(env)

@@ -17,7 +17,7 @@ from mediastorm.errors import MediastormError
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.search.snapshot import Snapshot
 
-_RENEWALS_A_LEASE = 5
+_RENEWALS_A_LEASE = 3
 IDLE_SECONDS = 3  # without a query, after which nothing is renewed
 _RETRY_SECONDS = 3
 

@@ -37,7 +37,8 @@ from mediastorm.search.searcher import Searcher
 
 _HITS_A_PART = 20_000
 _BUNDLE_MS = 10
-_BATCH = BatchLimits(ms=10, rows=2048, size=4 * 2**20)
+# Queries of one batch share their reads of the lists. Much smaller batches cost so much more each that a backlog grows.
+_BATCH = BatchLimits(ms=40, rows=4096, size=4 * 2**20)
 
 _Found = tuple[Results, Census | None]  # a shard's hits, and what its records hold in the tags of the filter
 

@@ -33,7 +33,6 @@ class BatchLimits:
 
 
 _YOUNG_OBJECTS = 50_000  # at Python's 700, the collector walks a batch's parsed JSON for as long as parsing it took
-_operators: list[tuple[Any, BatchLimits]] = []  # a process builds one graph
 
 
 class BatchFunction(Operator):
@@ -148,24 +147,19 @@ def _room(limits: BatchLimits) -> str:
 
 
 def _label(step: Any, name: str, parallelism: int, limits: BatchLimits) -> None:
-    """Give the operators that SQL has just made their name and their parallelism, back to its input."""
+    """Give the operators that SQL has just made their name, parallelism and limits, back to its input."""
     while step.getInputs():
         made = step.getName()
         step.setParallelism(parallelism)
         step.setName(name if "Python" in made else "rows")
         if "Python" in made:
-            _operators.append((step.getOperator(), limits))
+            # Not in the table's settings, which Flink copies to the whole job.
+            for key, value in {
+                "bundle.time": limits.ms,
+                "bundle.size": limits.rows,
+                "arrow.batch.size": limits.rows,
+            }.items():
+                step.getOperator().getConfiguration().setString(f"python.fn-execution.{key}", str(value))
         if made.startswith("DataStreamToTable"):
             return
         step = step.getInputs()[0]
-
-
-def apply_limits(env: StreamExecutionEnvironment) -> None:
-    """For a finished graph. PyFlink copies the job's bundle settings over each operator's own whenever it can."""
-    graph = env._j_stream_execution_environment
-    get_gateway().jvm.org.apache.flink.python.util.PythonConfigUtil.configPythonOperator(graph)
-    fields = {"bundle.time": "ms", "bundle.size": "rows", "arrow.batch.size": "rows"}
-    for key, field in fields.items():
-        graph.getConfiguration().removeKey(f"python.fn-execution.{key}")
-        for operator, limits in _operators:
-            operator.getConfiguration().setString(f"python.fn-execution.{key}", str(getattr(limits, field)))

@@ -21,7 +21,7 @@ from mediastorm.io.kafka.security import without_secrets
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.runtime.archive import write_archive
 from mediastorm.runtime.contract import Binding, Job
-from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits, PickleBatch, apply_limits
+from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits, PickleBatch
 from mediastorm.runtime.flink.kafka_sink import write_topic
 from mediastorm.runtime.flink.kafka_source import TopicSource
 from mediastorm.runtime.flink.timers import checkpoint_timers
@@ -31,8 +31,8 @@ from mediastorm.runtime.recovery import JobRecord, Recovery
 from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings
 
-# For a job that keeps nothing but its offsets. Format 1's savepoints also hold records that were not yet published, and
-# the repairer reads those from Kafka again.
+# For a job that keeps nothing but its offsets, and starts from its watermark without them. Format 1's savepoints hold
+# unpublished records too, so their offsets must not be used: such a job gives its source another `uid`.
 STATELESS = {"execution.state-recovery.ignore-unclaimed-state": "true"}
 
 
@@ -73,9 +73,10 @@ class Submission:
         limits: BatchLimits,
         start: Mapping[int, int] | None = None,
         routed: bool = False,
+        uid: str | None = None,
     ) -> DataStream:
         """The outputs of a function that is given the `Messages` of one of the job's topics, a batch at a time."""
-        return self._source(kind, start).batches(env, function, name, limits, routed)
+        return self._source(kind, start, uid).batches(env, function, name, limits, routed)
 
     def read_pickled(
         self, env: StreamExecutionEnvironment, kind: str, limits: BatchLimits, start: Mapping[int, int] | None = None
@@ -87,8 +88,8 @@ class Submission:
         """Rows of (payload, partition, offset, time, key), one at a time. It suits a topic of few messages."""
         return self._source(kind, start).rows(env)
 
-    def _source(self, kind: str, start: Mapping[int, int] | None) -> TopicSource:
-        return TopicSource(self.settings, self.binding.topics[kind], self.binding.group, start)
+    def _source(self, kind: str, start: Mapping[int, int] | None, uid: str | None = None) -> TopicSource:
+        return TopicSource(self.settings, self.binding.topics[kind], self.binding.group, start, uid or f"{kind}-kafka")
 
     def write(self, streams: Mapping[str, DataStream]) -> None:
         """Send each stream of bytes to the topic of its kind."""
@@ -108,7 +109,6 @@ class Submission:
             config.set_string("execution.state-recovery.claim-mode", "CLAIM")  # Flink deletes it once it is replaced
         env.configure(config)
         checkpoint_timers(env)
-        apply_limits(env)
         id = str(env.execute_async(flink_job_name(self.name, job, identity)).get_job_id())
         print(f"{JOB_ID_LINE}{id}")
         if not submitting:

@@ -43,6 +43,7 @@ class TopicSource:
     topic: str
     group: str
     start: Mapping[int, int] | None
+    uid: str  # under which a checkpoint holds the offsets
 
     def batches(
         self, env: StreamExecutionEnvironment, function: BatchFunction, name: str, limits: BatchLimits, routed: bool
@@ -59,11 +60,10 @@ class TopicSource:
         return self._identified(tables.to_data_stream(table))
 
     def _identified(self, stream: DataStream) -> DataStream:
-        """A checkpoint holds the source's offsets under this id."""
         step, kind = stream._j_data_stream.getTransformation(), self.topic.rsplit(".", 1)[-1]
         while step.getInputs():
             step = step.getInputs()[0]
-        step.setUid(f"{kind}-kafka")
+        step.setUid(self.uid)
         step.setName(kind)
         return stream
 

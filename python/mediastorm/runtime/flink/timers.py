@@ -60,3 +60,6 @@ def checkpoint_timers(env: StreamExecutionEnvironment) -> None:
             )
             drain.setChainingStrategy(flink.streaming.api.operators.ChainingStrategy.ALWAYS)
             graph.addOperator(drain)
+        elif "PythonCalc" in (step.getDescription() or ""):
+            # Fusing listed this batch function, and PyFlink would give what is listed the job's own bundle limits.
+            graph.getTransformations().remove(step)

@@ -24,7 +24,7 @@ _A_TURN = 40_000
 _TARGET = 8000
 
 
-class _Answers(Watcher):
+class _ResultsReader(Watcher):
     """A confluent-kafka consumer of `results`, which notes when each answer arrived."""
 
     def __init__(self, address: str, topic: str) -> None:
@@ -62,7 +62,7 @@ def measure(home: Home, data: Dataset, seconds: float, warm: float, report: Repo
         home.submit("search", pipe.name)
         topic = topic_name(pipe.name, "queries")
         feeder = Feeder(settings, topic, opened.enter_context(Topics(settings)).describe(topic)[1])
-        answers = opened.enter_context(_Answers(settings.kafka, topic_name(pipe.name, "results")))
+        answers = opened.enter_context(_ResultsReader(settings.kafka, topic_name(pipe.name, "results")))
         feed = feeds.json_records(asked, 0, _A_TURN, "query_id")
         pipe.collection.handle.current().searcher.tidy()
 
