@@ -74,6 +74,7 @@ class Feeder:
         self._topic, self._partitions, self.count, self._errors = topic, partitions, 0, list[object]()
         options = {"bootstrap.servers": settings.kafka, "message.max.bytes": MAX_MESSAGE_BYTES}
         options |= {"enable.idempotence": True, "queue.buffering.max.kbytes": 2**16, "delivery.report.only.error": True}
+        options["linger.ms"] = 20  # at 5, it spins on half a core whenever five requests are waiting for the broker
         self._producer = Producer(options | {"on_delivery": lambda error, _: self._errors.append(error)})
         self._producer.list_topics(topic, 30)  # or it would look for the topic only after a second
 

@@ -124,7 +124,7 @@ def search(
 
 
 @command(app)
-def fresh(data: Data, count: Count = 1_000_000, seconds: Seconds = 40, warm: Warm = 20) -> None:
+def fresh(data: Data, count: Count = 1_000_000, seconds: Seconds = 45, warm: Warm = 20) -> None:
     """From a send until a search finds it, at half the top rate, with a quarter of the vectors preloaded."""
     from mediastorm.search.bench import fresh
 
