@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import os
 import subprocess
 import time
@@ -12,6 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 import pytest
+from confluent_kafka import Producer
 
 import mediastorm
 from mediastorm.index.storage import rows
@@ -21,6 +23,7 @@ from mediastorm.io.kafka.client import FRAMING_BYTES, Topics
 from mediastorm.io.stores import embedded_store, open_store
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.runtime.rest import Flink
+from mediastorm.search.follower import Follower
 from mediastorm.stack.flink import flink_home
 from mediastorm.stack.java import java_environment
 from support.homes import fresh_name, run
@@ -133,6 +136,46 @@ def test_a_plain_kafka_client_indexes_and_searches(cluster, served):
     results = consume(kafka, f"mediastorm.{served.name}.results", lambda seen: len(seen) >= 204)
     by_id = {result["query_id"]: [hit["distance"] for hit in result.get("hits", [])] for result in results}
     assert [by_id[row] for row in range(200)] == served.search(vectors[:200], exact=True).distances.tolist()
+
+
+def test_single_messages_of_every_kind_keep_their_order_and_their_offsets(cluster, served):
+    kafka, topic, wanted, bad = cluster.settings.kafka, f"mediastorm.{served.name}.records", {}, []
+    first, producer = produce(kafka, topic, {"id": "s0", "delete": True}) + 1, Producer({"bootstrap.servers": kafka})
+    for number, kind in enumerate(np.random.default_rng(4).choice(4, 20_000, p=[0.45, 0.45, 0.097, 0.003])):
+        id, vector = f"s{number % 701}", [255, 255, number // 256, number % 256]
+        texts = [{"id": id, "vector": vector}, None, {"id": id, "delete": True}, None]
+        producer.produce(topic, json.dumps(texts[kind]) if texts[kind] else bytes(vector[: 5 - kind]), id, 0)
+        if kind == 3:
+            bad.append(first + number)
+        else:
+            wanted[id] = None if kind == 2 else vector
+    assert producer.flush(60) == 0
+    await_receipt(kafka, topic, first + number)
+    found = served.get(list(wanted))
+    assert [record and record.vectors[0].tolist() for record in found] == list(wanted.values())
+
+    def binary_refusals(seen):
+        return sorted(int(one["source"].split()[4]) for one in seen if "2 bytes where 4" in one["reason"])
+
+    seen = consume(kafka, f"mediastorm.{served.name}.refused", lambda seen: len(binary_refusals(seen)) >= len(bad))
+    assert binary_refusals(seen) == bad
+    served.delete(list(wanted))
+
+
+def test_a_searcher_whose_lease_is_not_renewed_still_finds_what_was_reported(cluster, served, monkeypatch):
+    monkeypatch.setattr(Follower, "_renew", lambda self: None)
+    kafka, topic, query = cluster.settings.kafka, f"mediastorm.{served.name}.records", [254, 1, 254, 1]
+    with mediastorm.open(cluster.settings.home) as other, ThreadPoolExecutor() as pool:
+        for id in map("leased-{}".format, range(3)):
+            for write, there in (
+                (lambda id=id: await_receipt(kafka, topic, produce(kafka, topic, bytes(query), key=id.encode())), True),
+                (lambda id=id: served.delete([id]), False),
+            ):
+                written = pool.submit(write)
+                while not written.done():
+                    other.collection(served.name).search(query)
+                written.result()
+                assert (id in other.collection(served.name).search(query).ids[0]) == there
 
 
 def test_the_largest_message_is_indexed(cluster, served):

@@ -6,6 +6,7 @@ import pytest
 
 import mediastorm
 from mediastorm import InputError, UsageError
+from mediastorm.index.storage import mirror
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.io.files.source import open_source
 from mediastorm.search import layout_manager, scan_layout
@@ -160,6 +161,23 @@ def test_answers_stay_exact_while_layouts_are_joined_and_records_die(home, monke
     searcher.tidy()
     assert len(searcher._snapshot.manager.layouts) <= 3
     assert (collection.search(vectors[live][:500], k=1).distances == 0).all()
+
+
+def test_a_query_does_not_wait_for_a_compactions_result_and_misses_no_write_after_it(home, monkeypatch):
+    monkeypatch.setattr(mirror, "_AT_ONCE_BYTES", 0)
+    vectors = np.arange(400, dtype=np.float32)[:, None] * [1, 1]
+    collection = filled(home, vectors[:300].astype(np.float32))
+    opened = collection.handle.current()
+    opened.searcher.close()  # so that it does not tidy
+    collection.delete([0])
+    assert collection.search([0, 0], k=1).ids[0].tolist() == ["1"]
+    home.collection("c").purge()
+    (rewrite,) = (segment for segment in opened.stored.manifest().segments if segment.rewrite and segment.rows > 99)
+    collection.delete([1])
+    collection.add(vectors[300:], range(300, 400))
+    assert collection.search([[0, 0], [399, 399]], k=1).ids[:, 0].tolist() == ["2", "399"]
+    assert rewrite.id not in opened.mirror.segments
+    assert collection.info()["count"] == 398
 
 
 def test_bad_searches_say_what_is_wrong(home):

@@ -62,6 +62,8 @@ def snapshot(home: "Home") -> dict[str, Any]:
             for stored in home.catalog.collections():
                 with noting_problems(), contextlib.suppress(NoSuchCollectionError):
                     found[stored.name] = stored, stored.manifest()
+    # What counts as done must be found, also by another process's searcher.
+    leases_end = time.monotonic() + max((stored.store.lease_seconds for stored, _ in found.values()), default=0)
     collections: list[dict[str, Any]] = [
         {"name": name, **_UNKNOWN, "stored": sum(segment.records for segment in manifest.segments), "refused": None}
         for name, (_, manifest) in found.items()
@@ -87,7 +89,9 @@ def snapshot(home: "Home") -> dict[str, Any]:
     problems += [] if embedded else service_problems(status["services"]).values()
     problems += [LOST.format(job["job"], job["name"]) for job in jobs if job["state"] == "LOST"]
     problems += [f"{name}: {problem}" for name, (_, manifest) in found.items() for problem in manifest.problems()]
-    return status | {"time": time.time(), "collections": collections, "problems": problems}
+    status |= {"time": time.time(), "collections": collections, "problems": problems}
+    time.sleep(max(0, leases_end - time.monotonic()))
+    return status
 
 
 def job_report(settings: Settings, job: str, name: str) -> dict[str, Any]:

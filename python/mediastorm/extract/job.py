@@ -21,7 +21,6 @@ from mediastorm.io.kafka.log import Log
 from mediastorm.io.kafka.poison import blaming_the_message
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.records.block import Refusal
-from mediastorm.records.messages import check_size
 from mediastorm.records.parsing.images import ImageMessage, parse_image_message
 from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits
 from mediastorm.runtime.flink.environment import STATELESS, Submission
@@ -79,7 +78,6 @@ class Extract(CollectionOperator, BatchFunction):
         for row, message in enumerate(messages):
             try:
                 with blaming_the_message:
-                    check_size(message.payload)
                     images[row] = parse_image_message(message.payload, message.key)
             except InputError as error:
                 outcomes[row] = self._refused(messages, row, None, error)

@@ -16,7 +16,7 @@ from mediastorm.io.kafka.poison import blaming_the_message
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.records.block import Records, Refusal, column
-from mediastorm.records.messages import Message, Messages, check_size
+from mediastorm.records.messages import Message, Messages
 from mediastorm.records.parsing.encoding import encode_message
 from mediastorm.records.parsing.fields import check_version
 from mediastorm.records.parsing.images import ImageMessage, encode_image_message, parse_image_message
@@ -120,7 +120,6 @@ def _read_photo(chain: Chain, message: Message, source: str, allowed: Callable[[
     photo = None
     try:
         with blaming_the_message:
-            check_size(message.payload)
             photo = parse_image_message(message.payload, message.key)
             if photo.path is not None:
                 photo = dataclasses.replace(photo, image=read_image_file(allowed(photo.path)), path=None)

@@ -15,9 +15,9 @@ from mediastorm.limits import MAX_MESSAGE_BYTES
 OVERSIZED = b"\0mediastorm left out a value over its limit\0"
 
 
-def check_size(payload: bytes | None) -> None:
+def check_size(payload: bytes | None, advice: str = "send smaller ones") -> None:
     if payload == OVERSIZED or len(payload or b"") > MAX_MESSAGE_BYTES:
-        raise InputError(f"the message has more than {MAX_MESSAGE_BYTES} bytes, which is the limit; send smaller ones")
+        raise InputError(f"the message has more than {MAX_MESSAGE_BYTES} bytes, which is the limit; {advice}")
 
 
 class Message(NamedTuple):

@@ -15,10 +15,11 @@ import psutil
 import yaml
 
 from mediastorm.errors import ServiceError
+from mediastorm.progress import ignore
 from mediastorm.settings import Settings, user_cache
 from mediastorm.stack.jars import connector_jars
 from mediastorm.stack.layout import HOST, StackLayout, StackPlan, write_file
-from mediastorm.stack.locking import ignore, locked
+from mediastorm.stack.locking import locked
 from mediastorm.stack.loopback import write_patch
 from mediastorm.stack.probes import PROBE_SECONDS
 from mediastorm.stack.processes import Launch

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mediastorm.progress import Report
-from mediastorm.progress import ignore as ignore
 
 
 @contextmanager

@@ -81,6 +81,8 @@ def test_the_later_offset_wins_whatever_the_producers_clocks_said(cluster, their
 
     # As a tool that keeps topics in line with a file does.
     configure(cluster.settings.kafka, topic, "message.timestamp.type", "CreateTime")
+    configure(cluster.settings.kafka, topic, "message.timestamp.after.max.ms", 2**63 - 1)
+    send(cluster, topic, 2, record("in nanoseconds"), timestamp=NOW * 10**6)
     send(cluster, topic, 2, record("flipped", 1), record("gone"), timestamp=NOW + 1_800_000)
     await_receipt(
         cluster.settings.kafka, topic, send(cluster, topic, 2, record("flipped", 2), timestamp=NOW - 7_200_000), 2
@@ -91,7 +93,7 @@ def test_the_later_offset_wins_whatever_the_producers_clocks_said(cluster, their
         send(cluster, topic, 0, {"id": "gone", "delete": True}, timestamp=NOW - 7_200_000),
     )
     configure(cluster.settings.kafka, topic, "message.timestamp.type", "LogAppendTime")
-    assert xs(collection, "flipped", "gone") == [2, None]
+    assert xs(collection, "flipped", "gone", "in nanoseconds") == [2, None, 1]
     assert notices(collection) == []
 
 

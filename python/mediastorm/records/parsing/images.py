@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import orjson
 
 from mediastorm.errors import InputError
-from mediastorm.limits import MAX_MESSAGE_BYTES
+from mediastorm.records.messages import check_size
 from mediastorm.records.origins import UPLOADED, Origin
 from mediastorm.records.parsing.fields import check_delete, check_id, check_tags, shown
 from mediastorm.records.parsing.json_text import parse_json
@@ -32,8 +32,7 @@ def parse_image_message(payload: bytes | None, key: bytes | None) -> ImageMessag
     """An image's bytes with its id as the key, or a JSON object. Raises InputError."""
     if not payload:
         raise InputError('the message is empty; to delete an image, send {"id": "a", "delete": true}')
-    if len(payload) > MAX_MESSAGE_BYTES:
-        raise InputError(f"the message has more than {MAX_MESSAGE_BYTES:,} bytes; send a smaller copy, or its `path`")
+    check_size(payload, "send a smaller copy, or its `path`")
     image = None
     if payload.startswith(_FRAMED):
         payload, _, image = payload.removeprefix(_FRAMED).partition(b"\n")

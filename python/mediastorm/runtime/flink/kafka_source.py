@@ -17,6 +17,7 @@ from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits, batche
 from mediastorm.settings import Settings
 
 _KEY_BYTES = 4096  # a longer key is cut to this, which is still too long for an id
+_LATEST_MS = 9 * 10**12  # pandas has no time past 2262, and some producers give nanoseconds for milliseconds
 _WITHIN_LIMIT = f"""CAST(
     CASE WHEN CAST(payload AS VARBINARY({MAX_MESSAGE_BYTES})) <> payload THEN x'{OVERSIZED.hex()}' ELSE payload END
 AS BYTES)"""
@@ -111,7 +112,7 @@ class TopicSource:
                 payload,
                 `partition`,
                 `offset`,
-                `timestamp`,
+                LEAST(`timestamp`, TO_TIMESTAMP_LTZ({_LATEST_MS}, 3)) AS `timestamp`,
                 CAST(CAST(`key` AS VARBINARY({_KEY_BYTES})) AS BYTES) AS `key`,
                 `timestamp-type` = 'LogAppendTime' AS by_broker
             FROM topic
