@@ -192,6 +192,7 @@ def test_every_write_to_hbase_fails_for_a_while(cluster, streams):
             hbase.enable_table(cluster.settings.hbase_table)
 
 
+@pytest.mark.long
 def test_stop_and_submit_at_another_parallelism(cluster, streams):
     with storm(streams):
         assert cluster.stop("index", streams[0].name)["savepoint"]

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import os
+import re
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +82,11 @@ def test_flink_run_starts_the_four_phases(cluster, idle):
     plan = Flink(cluster.settings.flink).request("GET", f"/jobs/{idle.job}/plan")["plan"]
     graph = " ".join(node["description"] for node in plan["nodes"])
     assert [phase for phase in ("MAP 1", "COMBINE", "MAP 2", "REDUCE") if phase not in graph] == []
+
+
+def test_each_phase_batches_for_its_own_time(cluster, idle):
+    log = "".join(file.read_text(errors="replace") for file in cluster.settings.logs.glob("taskmanager*.log*"))
+    assert {"50", "100", "20"} <= set(re.findall(r"maximum bundle time is configured to (\d+)", log))
 
 
 @pytest.fixture(scope="module")
@@ -251,6 +257,7 @@ def test_a_damaged_row_is_an_error_for_the_search_job(cluster, served):
     assert unread in answer["error"]
 
 
+@pytest.mark.long
 def test_a_dropped_name_leaves_nothing_and_starts_empty(cluster, served, tmp_path):
     name, uid = served.name, Catalog(open_store(cluster.settings)).open(served.name).uid
     assert run(cluster.settings.home, "drop", name, "--yes").status == 0
@@ -266,6 +273,7 @@ def test_a_dropped_name_leaves_nothing_and_starts_empty(cluster, served, tmp_pat
     cluster.drop(name)
 
 
+@pytest.mark.long
 def test_up_carries_an_embedded_collection_over_and_later_writes_win(cluster, home):
     random, model, name = np.random.default_rng(1), Model(), fresh_name()
     home.create(name, 6, dtype="uint8", key="dvc", sample=clustered(random, 100, 6, "uint8"))

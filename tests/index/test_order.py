@@ -19,6 +19,7 @@ def test_any_batching_gives_the_list_of_one_at_a_time_insertion(home, batch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_local_flink_gives_that_list_too(home):
     vectors = distinct_rows(np.random.default_rng(0), 5000, 9)
     report = home.create("c", 9, dtype="uint8", key="dvc", sample=vectors).add(

@@ -156,18 +156,24 @@ def test_up_resumes_it_after_a_lost_jobmanager(fleet, lost_jobmanager, job):
     until(lambda: {file.parents[1].name for file in saved.rglob("_metadata")} == {id}, what="the old checkpoints' end")
 
 
+@pytest.fixture(scope="module")
+def rescaled(fleet):
+    before = {job: SimpleNamespace(id=fleet.id(job), first=first(fleet, job)) for job in JOBS}
+    for job in (job for job in JOBS if not JOBS[job].own_parallelism):
+        fleet.send_round()
+        fleet.home.submit(job, fleet[job].name, 2)
+    fleet.send_round()
+    return before
+
+
 @pytest.mark.stack
 @every_job
-def test_it_rescales_or_says_what_sets_its_parallelism(fleet, job):
-    id, answered = fleet.id(job), first(fleet, job)
-    fleet.send_round()
+def test_it_rescales_or_says_what_sets_its_parallelism(fleet, rescaled, job):
     if JOBS[job].own_parallelism:
         with pytest.raises(mediastorm.UsageError, match=f"the {job} job takes no parallelism"):
             fleet.home.submit(job, fleet[job].name, 2)
-        assert fleet.id(job) == id
+        assert fleet.id(job) == rescaled[job].id
     else:
-        id = fleet.home.submit(job, fleet[job].name, 2)["id"]
-        assert (fleet.flink.parallelism(id), restores(fleet.settings, id)) == (2, 1)
-        fleet.send_round()
+        assert (fleet.flink.parallelism(fleet.id(job)), restores(fleet.settings, fleet.id(job))) == (2, 1)
     answers_rightly(fleet, job)
-    assert first(fleet, job) == answered
+    assert first(fleet, job) == rescaled[job].first

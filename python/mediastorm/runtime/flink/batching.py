@@ -32,6 +32,7 @@ class BatchLimits:
     size: int = 8 * 2**20
 
 
+BATCHED = ", in batches"  # ends the description of a batch function's operator
 _YOUNG_OBJECTS = 50_000  # at Python's 700, the collector walks a batch's parsed JSON for as long as parsing it took
 
 
@@ -152,6 +153,7 @@ def _label(step: Any, name: str, parallelism: int, limits: BatchLimits) -> None:
         made = step.getName()
         step.setParallelism(parallelism)
         step.setName(name if "Python" in made else "rows")
+        step.setDescription(name + BATCHED if "Python" in made else "rows")
         if "Python" in made:
             # Not in the table's settings, which Flink copies to the whole job.
             for key, value in {

@@ -12,6 +12,8 @@ from pyflink.datastream import StreamExecutionEnvironment
 from pyflink.java_gateway import get_gateway
 from pyflink.util.java_utils import to_jarray
 
+from mediastorm.runtime.flink.batching import BATCHED
+
 _SOURCE = """
 import java.lang.reflect.*;
 import org.apache.flink.streaming.api.graph.StreamConfig;
@@ -60,6 +62,6 @@ def checkpoint_timers(env: StreamExecutionEnvironment) -> None:
             )
             drain.setChainingStrategy(flink.streaming.api.operators.ChainingStrategy.ALWAYS)
             graph.addOperator(drain)
-        elif "PythonCalc" in (step.getDescription() or ""):
+        elif (step.getDescription() or "").endswith(BATCHED):
             # Fusing listed this batch function, and PyFlink would give what is listed the job's own bundle limits.
             graph.getTransformations().remove(step)
