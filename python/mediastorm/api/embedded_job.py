@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pyflink.common import Types
 
-from mediastorm.extract.job import Extract
 from mediastorm.index.job import Map1, wire_after_map1
 from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.workers import Target
@@ -52,6 +51,8 @@ def main() -> None:
     names = [(bytearray(b"%d" % offset),) for offset in sorted(int(path.name) for path in Path(folder).iterdir())]
     stream = env.from_collection(names, Types.ROW([bytes_type()])).rebalance()
     if kind == "images":
+        from mediastorm.extract.job import Extract  # with the image libraries, which vectors do not need
+
         stream = in_batches(stream, Extract(target, spool.epoch, spool.images), "EXTRACT", _FILES)
     map1 = Map1(target, spool.epoch, settings.parallelism, spool.extracted if kind == "images" else spool.records)
     wire_after_map1(in_batches(stream, map1, "MAP 1", _FILES, routed=True), target, spool.epoch)
