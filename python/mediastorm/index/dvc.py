@@ -2,7 +2,7 @@
 
 Vectors are sorted by their codes, read in the order of the priority vector. With `dvc` that is the whole key, and the
 primary key is its first value. With `cells` the nearest centroid stands in front as the primary key, and the first
-six values order a list.
+four values order a list.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from mediastorm.records.block import Records, column, vector_rows
 from mediastorm.records.hashing import shards_of
 from mediastorm.records.stamps import winners
 
-_LEADING_VALUES = 6
+_LEADING_VALUES = 4
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,19 @@ class SortedSegment:
     directory: np.ndarray  # primary key p fills positions directory[p] to directory[p + 1]
 
 
-def sort_keys(codebook: Codebook, vectors: np.ndarray) -> np.ndarray:
-    """A uint64 a vector: the primary key in the top 16 bits, then the leading values in priority order."""
+def sort_keys(codebook: Codebook, vectors: np.ndarray, primary: np.ndarray | None = None) -> np.ndarray:
+    """A uint64 a vector: the primary key in the top 32 bits, then the leading values in priority order."""
     codes = codebook.encode(vectors)
-    leading = codes[:, codebook.priority[:_LEADING_VALUES]]
-    digits = np.zeros((len(codes), 8), np.uint8)
-    digits[:, 2 : 2 + leading.shape[1]] = leading
-    primary = leading[:, 0] if codebook.spec.key == "dvc" else codebook.assign(codes)
-    return digits.view(">u8")[:, 0].astype(np.uint64) | (primary.astype(np.uint64) << np.uint64(48))
+    leading = codes.take(codebook.priority[:_LEADING_VALUES], axis=1)
+    digits = np.zeros((len(codes), 4), np.uint8)
+    digits[:, : leading.shape[1]] = leading
+    if primary is None:
+        primary = leading[:, 0] if codebook.spec.key == "dvc" else codebook.assign(codes)
+    return digits.view(">u4")[:, 0] | (primary.astype(np.uint64) << np.uint64(32))
 
 
 def primary_keys(keys: np.ndarray) -> np.ndarray:
-    return (keys >> np.uint64(48)).astype(np.int64)
+    return (keys >> np.uint64(32)).astype(np.int64)
 
 
 def full_keys(codebook: Codebook, vectors: np.ndarray) -> np.ndarray:

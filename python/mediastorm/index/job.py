@@ -4,6 +4,7 @@ Nothing is lost because no operator keeps a record beyond its call, and every ca
 So a record is either published, or in Kafka behind a checkpointed offset.
 """
 
+import math
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -33,7 +34,9 @@ _MAP_1 = BatchLimits(ms=50)
 _COMBINE = BatchLimits(ms=100, rows=256, size=16 * 2**20)
 _REDUCE = BatchLimits(ms=20, rows=256)
 _CODEBOOK_SECONDS = 0.5
-_COMPACTOR_SECONDS = 0.5
+_COMPACTOR_SECONDS = 1
+_FEW_RECORDS = 16
+_DIRECT_COMMITS_A_SECOND = 40  # of all subtasks together
 
 
 class _Phase(CollectionOperator, BatchFunction):
@@ -52,6 +55,7 @@ class Map1(_Phase):
     def __init__(self, target: Target, epoch: int, shards: int, unpack: Unpack | None = None) -> None:
         super().__init__(target, epoch)
         self._shards, self._unpack, self._checked = shards, unpack, -_CODEBOOK_SECONDS
+        self._last_batch = math.inf  # the first takes the long way, which starts the other phases' workers
 
     def open(self, context: FunctionContext) -> None:
         super().open(context)
@@ -62,6 +66,14 @@ class Map1(_Phase):
         if time.monotonic() - self._checked >= _CODEBOOK_SECONDS:
             self._codebook, self._checked = self._stored.codebook(self._stored.manifest().codebook), time.monotonic()
         cut = phases.map1(self._codebook, self._topic, self._stamped(batch), self._shards, self._spill)
+        pause, self._last_batch = time.monotonic() - self._last_batch, time.monotonic()
+        count = sum(len(item.records or ()) for item in cut.values())
+        is_trickle = count <= _FEW_RECORDS and pause >= self._shards / _DIRECT_COMMITS_A_SECOND
+        if is_trickle and not any(item.refused for item in cut.values()):
+            # Passing a batch on twice costs more than all the phases' work on so few.
+            phases.write_shards(self._stored, cut, self._shards)
+            self._count(read=count, indexed=count)
+            return []
         return [slices.encode(cut[shard]) if shard in cut else None for shard in range(self._shards)]
 
     def _spill(self, records: Records) -> None:
@@ -91,7 +103,9 @@ class Reduce(_Phase):
         super().open(context)
         settings, stored, compactor = self._target.settings, self._stored, Compactor(self._stored)
         name = f"the compactor of {self._target.name}"
-        self.opened.callback(Background(name, lambda: compactor.compact(GRACE_SECONDS), _COMPACTOR_SECONDS).stop)
+        self.opened.callback(
+            Background(name, lambda: compactor.compact(GRACE_SECONDS), _COMPACTOR_SECONDS, urgent=False).stop
+        )
         self._receipts = None if settings.embedded else ReceiptThread(settings, stored, self._epoch)
         if self._receipts:
             self.opened.callback(self._receipts.stop)

@@ -179,6 +179,13 @@ def write_slices(stored: StoredCollection, slices: Iterable[Slice]) -> Sublist:
     return sublist
 
 
+def write_shards(stored: StoredCollection, cut: dict[int, Slice], shards: int) -> None:
+    """The other three phases for MAP 1's output, as the subtasks of `shards` shards would do them."""
+    codebook = stored.codebook((manifest := stored.manifest()).codebook)
+    gathered = (combine(codebook, shard_name(shard, shards), [item]) for shard, item in cut.items())
+    reduce(stored, *(map2(stored, manifest, one) for one in gathered))
+
+
 def _link(manifest: Manifest, sublist: Sublist, now: float) -> None:
     # An absorbed segment that a compaction took meanwhile is no matter: both copies are one record.
     for segment in [segment for segment in manifest.segments if segment.id in sublist.absorbed]:

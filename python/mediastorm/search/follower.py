@@ -15,6 +15,7 @@ from collections.abc import Callable, Generator
 
 from mediastorm.errors import MediastormError
 from mediastorm.index.storage.mirror import Mirror
+from mediastorm.io.priority import yield_to_others
 from mediastorm.search.snapshot import Snapshot
 
 _RENEWALS_A_LEASE = 3
@@ -100,6 +101,7 @@ class Follower:
                     self._advance(self.latest, hurry=True)
 
     def _tidy_quietly(self) -> None:
+        yield_to_others()
         try:
             self.tidy()
         except MediastormError as error:  # answers stay right without it

@@ -44,10 +44,12 @@ class LayoutManager:
     def tidy(self) -> Iterator[int]:
         """Do one task that speeds up searches. Yields after each step, with its rows."""
         if stale := self._stale():
-            yield from self._move(stale[0].segments)
+            # They are laid out again anyway, so they take along the layouts that they would soon be joined with.
+            yield from self._move([segment for layout in stale for segment in layout.segments])
+            replaced = [layout for layout in self.layouts if layout.rows <= 2 * sum(one.rows for one in stale)]
         else:
             replaced = self._thin()[:1] or self._joinable()
-            self.layouts = [layout for layout in self.layouts if layout not in replaced]
+        self.layouts = [layout for layout in self.layouts if layout not in replaced]
         yield from self._update_layouts()
 
     def _lists(self, segment: MirroredSegment) -> tuple[str, np.ndarray]:
@@ -75,7 +77,7 @@ class LayoutManager:
     def _move(self, segments: list[MirroredSegment]) -> Iterator[int]:
         codebook, self._moved = self._codebook, dict(self._moved)
         for segment in segments:
-            list_ids = self._memory.allocate(segment.info.rows, np.uint16)
+            list_ids = self._memory.allocate(segment.info.rows, np.uint32)
             for step in (slice(start, start + _STEP_ROWS) for start in range(0, segment.info.rows, _STEP_ROWS)):
                 list_ids[step] = codebook.assign(codebook.encode(segment.vectors[step]))
                 self._memory.used(segment.vectors[step].nbytes)

@@ -1,6 +1,7 @@
 """Tell producers how far each partition is searchable, from a thread beside the stream."""
 
 import contextlib
+import threading
 import time
 from collections import deque
 
@@ -15,7 +16,8 @@ from mediastorm.io.kafka.log import Log
 from mediastorm.runtime.flink.workers import Background
 from mediastorm.settings import Settings
 
-_LOOK_SECONDS = 2  # for the commits of others, such as the repairers
+_LOOK_SECONDS = 0.1  # for the commits of others: MAP 1 under a trickle, and the repairers
+_AUDIT_SECONDS = 2
 
 
 class ReceiptThread:
@@ -26,19 +28,30 @@ class ReceiptThread:
         self._commits: deque[tuple[float, Manifest]] = deque(maxlen=100)
         self._sent: dict[int, int] = {}
         self._sender: Sender | None = None
-        self._thread = Background(f"the receipts of {stored.name}", self._step, _LOOK_SECONDS)
+        self._latest, self._lock = (0.0, stored.manifest().sequence), threading.Lock()
+        self._thread = Background(f"the receipts of {stored.name}", self._step, _AUDIT_SECONDS)
+        self._lookout = Background(f"the watch on the commits of {stored.name}", self._look, _LOOK_SECONDS)
 
     def committed(self, manifest: Manifest) -> None:
-        self._commits.append((time.monotonic(), manifest))
-        self._thread.wake()
+        with self._lock:
+            if manifest.sequence > self._latest[1]:
+                self._latest = time.monotonic(), manifest.sequence
+                self._commits.append((self._latest[0], manifest))
+                self._thread.wake()
 
     def stop(self) -> None:
+        self._lookout.stop()
         self._thread.stop()
         with contextlib.suppress(Exception):  # a job that stops cleanly leaves no receipt unsent
+            self.committed(self._stored.manifest())
             while self._commits and self._sender:
                 self._step()
         self._hang_up()
         self._log.__exit__()
+
+    def _look(self) -> None:
+        if time.monotonic() - self._latest[0] >= _LOOK_SECONDS:
+            self.committed(self._stored.manifest())
 
     def _step(self) -> bool:
         seen, manifest = self._commits.popleft() if self._commits else (0, None)

@@ -13,20 +13,21 @@ from mediastorm.errors import MediastormError, NoSuchCollectionError
 from mediastorm.index.ivf import training
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.garbage import younger
+from mediastorm.index.storage.keyed import Keyed
 from mediastorm.index.storage.liveness import Liveness
 from mediastorm.index.storage.manifest import Manifest, SegmentInfo
 from mediastorm.index.storage.purge import PURGE_SECONDS, WAITING, Steps, purge_steps
 from mediastorm.index.storage.segments import SegmentReader, even_sample, replace_segments
 from mediastorm.index.storage.sweep import sweep
 from mediastorm.records.block import Records, column, concat, concat_tables, take
-from mediastorm.records.stamps import among, expire, matching, winners
+from mediastorm.records.stamps import among, matching, winners
 
 RETRY_SECONDS = 60  # how long what failed is set aside
 MAX_COMPACTION_BYTES = 48 * 2**20  # bounds the compactor's memory
 
 # (segments below this many bytes, how many of them in one shard make a compaction). Searchers have their own layout, so
 # a big segment costs little more than its line in the manifest, and rewriting it is put off.
-_TIERS = ((256 * 2**10, 12), (2 * 2**20, 16), (16 * 2**20, 32))
+_TIERS = ((256 * 2**10, 12), (16 * 2**20, 48))
 _FIRST_TRAINING_ROWS = 2048
 _RETRAINING_GROWTH = 3
 _DEAD_SHARE = 0.25
@@ -203,12 +204,13 @@ class Compactor:
     ) -> None:
         """Replace `segments` by one. Given all the `others`, leave out what they replaced, and old tombstones."""
         stored, witnesses = self._stored, list[SegmentInfo]()
-        records = concat([SegmentReader(stored, segment).records() for segment in segments])
+        codebook = stored.codebook(manifest.codebook)
+        keyed = Keyed.joined([Keyed.read(SegmentReader(stored, segment), codebook) for segment in segments])
         if others is not None:
-            records, witnesses = _without_dead(stored, records, segments, others, self._horizon(manifest))
-        if (cutoff := stored.expiry_cutoff()) is not None:
-            records = expire(records, cutoff)
-        replace_segments(stored, manifest, segments, records, witnesses)
+            kept, witnesses = _without_dead(stored, keyed.records, segments, others, self._horizon(manifest))
+            keyed = keyed.where(kept)
+        keyed = keyed.expired(stored.expiry_cutoff())
+        replace_segments(stored, manifest, segments, keyed.records, witnesses, keyed.keys)
 
 
 def _healthy(manifest: Manifest) -> list[SegmentInfo]:
@@ -234,8 +236,8 @@ def _without_dead(
     segments: list[SegmentInfo],
     others: list[SegmentInfo],
     horizon: int | None,
-) -> tuple[Records, list[SegmentInfo]]:
-    """Also returns the segments that hold an equal copy of a dropped record.
+) -> tuple[np.ndarray, list[SegmentInfo]]:
+    """Which records to keep, and the segments that hold an equal copy of a dropped record.
 
     Those must still be listed at the commit, or two compactions could each drop their copy for the other's sake.
     """
@@ -256,7 +258,7 @@ def _without_dead(
             kept[rivals] = wins
             if horizon is not None:
                 needed[rivals] |= among(hashes[rivals], younger(theirs, horizon))
-    return records.take(np.flatnonzero(kept & needed)), witnesses
+    return kept & needed, witnesses
 
 
 def _training_sample(stored: StoredCollection, segments: list[SegmentInfo]) -> np.ndarray:

@@ -58,8 +58,7 @@ class FetchedSegment:
         self.owners, self.list_ids = memory.keep(owners), memory.keep(reader.primary_keys())
         start, stop = self.info.span("vectors")
         content, filled = memory.allocate(stop - start, np.uint8), 0
-        # The store's client holds several copies of a reply, which a small budget cannot spare.
-        for piece in reader.pieces(start, stop, 8 if memory.budget > 2**26 else 1):
+        for piece in reader.pieces(start, stop, 8 if memory.is_ample else 1):
             content[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
             filled += len(piece)
             memory.used(len(piece))

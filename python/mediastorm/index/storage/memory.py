@@ -22,6 +22,11 @@ class Memory:
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._lock = threading.RLock()  # a finaliser can run while it is held
 
+    @property
+    def is_ample(self) -> bool:
+        """Whether it can spare the copies that the store's client makes of large replies."""
+        return self.budget > 2**26
+
     def allocate(self, length: int, kind: type | np.dtype) -> np.ndarray:
         size = length * np.dtype(kind).itemsize
         if size < _SMALL_BYTES or self._resident + size <= self.budget // 4:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -136,10 +137,19 @@ class Mirror:
             postponed = {info.id for info in listed if hurry and info.id not in held and self._can_wait(info)}
             wanted = dict(held) if postponed else {}
             # The smallest first: they are the ones that writers soon replace.
-            for info in sorted((info for info in listed if info.id not in postponed), key=lambda info: info.size):
-                wanted[info.id] = self._fetched[info.id] = held.get(info.id) or self._cache.get(info)
+            needed = sorted((info for info in listed if info.id not in postponed), key=lambda info: info.size)
+
+            def fetch(info: SegmentInfo) -> FetchedSegment:
+                segment = self._fetched[info.id] = held.get(info.id) or self._cache.get(info)
                 if with_vectors:
-                    wanted[info.id].load_vectors()
+                    segment.load_vectors()
+                return segment
+
+            # A second thread decodes while the first waits for the store.
+            is_much = sum(info.size for info in needed if info.id not in held) > _AT_ONCE_BYTES * 16
+            with ThreadPoolExecutor(2) as pool:
+                each = pool.map if is_much and self.memory.is_ample else map
+                wanted |= {segment.info.id: segment for segment in each(fetch, needed)}
         for segment in (held if wanted is None else wanted).values():
             if with_vectors and not segment.has_vectors:
                 segment.load_vectors()

@@ -74,12 +74,17 @@ def write_segment(
 
 
 def sort_and_write(
-    stored: StoredCollection, records: Records, codebook: Codebook, shard: str, sequence: int
+    stored: StoredCollection,
+    records: Records,
+    codebook: Codebook,
+    shard: str,
+    sequence: int,
+    keys: np.ndarray | None = None,
 ) -> list[SegmentInfo]:
     """One segment, or none for no records."""
     if not len(records):
         return []
-    segment = multi_sort(codebook, records, sort_keys(codebook, records.vectors))
+    segment = multi_sort(codebook, records, sort_keys(codebook, records.vectors) if keys is None else keys)
     return [write_segment(stored, segment, shard, codebook.id, sequence)]
 
 
@@ -89,12 +94,15 @@ def replace_segments(
     segments: Sequence[SegmentInfo],
     records: Records,
     witnesses: Sequence[SegmentInfo] = (),
+    keys: np.ndarray | None = None,
 ) -> set[str]:
     """List `records` in place of `segments`, unless one of those or of the `witnesses` has gone.
 
     Returns the new ids.
     """
-    written = sort_and_write(stored, records, stored.codebook(manifest.codebook), segments[0].shard, manifest.sequence)
+    written = sort_and_write(
+        stored, records, stored.codebook(manifest.codebook), segments[0].shard, manifest.sequence, keys
+    )
     written = [dataclasses.replace(segment, rewrite=True) for segment in written]
     needed = {segment.id for segment in (*segments, *witnesses)}
 
@@ -166,7 +174,7 @@ class SegmentReader:
     def primary_keys(self) -> np.ndarray:
         """The primary key of each stored row."""
         sizes = np.diff(np.frombuffer(self.section("directory"), "<u4"))
-        return np.repeat(np.arange(len(sizes), dtype=np.uint16), sizes)[stripe_order(self.info.rows)]
+        return np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)[stripe_order(self.info.rows)]
 
     def points(self) -> np.ndarray | None:
         data = self.section("points")

@@ -10,6 +10,7 @@ from pyflink.datastream import RuntimeContext
 from pyflink.table.udf import FunctionContext
 
 from mediastorm.errors import MediastormError, NoSuchCollectionError
+from mediastorm.io.priority import yield_to_others
 
 
 class Operator:
@@ -38,8 +39,8 @@ class Counters:
 class Background:
     """Calls `work` every few seconds, when woken, and at once if it returns True. For work that is safe to lose."""
 
-    def __init__(self, name: str, work: Callable[[], bool | None], seconds: float) -> None:
-        self._work, self._seconds = work, seconds
+    def __init__(self, name: str, work: Callable[[], bool | None], seconds: float, urgent: bool = True) -> None:
+        self._work, self._seconds, self._urgent = work, seconds, urgent
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
@@ -53,6 +54,8 @@ class Background:
         self._thread.join(5)
 
     def _run(self) -> None:
+        if not self._urgent:
+            yield_to_others()
         while not self._stopped.is_set():
             self._woken.clear()
             try:
