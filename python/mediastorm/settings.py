@@ -60,6 +60,7 @@ class Settings:
     parallelism: Annotated[int, whole(1, MAX_PARALLELISM)] = 2
     partitions: _Count = 4
     search_memory_mb: _Count = 2048
+    search_cache_mb: _Count = 32_768
     image_folders: _Folders = ()
     kafka_protocol: Annotated[str, one_of("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")] = "PLAINTEXT"
     kafka_mechanism: Annotated[str, one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")] = "PLAIN"

@@ -8,10 +8,11 @@ import pytest
 
 from mediastorm.api.collection import Collection
 from mediastorm.index import phases
-from mediastorm.index.storage import rows
+from mediastorm.index.storage import paging_policy, retraining, rows
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.compaction import Compactor
-from mediastorm.index.storage.segments import SegmentReader
+from mediastorm.index.storage.paged import layout
+from mediastorm.index.storage.readers import reader_of
 from mediastorm.io.stores import open_store
 from mediastorm.io.stores.base import prefixed
 from mediastorm.records.parsing.objects import check_objects
@@ -50,9 +51,17 @@ def clocked(request, home, monkeypatch):
         made.catalog.drop(made.name)
 
 
+def shrink_limits(patch, rows=64, page=256, most=2**20):
+    """So that a collection of a few `rows` is paged, in many pages and segments."""
+    patch.setattr(retraining, "_FIRST_TRAINING_ROWS", min(rows, 2048))
+    patch.setattr(paging_policy, "LARGE_ROWS", rows)
+    patch.setattr(paging_policy, "MAX_PAGED_BYTES", most)
+    patch.setattr(layout, "PAGE_BYTES", page)
+
+
 def holds(stored, *needles):
     """Which of these bytes are in any row of the collection, or in the compressed table of a listed segment."""
     pieces = [value for prefix in rows.prefixes(stored.uid) for _, value in stored.store.scan(*prefixed(prefix))]
-    for segment in stored.manifest().segments:
-        pieces.append(SegmentReader(stored, segment).table().serialize().to_pybytes())
+    for segment in stored.manifest().listed:
+        pieces.append(reader_of(stored, segment).table().serialize().to_pybytes())
     return [needle for needle in needles if any(needle in piece for piece in pieces)]

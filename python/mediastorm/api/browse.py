@@ -10,8 +10,8 @@ import orjson
 from mediastorm.api.collection import Collection
 from mediastorm.errors import DamagedError, UsageError
 from mediastorm.index.storage.lookup import Record, get_records
-from mediastorm.index.storage.mirror import Mirror, MirroredSegment
-from mediastorm.records.block import column, take
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.index.storage.views import MirroredSegment
 from mediastorm.records.where import Filter
 
 _Place = tuple[int, int]  # when a record was written, and the hash of its id
@@ -39,13 +39,17 @@ def records(collection: Collection, limit: int, after: str | None = None, where:
     start = _cursor(after, 2)
 
     def read(mirror: Mirror) -> Page:
+        mirror.resolve()
         wanted = mirror.filter(where)
         found = [one for segment in mirror.segments.values() for one in _latest(segment, wanted, start, limit + 1)]
         found.sort(key=lambda one: one[0], reverse=True)
         following = "{:x}-{:x}".format(*found[limit - 1][0]) if len(found) > limit else None
         return Page([listed for _, listed in found[:limit]], following)
 
-    return collection.handle.read(lambda opened: read(opened.mirror))
+    try:
+        return collection.handle.read(lambda opened: read(opened.mirror))
+    except DamagedError:
+        return collection.handle.read_mirror(read)
 
 
 def refusals(collection: Collection, limit: int, after: str | None = None) -> Page:
@@ -56,13 +60,13 @@ def refusals(collection: Collection, limit: int, after: str | None = None) -> Pa
 
 def state(collection: Collection) -> object:
     """A value that stays equal for as long as no answer of the collection can have changed."""
-    return collection.handle.read_mirror(lambda mirror: (mirror.stored.uid, mirror.version))
+    return collection.handle.read_mirror(lambda mirror: (mirror.stored.uid, mirror.version), resolve=False)
 
 
 def _latest(
     segment: MirroredSegment, where: Filter | None, start: tuple[int, ...], count: int
 ) -> list[tuple[_Place, Any]]:
-    times, hashes = column(segment.table, "time").astype(np.uint64), column(segment.table, "hash").astype(np.uint64)
+    times, hashes = segment.fetched.column("time").astype(np.uint64), segment.fetched.column("hash")
     allowed = segment.allowed(where)
     if start:
         allowed = allowed & ((times < start[0]) | ((times == start[0]) & (hashes < start[1])))
@@ -72,7 +76,7 @@ def _latest(
         edge = np.partition(times[places], -count)[-count]
         later, tied = places[times[places] > edge], places[times[places] == edge]
         places = np.concatenate([later, tied[np.argpartition(hashes[tied], len(later) - count)[len(later) - count :]]])
-    rows = take(segment.table.select(["id", "tags"]), places).to_pylist()
+    rows = segment.fetched.take(places).select(["id", "tags"]).to_pylist()
     return [
         ((time, hash), {"id": row["id"], "tags": orjson.loads(row["tags"] or "{}")})
         for time, hash, row in zip(times[places].tolist(), hashes[places].tolist(), rows, strict=True)

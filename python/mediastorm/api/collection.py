@@ -65,7 +65,7 @@ class Answer(NamedTuple):
 
 
 class Collection:
-    """Keep one and reuse it: its first search copies the index into memory, and later ones only catch up."""
+    """Keep one and reuse it: its searches copy what they need of the index, and later ones only catch up."""
 
     def __init__(self, settings: Settings, catalog: Catalog, name: str) -> None:
         self.name = check_name(name)
@@ -262,13 +262,13 @@ class Collection:
         from mediastorm.extract.extraction import thumbnail_in
 
         wanted = _ids(ids)
-        found = self.handle.read_mirror(lambda mirror: get_attachments(mirror, wanted))
+        found = self.handle.read_mirror(lambda mirror: get_attachments(mirror, wanted), resolve=False)
         return [thumbnail_in(found.get(id)) for id in wanted]
 
     def get(self, ids: Any) -> list[Record | None]:
         """A record for each id, or None where there is none."""
         wanted = _ids(ids)
-        found = self.handle.read_mirror(lambda mirror: get_records(mirror, wanted))
+        found = self.handle.read_mirror(lambda mirror: get_records(mirror, wanted), resolve=False)
         return [found.get(id) for id in wanted]
 
     def info(self) -> dict[str, Any]:
@@ -281,8 +281,8 @@ class Collection:
                 **dataclasses.asdict(stored.spec),
                 "cells": len(codebook.centroids),
                 "probes": codebook.probes,
-                "runs": len(manifest.segments),
-                "stored_bytes": sum(segment.size for segment in manifest.segments),
+                "runs": len(manifest.listed),
+                "stored_bytes": manifest.size,
             }
 
         return self.handle.read_mirror(describe)
@@ -293,7 +293,9 @@ class Collection:
 
     def purge(self, progress: Progress = no_progress) -> PurgeReport:
         """Erase what is deleted, replaced or expired from the store now, and the reasons of refusals."""
-        return purge(self.handle.current().stored, progress)
+        report = purge((opened := self.handle.current()).stored, progress)
+        opened.mirror.disk.keep_only(opened.stored.manifest().segment_ids)
+        return report
 
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write the live records in the format that the file's name says, and return how many."""

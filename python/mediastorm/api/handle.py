@@ -10,7 +10,6 @@ from mediastorm.errors import NoSuchCollectionError, UsageError
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.compaction import Compactor
-from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.records.spec import Spec
 from mediastorm.search.searcher import Searcher
@@ -26,7 +25,7 @@ T = TypeVar("T")
 class Opened:
     def __init__(self, settings: Settings, stored: StoredCollection) -> None:
         self.stored, self.compactor = stored, Compactor(stored)
-        self.mirror = Mirror(stored, Memory(settings.search_memory_mb * 2**20, settings.home / "cache"))
+        self.mirror = Mirror.of(stored, settings, at_home=True)
         self.searcher = Searcher(self.mirror)
 
     @functools.cached_property
@@ -76,12 +75,12 @@ class Handle:
                     return read(opened)
             return read(self.current())
 
-    def read_mirror(self, read: Callable[[Mirror], T]) -> T:
-        """On the collection as it is now."""
+    def read_mirror(self, read: Callable[[Mirror], T], resolve: bool = True) -> T:
+        """On the collection as it is now. A read of some ids alone need not `resolve` all."""
 
         def refreshed(opened: Opened) -> T:
             def attempt(_: object) -> T:
-                opened.mirror.refresh()
+                opened.mirror.refresh(resolve=resolve)
                 return read(opened.mirror)
 
             return opened.stored.consistently(attempt)

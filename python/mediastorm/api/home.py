@@ -22,6 +22,7 @@ from mediastorm.index.storage.catalog import Catalog, check_name
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.copy import copy_collection
 from mediastorm.index.storage.manifest import Manifest
+from mediastorm.index.storage.paged.disk_cache import forget_dropped, pages_folder
 from mediastorm.io.files.source import open_source
 from mediastorm.io.stores import embedded_store, open_store
 from mediastorm.io.stores.sqlite import SqliteStore
@@ -155,6 +156,8 @@ class Home(contextlib.AbstractContextManager):
         if COLLECTION in doomed:
             self._catalog.drop(name)
             self.release(name)
+            if folder := pages_folder(self.settings):
+                forget_dropped(folder, self._catalog.store)
             time.sleep(self._catalog.store.lease_seconds)  # until then, another process's searcher may still answer
 
     def restore(self, name: str, path: str | os.PathLike[str], progress: Progress = no_progress) -> Collection:

@@ -65,7 +65,7 @@ def snapshot(home: "Home") -> dict[str, Any]:
     # What counts as done must be found, also by another process's searcher.
     leases_end = time.monotonic() + max((stored.store.lease_seconds for stored, _ in found.values()), default=0)
     collections: list[dict[str, Any]] = [
-        {"name": name, **_UNKNOWN, "stored": sum(segment.records for segment in manifest.segments), "refused": None}
+        {"name": name, **_UNKNOWN, "stored": sum(segment.records for segment in manifest.listed), "refused": None}
         for name, (_, manifest) in found.items()
     ]
     for job in jobs:

@@ -114,7 +114,9 @@ def _fingerprint(path: Path) -> int:
 
 def _indexed(mirror: Mirror, ids: list[str]) -> dict[str, _Indexed]:
     return {
-        id: record for segment, rows, _ in located(mirror, ids) for id, record in _records(segment.table, rows).items()
+        id: record
+        for segment, rows, _ in located(mirror, ids)
+        for id, record in _records(segment.fetched.take(rows), np.arange(len(rows))).items()
     }
 
 

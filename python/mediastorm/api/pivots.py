@@ -52,6 +52,6 @@ def _adopt(stored: StoredCollection, rule: dict[str, Any]) -> str:
 
 def _filled(manifest: Manifest, count: int) -> float:
     """The share of the table that is computed."""
-    return sum(segment.rows * columns_of(manifest, segment) for segment in manifest.segments) / max(
+    return sum(segment.rows * columns_of(manifest, segment) for segment in manifest.listed) / max(
         manifest.rows * count, 1
     )

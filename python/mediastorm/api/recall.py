@@ -89,7 +89,7 @@ def _stored(collection: Collection, count: int) -> tuple[list[Any], np.ndarray]:
         for segment in mirror.segments.values():
             live = np.flatnonzero(segment.live)
             places = live[chosen[(chosen >= start) & (chosen < start + len(live))] - start]
-            ids, start = ids + [segment.table["id"][place].as_py() for place in places.tolist()], start + len(live)
+            ids, start = ids + segment.fetched.take(places)["id"].to_pylist(), start + len(live)
         records = get_records(mirror, ids)
         return {id: random.choice(record.vectors) for id, record in records.items() if len(record.vectors)}
 

@@ -69,7 +69,7 @@ class Write:
         for number, records in enumerate(self._accepted(blocks, epoch, "Indexing")):
             phases.write_block(self._stored, records, Stamp(epoch, now, 0, number))
             self.report.indexed += len(records)
-            self._compactor.settle()
+            self._compactor.settle(finishing=False, written=0)
         self._compact()
 
     def through_local_flink(self, blocks: Iterable[Batch], kind: str = "records") -> None:
@@ -177,7 +177,7 @@ class Write:
 
     def _compact(self) -> None:
         self._progress("Training and compacting", None)
-        self._compactor.settle()
+        self._compactor.settle(written=self.report.indexed)
         sweep(self._stored, grace=0)  # no process stays behind to do it later; a reader that is too slow starts over
 
 

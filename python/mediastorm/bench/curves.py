@@ -39,13 +39,15 @@ def sweep(search: Search, truth: Truth, effort: int = 4) -> Curve:
     return curve
 
 
-def race(searches: Mapping[str, Search], truth: Truth, recalls: Sequence[float], report: Report) -> dict[str, Curve]:
+def race(
+    searches: Mapping[str, Search], truth: Truth, recalls: Sequence[float], report: Report, first: int = 4
+) -> dict[str, Curve]:
     """Each one's curve. The sweep warms it, and the points that decide its rate at these recalls are timed in turns."""
-    curves = {name: sweep(search, truth, 10 if "HNSW" in name else 4) for name, search in searches.items()}
+    curves = {name: sweep(search, truth, 10 if "HNSW" in name else first) for name, search in searches.items()}
     deciding = []
     for name, curve in curves.items():
         firsts = [next((at for at, point in enumerate(curve) if point.recall >= recall), None) for recall in recalls]
-        places = {at for first in firsts if first is not None for at in (max(0, first - 1), first)}
+        places = {at for past in firsts if past is not None for at in (max(0, past - 1), past)}
         deciding += [(name, at) for at in sorted(places)]
     report("Timing them in turns")
     trials = [[searches[name](curves[name][at].effort)[1] for name, at in deciding] for _ in range(TRIALS)]

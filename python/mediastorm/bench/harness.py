@@ -21,7 +21,6 @@ from mediastorm.index.storage import rows
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.manifest import Manifest
-from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.sweep import sweep
 from mediastorm.io.kafka.client import consumer, topic_name
@@ -105,7 +104,7 @@ class Pipe(contextlib.AbstractContextManager):
         receipted = time.monotonic() - start
         self.settle()
         compacted = time.monotonic() - start
-        Searcher(Mirror(self.stored, Memory(self.home.settings.search_memory_mb * 2**20))).tidy()
+        Searcher(Mirror.of(self.stored, self.home.settings)).tidy()
         return Timing(receipted, compacted, time.monotonic() - start)
 
     def warm(self, feed: Feed, seconds: float) -> None:
@@ -123,7 +122,7 @@ class Pipe(contextlib.AbstractContextManager):
         """Forget every segment and all training, and leave the job warm."""
 
         def forget(manifest: Manifest) -> None:
-            for segment in list(manifest.segments):
+            for segment in manifest.listed:
                 manifest.retire(segment, 0)
             manifest.codebook, manifest.trained_rows, manifest.rows_since_training = "", 0, 0
 
@@ -209,14 +208,15 @@ class PeakMemory(Watcher):
         if not (pid := LocalStack(settings).services()["taskmanager"].pid):
             raise MediastormError("memory can be measured only on the stack of `mediastorm up`; use another --home")
         self._jvm = psutil.Process(pid)
-        self._workers = self._jvm.children(recursive=True)
+        self._workers, self._listed = list[psutil.Process](), 0.0
         self.workers_mb = self.jvm_mb = 0.0
         super().__init__(self._measure, 0.05)
 
     def _measure(self) -> None:
+        if time.monotonic() - self._listed > 1:  # compactors start later
+            self._workers, self._listed = self._jvm.children(recursive=True), time.monotonic()
         with contextlib.suppress(psutil.NoSuchProcess):
             self.workers_mb = max(self.workers_mb, sum(one.memory_info().rss for one in self._workers) / 1e6)
-        self._workers = [one for one in self._workers if one.is_running()]
         self.jvm_mb = max(self.jvm_mb, self._jvm.memory_info().rss / 1e6)
 
 

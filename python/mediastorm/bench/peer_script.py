@@ -2,10 +2,12 @@
 
 It answers each JSON line that it reads with one:
     ["build"]                  indexes FOLDER/base.npy, and prints the seconds and the names of its curves
+    ["train", count, bytes]    the same for an index that gets its vectors later, by ["add"], from FOLDER/piece.npy
     ["search", curve, effort]  searches FOLDER/queries.npy, writes FOLDER/found.npy, and prints the queries a second
     ["consume", ...]           prints that it is ready, indexes JSON records from Kafka, and prints when it had them
 """
 
+import contextlib
 import gc
 import json
 import math
@@ -61,6 +63,47 @@ def faiss_pq(size: str, factors: tuple[int, ...], base: np.ndarray, _folder: Pat
         f"{name} x{factor}": (partial(faiss_search, index, f"k_factor_rf={factor},nprobe={{}}"), 5000)
         for factor in factors
     }
+
+
+def faiss_within(sample: np.ndarray, count: int, budget: int) -> tuple[list[Any], Curves]:
+    """The longest fast-scan codes that fit, of the vectors and of their residuals, and refinement if that fits too."""
+    import faiss
+    from faiss.contrib.clustering import two_level_clustering
+
+    dim, nlist = sample.shape[1], 2 ** round(math.log2(4 * math.sqrt(count)))
+    refines = count * (dim * 5 // 4 + 8) <= budget
+    with contextlib.redirect_stdout(sys.stderr):
+        centroids = two_level_clustering(sample, math.isqrt(nlist), nlist)[0]
+    quantiser = faiss.index_factory(dim, f"IVF{math.isqrt(nlist)},PQ{dim // 2}x4fs,RFlat")
+    quantiser.train(centroids)
+    quantiser.add(centroids)
+    indexes, curves = [], Curves()
+    for kind in ("fs", "fsr")[: 1 if refines else 2]:
+        lists = faiss.IndexIVFPQFastScan(quantiser, dim, nlist, dim // 2, 4)
+        lists.by_residual = kind == "fsr"
+        bytewise = faiss.IndexScalarQuantizer(dim, faiss.ScalarQuantizer.QT_8bit_direct)
+        indexes.append(index := faiss.IndexRefine(lists, bytewise) if refines else lists)
+        tune_quantiser(quantiser, 1)
+        index.train(sample[:: max(1, len(sample) // 100_000)])
+
+        def search(index: Any, lists: Any, factor: int, queries: np.ndarray, effort: int) -> Any:
+            faiss.omp_set_num_threads(1)
+            tune_quantiser(quantiser, effort)
+            lists.nprobe = effort
+            if factor:
+                index.k_factor = factor
+            return index.search(queries, 10)[1]
+
+        for factor in (2, 5, 15) if refines else (0,):
+            curves[f"Faiss IVF,PQ{dim // 2}x4{kind} x{factor}"] = partial(search, index, lists, factor), 5000
+    return indexes, curves
+
+
+def tune_quantiser(quantiser: Any, probes: int) -> None:
+    import faiss
+
+    quantiser.k_factor = 8 if probes < 8 else 3
+    faiss.extract_index_ivf(quantiser.base_index).nprobe = 8 + probes // 2
 
 
 def faiss_hnsw(base: np.ndarray, _folder: Path) -> Curves:
@@ -209,6 +252,14 @@ def main(peer: str, metric: str, folder: Path) -> None:
         if task == "build":
             curves = build(base, Path(tempfile.mkdtemp(dir=folder)))
             say([time.monotonic() - start, list(curves)])
+        elif task == "train":
+            indexes, curves = faiss_within(base, *arguments)
+            say([time.monotonic() - start, list(curves)])
+        elif task == "add":
+            piece = np.load(folder / "piece.npy").astype(np.float32)
+            for index in indexes:
+                index.add(piece)
+            say((time.monotonic() - start) / len(indexes))
         elif task == "consume":
             say(consume(SINKS[peer](base.shape[1], metric, Path(tempfile.mkdtemp(dir=folder))), *arguments))
         else:

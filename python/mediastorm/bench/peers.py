@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,16 @@ class Peer:
         """Index the vectors anew, and return the seconds."""
         self._ask("build")
         seconds, self._curves = self._answer()
+        return seconds
+
+    def build_in_pieces(self, count: int, budget: int, pieces: Iterable[np.ndarray]) -> float:
+        """Train on the vectors that it was given, for an index of `budget` bytes, and index these instead."""
+        self._ask("train", count, budget)
+        seconds, self._curves = self._answer()
+        for piece in pieces:
+            np.save(self._folder / "piece.npy", piece)
+            self._ask("add")
+            seconds += self._answer()
         return seconds
 
     def searches(self) -> dict[str, Search]:

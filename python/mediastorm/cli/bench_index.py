@@ -43,6 +43,14 @@ class StormPart(enum.StrEnum):
     even = "even"
 
 
+class ScalePart(enum.StrEnum):
+    cold = "cold"
+    search = "search"
+    fresh = "fresh"
+    peers = "peers"
+    whole = "whole"
+
+
 def _load(data: Path, count: int, floats: bool = False) -> "Dataset":
     from mediastorm.bench.datasets import load
 
@@ -172,6 +180,23 @@ def growth(data: Data, count: Count = 3_000_000, warm: Warm = 20) -> None:
     vectors = _load(data, count)
     with _cluster() as home:
         show(ingest.growth(home, vectors, warm, note))
+
+
+@command(app)
+def scale(
+    data: Data,
+    millions: Annotated[int, typer.Option(min=1, max=100, help="How many million vectors to stop at.")] = 100,
+    part: Annotated[list[ScalePart] | None, typer.Option(help="Measure only these.", show_default=False)] = None,
+) -> None:
+    """Grow one collection to 100 million vectors, on this home's local stack. Run it again to resume."""
+    from mediastorm.api.home import Home
+    from mediastorm.bench.scale import suite
+    from mediastorm.bench.scale.many_sift import load_many
+    from mediastorm.stack.local import LocalStack
+
+    vectors = load_many(data, suite.FULL_COUNT * 103 // 100, note)  # updates bring vectors too
+    with Home(LocalStack(session.settings).up(note)) as home:
+        show(suite.measure(home, vectors, millions * suite.MILLION, [one.value for one in part or ScalePart], note))
 
 
 @command(app)

@@ -6,7 +6,7 @@ from mediastorm.duplicates.algorithm.variants import is_colourless, orientations
 from mediastorm.duplicates.algorithm.verdict import MOST_COPIES
 from mediastorm.index.ivf import kernels
 from mediastorm.index.ivf.lists import InvertedLists, TopK, signed, squared_distances
-from mediastorm.index.storage.mirror import ROW_BITS, MirroredSegment
+from mediastorm.index.storage.views import ROW_BITS, MirroredSegment
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.where import Filter
 from mediastorm.search.photo_search import options_for_vectors, photo_results

@@ -19,7 +19,6 @@ from mediastorm.duplicates.uploads import Upload, UploadVerifier, uploads_in
 from mediastorm.errors import InputError, ServiceError
 from mediastorm.index.derived import Derived
 from mediastorm.index.storage import rows
-from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.workers import Metered, Target
 from mediastorm.io.kafka.client import topic_name
@@ -75,7 +74,7 @@ class Verify(Metered, ProcessFunction):
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
         cv2.setNumThreads(1)
-        searcher = Searcher(Mirror(self._stored, Memory(self._target.settings.search_memory_mb * 2**20)))
+        searcher = Searcher(Mirror.of(self._stored, self._target.settings))
         self._verifier, self._count = UploadVerifier(searcher), Counters(context)
 
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:

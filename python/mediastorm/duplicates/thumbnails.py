@@ -4,14 +4,15 @@ import bisect
 
 import numpy as np
 
-from mediastorm.index.storage.mirror import Mirror, MirroredSegment
+from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.segments import SegmentReader
+from mediastorm.index.storage.views import FlatView
 
 
 class SegmentThumbnails:
-    """A local copy of a segment's attachments, filled a stored row at a time."""
+    """A local copy of a flat segment's attachments, filled a stored row at a time."""
 
-    def __init__(self, mirror: Mirror, segment: MirroredSegment) -> None:
+    def __init__(self, mirror: Mirror, segment: FlatView) -> None:
         self._stored, self._memory, self._info = mirror.stored, mirror.memory, segment.info
         self._ends = np.frombuffer(SegmentReader(self._stored, segment.info).section("attachment ends"), "<i4")
         self._start, stop = segment.info.span("attachments")

@@ -19,7 +19,7 @@ from mediastorm.extract.extraction import origin_in, thumbnail_in
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.fetched import FetchedSegment
 from mediastorm.index.storage.lookup import located
-from mediastorm.index.storage.mirror import MirroredSegment
+from mediastorm.index.storage.views import FlatView, MirroredSegment
 from mediastorm.io.images.origins import sight
 from mediastorm.records.block import column
 from mediastorm.records.origins import FileSighting
@@ -60,8 +60,8 @@ class Verifier:
         check_has_thumbnails(searcher.mirror.stored)
         self._mirror, self._candidates = searcher.mirror, Candidates(searcher)
         self._thumbnails = WeakKeyDictionary[FetchedSegment, SegmentThumbnails]()
-        self._rows = WeakKeyDictionary[FetchedSegment, tuple[np.ndarray, np.ndarray]]()
-        self._fingerprints = WeakKeyDictionary[FetchedSegment, np.ndarray]()  # a segment's records in their order
+        self._rows = WeakKeyDictionary[object, tuple[np.ndarray, np.ndarray]]()
+        self._fingerprints = WeakKeyDictionary[object, np.ndarray]()  # a segment's records in their order
         # The copies of photos that have more than a verdict lists. One more of those needs no search, which would
         # have to pass all the others.
         self._crowds: deque[list[str]] = deque(maxlen=_CROWDS)
@@ -84,7 +84,10 @@ class Verifier:
             self._rows[segment.fetched] = order, segment.owners[order]
         order, owners = self._rows[segment.fetched]
         start, stop = np.searchsorted(owners, np.array([record, record + 1], owners.dtype))
-        vectors, fingerprint = segment.vectors[order[start:stop]], segment.table["fingerprint"][record].as_py()
+        vectors, fingerprint = (
+            segment.fetched.vectors_at(order[start:stop].astype(np.int64)),
+            segment.table["fingerprint"][record].as_py(),
+        )
         return Photo(id, vectors, self._thumbnail(place), fingerprint, self.file_of(id, place))
 
     def file_of(self, id: str, place: Place) -> FileSighting:
@@ -193,6 +196,8 @@ class Verifier:
 
     def _attachment(self, place: Place) -> bytes | None:
         segment, record = place
+        if not isinstance(segment, FlatView):
+            return segment.fetched.attachments(np.array([record]))[0]
         if segment.fetched not in self._thumbnails:
             self._thumbnails[segment.fetched] = SegmentThumbnails(self._mirror, segment)
         return self._thumbnails[segment.fetched].attachment(record)

@@ -1,12 +1,10 @@
 """Decoding and extraction in a child process, so that a decoder that crashes or hangs costs one image."""
 
 import contextlib
-import os
 import pickle
 import signal
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,12 +12,10 @@ from typing import Any
 
 from mediastorm.errors import InputError, MediastormError
 from mediastorm.features.extractors import Description, Features
+from mediastorm.io.children import start_module
 from mediastorm.records.spec import Spec
 
 _SECONDS_TO_START = 900  # It may have to download a model.
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
-)
 _CHILD_DIED = (EOFError, ConnectionError, pickle.UnpicklingError)
 
 
@@ -95,21 +91,14 @@ class ExtractorSandbox(contextlib.AbstractContextManager["ExtractorSandbox"]):
 
 
 class _Child:
-    """A plain subprocess: multiprocessing would import the caller's main module, and a fork would copy its threads."""
-
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
         # Nothing is sent on the lifeline. The kernel closes it when this process ends, however it ends.
         self._lifeline, their_lifeline = socket.socketpair()
         with theirs, their_lifeline:
             ends = (theirs.fileno(), their_lifeline.fileno())
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "mediastorm.features.sandbox_child", *map(str, ends)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=ends,
-                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                start_new_session=True,  # Ctrl-C is for the parent, which would take the child's death for a crash.
+            self._process = start_module(
+                "mediastorm.features.sandbox_child", *ends, stdin=subprocess.DEVNULL, pass_fds=ends
             )
         self._replies = self._socket.makefile("rb")
 

@@ -17,24 +17,23 @@ from mediastorm.index.offsets.receipts import ReceiptThread
 from mediastorm.index.offsets.repair_thread import Outputs, RepairThread
 from mediastorm.index.offsets.stamping import Stamper
 from mediastorm.index.stamped_messages import StampedMessages, Unpack
-from mediastorm.index.storage.compaction import Compactor
+from mediastorm.index.storage.paging_policy import write_delay
+from mediastorm.index.upkeep import Upkeep
 from mediastorm.index.workers import CollectionOperator, Target
 from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.log import Log
 from mediastorm.io.kafka.poison import encode_refusal
 from mediastorm.records.block import Records
+from mediastorm.records.hashing import shard_slots
 from mediastorm.records.watermarks import shard_name
 from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits, in_batches
 from mediastorm.runtime.flink.environment import STATELESS, Submission
-from mediastorm.runtime.flink.workers import Background, Counters
-
-GRACE_SECONDS = 10
+from mediastorm.runtime.flink.workers import Counters
 
 _MAP_1 = BatchLimits(ms=50)
 _COMBINE = BatchLimits(ms=100, rows=256, size=16 * 2**20)
 _REDUCE = BatchLimits(ms=20, rows=256)
 _CODEBOOK_SECONDS = 0.5
-_COMPACTOR_SECONDS = 1
 _FEW_RECORDS = 16
 _DIRECT_COMMITS_A_SECOND = 40  # of all subtasks together
 
@@ -86,10 +85,14 @@ class CombineAndMap2(_Phase):
 
     def open(self, context: FunctionContext) -> None:
         super().open(context)
-        self._shard = shard_name(context.get_index_of_this_subtask(), context.get_number_of_parallel_subtasks())
+        shard, shards = context.get_index_of_this_subtask(), context.get_number_of_parallel_subtasks()
+        self._shard, self._slots = shard_name(shard, shards), shard_slots(shard, shards)
+        if not self._target.settings.embedded:  # whose later writes have no shards
+            self.opened.callback(Upkeep(self._target.settings, self._stored, shard, shards, leads=False).stop)
 
     def process(self, batch: list[bytes]) -> list[bytes]:
         manifest, decoded = self._stored.manifest(), [slices.decode(item, self._target.spec) for item in batch]
+        time.sleep(write_delay(self._target.spec, manifest, self._slots))
         gathered = phases.combine(self._stored.codebook(manifest.codebook), self._shard, decoded)
         sublist, indexed = phases.map2(self._stored, manifest, gathered), len(gathered.records or ())
         self._count(read=indexed + len(sublist.refusals), indexed=indexed, refused=len(sublist.refusals))
@@ -97,15 +100,12 @@ class CombineAndMap2(_Phase):
 
 
 class Reduce(_Phase):
-    """Emits the refusals. There is one of these, so the compactor, the repairer and the receipts live here."""
+    """Emits the refusals. There is one of these, so the leading compactor, the repairer and the receipts live here."""
 
     def open(self, context: FunctionContext) -> None:
         super().open(context)
-        settings, stored, compactor = self._target.settings, self._stored, Compactor(self._stored)
-        name = f"the compactor of {self._target.name}"
-        self.opened.callback(
-            Background(name, lambda: compactor.compact(GRACE_SECONDS), _COMPACTOR_SECONDS, urgent=False).stop
-        )
+        settings, stored = self._target.settings, self._stored
+        self.opened.callback(Upkeep(settings, stored, 0 if settings.embedded else None, 1, leads=True).stop)
         self._receipts = None if settings.embedded else ReceiptThread(settings, stored, self._epoch)
         if self._receipts:
             self.opened.callback(self._receipts.stop)

@@ -20,6 +20,7 @@ from mediastorm.index.slices import Slice
 from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest, SegmentInfo
+from mediastorm.index.storage.paging_policy import is_large
 from mediastorm.index.storage.refusals import Refused, put_refusals
 from mediastorm.index.storage.segments import SegmentReader, write_segment
 from mediastorm.index.write_back import with_pictures_kept
@@ -203,7 +204,8 @@ def _link(manifest: Manifest, sublist: Sublist, now: float) -> None:
 def _read_small_segments(stored: StoredCollection, manifest: Manifest, shard: str, new: Records) -> dict[str, Records]:
     """None bigger than what is gathered so far, so that a record is rewritten only a logarithmic number of times."""
     found, count, size = {}, len(new), new.nbytes
-    for segment in reversed(manifest.segments):
+    # Those of a large collection are paged within seconds, and must stay listed until then.
+    for segment in () if is_large(stored.spec, manifest) else reversed(manifest.segments):
         if segment.shard != shard:
             continue
         if segment.records > count or size + segment.size > _ABSORBED_BYTES:

@@ -70,11 +70,9 @@ def _photos_now(stored: StoredCollection, ids: list[str]) -> list[Records]:
     if stored not in _mirrors:
         _mirrors[stored] = Mirror(cast(StoredCollection, weakref.proxy(stored)), Memory(_MIRROR_BYTES))
     mirror = _mirrors[stored]
-    mirror.refresh()
-    tables = [
-        take(segment.table, rows[column(segment.table, "fingerprint")[rows] != 0])
-        for segment, rows, _ in located(mirror, ids)
-    ]
+    mirror.refresh(resolve=False)
+    tables = [segment.fetched.take(rows) for segment, rows, _ in located(mirror, ids)]
+    tables = [take(table, np.flatnonzero(column(table, "fingerprint"))) for table in tables]
     if not any(map(len, tables)):
         return []
     table = concat_tables(tables)

@@ -23,6 +23,7 @@ from mediastorm.index.storage import pivot_sets, rows
 from mediastorm.index.storage.loads import Meter
 from mediastorm.index.storage.pivot_table import fill_table, remove_strays
 from mediastorm.index.workers import Metered, Target
+from mediastorm.io.background import Background
 from mediastorm.io.kafka.poison import blaming_the_message
 from mediastorm.pivots.declaration import JOB
 from mediastorm.records.messages import Message, Messages
@@ -30,7 +31,6 @@ from mediastorm.records.parsing.messages import parse_messages
 from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits
 from mediastorm.runtime.flink.environment import Submission
 from mediastorm.runtime.flink.kafka_source import bytes_type
-from mediastorm.runtime.flink.workers import Background
 
 _BATCH = BatchLimits(ms=100, size=4 * 2**20)
 _PASSED_BYTES = 32 * 2**20  # of one batch's vectors

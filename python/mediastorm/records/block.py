@@ -79,14 +79,15 @@ def concat_tables(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=tables[0].schema)
 
 
-def concat(parts: Sequence[Records]) -> Records:
+def concat(parts: Sequence[Records], vectors: np.ndarray | None = None) -> Records:
+    """`vectors` are those of all parts, if they already lie together."""
     if len(parts) == 1:
         return parts[0]
     attachments = None
     if any(part.attachments is not None for part in parts):
         blank = [pa.nulls(len(part), pa.binary()) if part.attachments is None else part.attachments for part in parts]
         attachments = pa.concat_arrays(blank)
-    vectors = np.concatenate([part.vectors for part in parts])
+    vectors = np.concatenate([part.vectors for part in parts]) if vectors is None else vectors
     return Records(concat_tables([part.table for part in parts]), vectors, concat_points(parts), attachments)
 
 

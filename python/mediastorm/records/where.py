@@ -141,8 +141,14 @@ class TagColumns:
                     key = (value,) if type(value) is bool else value
                     column.rows.append(row)
                     column.codes.append(column.values.setdefault(key, len(column.values)))
-        sets = np.where(valid(coded.indices), to_numpy(coded.indices), len(distinct))
+        sets = np.where(valid(coded.indices), to_numpy(coded.indices), len(distinct)).astype(np.int32)
         return sets, len(distinct) + 1, dict(columns)
+
+    @property
+    def nbytes(self) -> int:
+        """About what it holds once parsed."""
+        sets, _, columns = self._parsed
+        return sets.nbytes + sum(8 * len(column.rows) + 150 * len(column.values) for column in columns.values())
 
     def names(self) -> Iterable[str]:
         """Those of dead records too."""

@@ -11,11 +11,10 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 
-from mediastorm.errors import MediastormError
+from mediastorm.errors import DamagedError, MediastormError
 from mediastorm.index.storage.mirror import Mirror
-from mediastorm.io.priority import yield_to_others
 from mediastorm.search.snapshot import Snapshot
 
 _RENEWALS_A_LEASE = 3
@@ -63,10 +62,16 @@ class Follower:
 
     def tidy(self) -> None:
         """Until nothing is left that would speed up a search."""
-        while not self.latest.is_tidy and (tidied := self._unless_closed(self.latest.tidied())):
-            tidied = tidied.refreshed(hurry=True)  # most of what came meanwhile, while others can still advance
+        while not self.latest.is_tidy and not self._closed.is_set():
+            tidied = self._tidy_once()
             with self._advancing:
-                self._advance(tidied, hurry=True)
+                self._advance(tidied or self.latest, hurry=True)
+
+    def offer(self, old: Snapshot, better: Snapshot) -> None:
+        """Keep what a query has found out about `old`, unless a newer one has come."""
+        if self._advancing.acquire(blocking=False):
+            self.latest = better if self.latest is old else self.latest
+            self._advancing.release()
 
     def close(self) -> None:
         """End the threads. Queries still work, and do their own catching up."""
@@ -101,19 +106,22 @@ class Follower:
                     self._advance(self.latest, hurry=True)
 
     def _tidy_quietly(self) -> None:
-        yield_to_others()
         try:
             self.tidy()
         except MediastormError as error:  # answers stay right without it
             self._tidy_failed = time.monotonic()
             logging.getLogger(__name__).info("the search layout stays as it is for now: %s", error)
 
-    def _unless_closed(self, steps: Generator[int, None, Snapshot]) -> Snapshot | None:
+    def _tidy_once(self) -> Snapshot | None:
+        steps = (snapshot := self.latest).tidied()
         try:
             while not self._closed.is_set():
                 next(steps)
         except StopIteration as end:
-            return end.value
+            return end.value and end.value.refreshed(hurry=True)  # most of what came meanwhile, while others advance
+        except DamagedError:
+            if not snapshot.is_overtaken():
+                raise
         return None
 
 

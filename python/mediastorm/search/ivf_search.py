@@ -1,11 +1,12 @@
-"""Search the layouts of one codebook: read each query's nearest lists."""
+"""Search the layouts and paged segments of one codebook: read each query's nearest lists."""
 
 import numpy as np
 
-from mediastorm.index.ivf.codebook import is_lossless
+from mediastorm.index.ivf.codebook import Codebook, is_lossless
 from mediastorm.index.ivf.lists import TopK, squared_distances
 from mediastorm.index.storage.memory import Memory
 from mediastorm.records.where import Filter
+from mediastorm.search.paged_lists import PagedLists
 from mediastorm.search.scan import Found, SegmentSet, nearest_of
 from mediastorm.search.scan_layout import ScanLayout
 
@@ -15,11 +16,10 @@ _NO_LIST = -1
 
 
 class IvfSearch:
-    def __init__(self, layouts: list[ScanLayout], memory: Memory) -> None:
-        self.codebook, self._layouts = layouts[0].codebook, layouts
-        self._rows = SegmentSet(
-            self.codebook.spec, (segment for layout in layouts for segment in layout.segments), memory
-        )
+    def __init__(self, codebook: Codebook, layouts: list[ScanLayout], paged: PagedLists | None, memory: Memory) -> None:
+        self.codebook, self._layouts, self.paged = codebook, layouts, paged
+        self._all: list[ScanLayout | PagedLists] = [*layouts, paged] if paged else [*layouts]
+        self._rows = SegmentSet(codebook.spec, (segment for one in self._all for segment in one.segments), memory)
         self._sizes: dict[Filter | None, tuple[np.ndarray, int]] = {}
 
     def find(self, queries: np.ndarray, k: int, probes: int | None, where: Filter | None) -> Found:
@@ -39,7 +39,7 @@ class IvfSearch:
         """The allowed rows of each list, and of all."""
         if where not in self._sizes:
             self._sizes = {held: sizes for held, sizes in self._sizes.items() if held is None}
-            sizes = np.sum([layout.select(where).list_sizes for layout in self._layouts], axis=0)
+            sizes = np.sum([layout.select(where).list_sizes for layout in self._all], axis=0)
             self._sizes[where] = sizes, int(sizes.sum())
         return self._sizes[where]
 
@@ -65,6 +65,8 @@ class IvfSearch:
         for layout in self._layouts:
             layout.lists.scan(scan_queries, list_ids, top, layout.select(where).bias)
             self._rows.memory.used(layout.lists.blocks.nbytes)
+        if self.paged:
+            self.paged.scan(scan_queries, list_ids, top, where)
         return top
 
     def _probe_and_rank(self, queries: np.ndarray, k: int, size: int, probes: int, where: Filter | None) -> Found:

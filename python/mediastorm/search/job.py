@@ -13,9 +13,9 @@ from pyflink.datastream import DataStream, KeyedProcessFunction, ProcessFunction
 
 from mediastorm.errors import InputError, MediastormError
 from mediastorm.index.storage import rows
-from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.workers import CollectionOperator, Target
+from mediastorm.io.background import Background
 from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.poison import blaming_the_message, encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
@@ -30,7 +30,7 @@ from mediastorm.records.where import Census, parse_where
 from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits
 from mediastorm.runtime.flink.environment import Submission
 from mediastorm.runtime.flink.kafka_source import bytes_type
-from mediastorm.runtime.flink.workers import Background, Counters
+from mediastorm.runtime.flink.workers import Counters
 from mediastorm.search.photo_search import options_for_vectors, photo_results
 from mediastorm.search.results import Results
 from mediastorm.search.searcher import Searcher
@@ -70,8 +70,7 @@ class SearchShard(CollectionOperator, ProcessFunction):
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
         slots = shard_slots(context.get_index_of_this_subtask() % self._shards, self._shards)
-        memory = Memory(self._target.settings.search_memory_mb * 2**20)
-        self._searcher, self._lock = Searcher(Mirror(self._stored, memory, slots)), threading.Lock()
+        self._searcher, self._lock = Searcher(Mirror.of(self._stored, self._target.settings, slots)), threading.Lock()
         self.opened.callback(self._searcher.close)
         self.opened.callback(Background(f"the searcher of {self._target.name}", self._keep_warm, 1).stop)
 

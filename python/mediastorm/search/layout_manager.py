@@ -12,7 +12,7 @@ import numpy as np
 
 from mediastorm.index.ivf.codebook import Codebook, is_lossless
 from mediastorm.index.storage.memory import Memory
-from mediastorm.index.storage.mirror import MirroredSegment
+from mediastorm.index.storage.views import FlatView
 from mediastorm.search.scan_layout import ScanLayout
 
 _AT_ONCE_PRODUCTS = 10**9  # about 25 ms of moving
@@ -30,7 +30,7 @@ class LayoutManager:
         self._moved: dict[int, tuple[str, np.ndarray]] = {}  # by a segment's number: a codebook, and its rows' lists
         self.is_tidy = True
 
-    def follow(self, codebook: Codebook, segments: list[MirroredSegment]) -> None:
+    def follow(self, codebook: Codebook, segments: list[FlatView]) -> None:
         """Make every segment searchable."""
         self._codebook, self._segments = codebook, {segment.number: segment for segment in segments}
         self._moved = {number: lists for number, lists in self._moved.items() if number in self._segments}
@@ -52,7 +52,7 @@ class LayoutManager:
         self.layouts = [layout for layout in self.layouts if layout not in replaced]
         yield from self._update_layouts()
 
-    def _lists(self, segment: MirroredSegment) -> tuple[str, np.ndarray]:
+    def _lists(self, segment: FlatView) -> tuple[str, np.ndarray]:
         return self._moved.get(segment.number) or (segment.info.codebook, segment.fetched.list_ids)
 
     def _stale(self) -> list[ScanLayout]:
@@ -74,7 +74,7 @@ class LayoutManager:
                 return chosen
         return []
 
-    def _move(self, segments: list[MirroredSegment]) -> Iterator[int]:
+    def _move(self, segments: list[FlatView]) -> Iterator[int]:
         codebook, self._moved = self._codebook, dict(self._moved)
         for segment in segments:
             list_ids = self._memory.allocate(segment.info.rows, np.uint32)
@@ -85,7 +85,7 @@ class LayoutManager:
             self._moved[segment.number] = codebook.id, list_ids
 
     def _update_layouts(self) -> Iterator[int]:
-        sorted_by: dict[str, dict[int, MirroredSegment]] = defaultdict(dict)
+        sorted_by: dict[str, dict[int, FlatView]] = defaultdict(dict)
         for number, segment in self._segments.items():
             sorted_by[self._lists(segment)[0]][number] = segment
         self.layouts = [new for old in self.layouts if (new := old.following(sorted_by[old.codebook.id]))]
@@ -101,7 +101,7 @@ class LayoutManager:
     def _most_rows(self, codebook: Codebook) -> int:
         return self._memory.budget // 8 // (codebook.spec.dim + 20)
 
-    def _lay_out(self, codebook: Codebook, loose: list[MirroredSegment]) -> Iterator[int]:
+    def _lay_out(self, codebook: Codebook, loose: list[FlatView]) -> Iterator[int]:
         """Like a binary counter, a layout joins the new segments unless it is much bigger, or that takes too long."""
         most = self._most_rows(codebook)
         for layout in sorted((one for one in self.layouts if one.codebook.id == codebook.id), key=lambda one: one.rows):
@@ -125,5 +125,5 @@ def _finish(steps: Iterator[int]) -> None:
         pass
 
 
-def _rows(segments: list[MirroredSegment]) -> int:
+def _rows(segments: list[FlatView]) -> int:
     return sum(segment.info.rows for segment in segments)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from mediastorm.features.distances import to_candidates
-from mediastorm.index.storage.mirror import ROW_BITS, MirroredSegment
+from mediastorm.index.storage.memory import FAULT_BYTES
+from mediastorm.index.storage.views import ROW_BITS, MirroredSegment
 from mediastorm.records.where import Filter
-from mediastorm.search.scan import FAULT_BYTES, STEP_VALUES, SegmentSet
+from mediastorm.search.scan import STEP_VALUES, SegmentSet
 
 
 class NumberedRows:
@@ -33,9 +34,7 @@ class NumberedRows:
             numbers = numbers[np.concatenate(near)]
         distances = np.empty(len(numbers))
         for at in range(0, len(numbers), step):
-            vectors = [
-                segment.vectors.take(rows, axis=0) for segment, rows in self._by_segment(numbers[at : at + step])
-            ]
+            vectors = [segment.fetched.vectors_at(rows) for segment, rows in self._by_segment(numbers[at : at + step])]
             distances[at : at + step] = to_candidates(spec.metric, query[None], np.concatenate(vectors)[None])[0]
         return numbers[distances <= radius], distances[distances <= radius]
 
@@ -52,6 +51,6 @@ class NumberedRows:
         if self.set.has_many_vectors:
             names, owners = self.names(numbers[order]), np.empty(len(order), np.int64)
             for segment, places, rows in self.set.by_segment(names):
-                owners[places] = segment.owners[rows].astype(np.int64) + (segment.number << ROW_BITS)
+                owners[places] = segment.fetched.owners_at(rows) + (segment.number << ROW_BITS)
             order = order[np.sort(np.unique(owners, return_index=True)[1])]
         return numbers[order[:k]], distances[order[:k]]

@@ -12,13 +12,14 @@ from mediastorm.index.pivots.selection import Pivots
 from mediastorm.index.pivots.simplex import Simplex
 from mediastorm.index.pivots.space import EUCLIDEAN, metric_radius
 from mediastorm.index.pivots.triangle import Triangle
-from mediastorm.index.storage.mirror import Mirror, MirroredSegment
+from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.pivot_sets import read_pivots
 from mediastorm.index.storage.pivot_table import columns_of, read_table
+from mediastorm.index.storage.views import MirroredSegment
 from mediastorm.records.spec import Spec
 from mediastorm.records.where import Filter
 from mediastorm.search.numbered_rows import NumberedRows
-from mediastorm.search.scan import SegmentSet
+from mediastorm.search.scan import SegmentSet, nearest_of
 
 Bound = Triangle | Simplex
 
@@ -67,6 +68,7 @@ class PivotSearch:
         self._bounds: dict[type[Bound], Bound] = {}
         self._tables: dict[tuple[type[Bound], str], _SegmentTable] = {}
         self._rows: tuple[Filter | None, NumberedRows] | None = None
+        self._counted: tuple[object, int] = None, 0
 
     def find(
         self,
@@ -77,7 +79,25 @@ class PivotSearch:
         where: Filter | None = None,
         only: type[Bound] | None = None,
     ) -> Answers:
-        """`only` names a bound to use whatever it costs."""
+        """`only` names a bound to use whatever it costs. A query counts as answered if it is in every part."""
+        if self._mirror.manifest.tables and len(parts := rows.in_parts()) > 1:
+            found = [self._find_in(part, queries, k, radius, where, only) for part in parts]
+            answered, computed = (
+                np.all([one.answered for one in found], axis=0),
+                np.sum([one.computed for one in found], axis=0),
+            )
+            return Answers(*nearest_of([(one.names, one.distances) for one in found], k), answered, computed)
+        return self._find_in(rows, queries, k, radius, where, only)
+
+    def _find_in(
+        self,
+        rows: SegmentSet,
+        queries: np.ndarray,
+        k: int,
+        radius: float | None,
+        where: Filter | None,
+        only: type[Bound] | None,
+    ) -> Answers:
         shape, manifest = (len(queries), k), self._mirror.manifest
         answers = Answers(np.full(shape, -1), np.full(shape, np.inf), *(np.zeros(len(queries), t) for t in (bool, int)))
         if not (columns := max((columns_of(manifest, segment.info) for segment in rows.segments.values()), default=0)):
@@ -99,12 +119,14 @@ class PivotSearch:
 
     def forget_rows(self) -> None:
         """The mirror has changed."""
-        self._rows = None
+        self._rows, self._counted = None, (None, 0)
         self._tables = {key: table for key, table in self._tables.items() if key[1] in self._mirror.segments}
 
     def allowed_rows(self, rows: SegmentSet, where: Filter | None) -> int:
         """How many distances a scan computes."""
-        return self.numbered(rows, where).count if rows.segments else 0
+        if (key := (where, rows)) != self._counted[0]:
+            self._counted = key, sum(segment.allowed_count(where) for segment in rows.segments.values())
+        return self._counted[1]
 
     def numbered(self, rows: SegmentSet, where: Filter | None) -> NumberedRows:
         if not self._rows or self._rows[0] != where or self._rows[1].set is not rows:

@@ -1,5 +1,6 @@
 """Scan a mirror's vectors, measure true distances, and look up records. A row's name is its segment and place."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
@@ -7,14 +8,15 @@ import numpy as np
 
 from mediastorm.features.distances import ranking, to_candidates
 from mediastorm.index.ivf.lists import TopK
-from mediastorm.index.storage.memory import Memory
-from mediastorm.index.storage.mirror import ROW_BITS, MirroredSegment
+from mediastorm.index.storage.memory import FAULT_BYTES, Memory
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.index.storage.views import ROW_BITS, MirroredSegment
 from mediastorm.records.spec import Spec
 from mediastorm.records.where import Filter
 
 STEP_VALUES = 2**18  # float64 values in one temporary array
 _FEW_HITS = 500  # cheaper to look up one by one than segment by segment
-FAULT_BYTES = 2**18  # touching a row can map this much: its neighbours come with it
+_ROWS_A_PART = 4_000_000
 _ROW_MASK = 2**ROW_BITS - 1
 
 Found = tuple[np.ndarray, np.ndarray]  # (queries, k) row names, -1 for none, and their true distances
@@ -39,7 +41,7 @@ class SegmentSet:
         for segment in self.segments.values():
             allowed = np.flatnonzero(segment.allowed(where)[segment.owners])
             for rows in (allowed[start : start + step] for start in range(0, len(allowed), step)):
-                vectors, owners = segment.vectors[rows], segment.owners[rows].astype(np.int64) + segment.first_name
+                vectors, owners = segment.fetched.vectors_at(rows), segment.fetched.owners_at(rows) + segment.first_name
                 for some in (slice(start, start + 256) for start in range(0, len(queries), 256)):
                     top.keep(ranking(self.spec.metric, queries[some], vectors), rows + segment.first_name, owners, some)
             self.memory.used(segment.info.size)
@@ -51,7 +53,7 @@ class SegmentSet:
         for some in (slice(start, start + step) for start in range(0, len(names), step)):
             vectors = np.ones((names[some].size, self.spec.dim), self.spec.dtype)
             for segment, places, rows in self.by_segment(names[some].ravel()):
-                vectors[places] = segment.vectors[rows]
+                vectors[places] = segment.fetched.vectors_at(rows)
             candidates = vectors.reshape(*names[some].shape, -1)
             distances[some] = to_candidates(self.spec.metric, queries[some], candidates)
         return np.where(names < 0, np.inf, distances)
@@ -68,6 +70,22 @@ class SegmentSet:
             for segment, places, rows in self.by_segment(names.ravel()):
                 ids[places], tags[places] = segment.describe(rows)
         return ids.reshape(names.shape), tags.reshape(names.shape)
+
+    def stale(self, names: np.ndarray, mirror: Mirror) -> np.ndarray:
+        """True for the rows whose records only seem live, since the mirror is not resolved."""
+        stale, hits = np.zeros(names.size, bool), list(self.by_segment(names.ravel()))
+        found = [(segment, segment.fetched.owners_at(rows)) for segment, _, rows in hits]
+        for (_, places, _), own in zip(hits, mirror.stale(found), strict=True):
+            stale[places] = own
+        return stale.reshape(names.shape)
+
+    def in_parts(self) -> list["SegmentSet"]:
+        """For work that takes memory for each row."""
+        parts = defaultdict(list)
+        ends = np.cumsum([segment.info.rows for segment in self.segments.values()])
+        for part, segment in zip((ends // _ROWS_A_PART).tolist(), self.segments.values(), strict=True):
+            parts[part].append(segment)
+        return [self] if len(parts) == 1 else [SegmentSet(self.spec, part, self.memory) for part in parts.values()]
 
     def by_segment(self, names: np.ndarray) -> Iterator[tuple[MirroredSegment, np.ndarray, np.ndarray]]:
         """Each segment that has some of these rows, where they stand in `names`, and their places in the segment."""

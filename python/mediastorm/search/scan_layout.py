@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mediastorm.index.ivf import kernels
-from mediastorm.index.ivf.codebook import Codebook, ranking_bias
+from mediastorm.index.ivf.codebook import Codebook
 from mediastorm.index.ivf.lists import InvertedLists
 from mediastorm.index.storage.memory import Memory
-from mediastorm.index.storage.mirror import MirroredSegment
+from mediastorm.index.storage.views import FlatView
 from mediastorm.records.where import Filter
 
 _STEP_BYTES = 2**20
@@ -32,7 +32,7 @@ class ScanLayout:
     """Of no use until `fill` has run to its end. After that its rows never change."""
 
     def __init__(
-        self, codebook: Codebook, segments: list[MirroredSegment], list_ids: dict[int, np.ndarray], memory: Memory
+        self, codebook: Codebook, segments: list[FlatView], list_ids: dict[int, np.ndarray], memory: Memory
     ) -> None:
         """`list_ids` has the IVF list of each row, by the segment's number."""
         self.codebook, self.segments, self._list_ids, self._memory = codebook, segments, list_ids, memory
@@ -55,7 +55,7 @@ class ScanLayout:
             for step in self._steps(segment):
                 yield self._fill(segment, step)
 
-    def following(self, listed: dict[int, MirroredSegment]) -> "ScanLayout | None":
+    def following(self, listed: dict[int, FlatView]) -> "ScanLayout | None":
         """A layout that hides the segments that are gone and the records that died. None if a new one is needed."""
         if all(listed.get(segment.number) is segment for segment in self.segments):
             return self
@@ -93,11 +93,11 @@ class ScanLayout:
             self._filtered[where] = Selection(bias, sizes)
         return self._filtered[where]
 
-    def _steps(self, segment: MirroredSegment) -> list[slice]:
+    def _steps(self, segment: FlatView) -> list[slice]:
         rows = max(1, _STEP_BYTES // self.codebook.spec.dim)
         return [slice(start, start + rows) for start in range(0, segment.info.rows, rows)]
 
-    def _fill(self, segment: MirroredSegment, step: slice) -> int:
+    def _fill(self, segment: FlatView, step: slice) -> int:
         lists, spec = self.lists, self.codebook.spec
         codes = self.codebook.encode(segment.vectors[step])
         rows = np.flatnonzero(segment.live[segment.owners[step]])
@@ -107,8 +107,6 @@ class ScanLayout:
         if len(lists.owners):
             lists.owners[places] = segment.owners[step][rows].astype(np.int64) + segment.first_name
         if spec.metric == "ip":
-            # Clipping hides how large a product is, so such rows are always looked at again.
-            clipped = ((codes.min(axis=1) == 0) | (codes.max(axis=1) == 255))[rows]
-            lists.bias[places] = np.where(clipped, kernels.FAVOURED_BIAS, ranking_bias(spec, lists.bias[places]))
+            lists.bias[places] = self.codebook.biases(codes[rows], lists.bias[places])
         self._memory.used(segment.vectors[step].nbytes)
         return len(codes)

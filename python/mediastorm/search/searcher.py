@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
-from mediastorm.errors import UsageError
+from mediastorm.errors import DamagedError, ServiceError, UsageError
 from mediastorm.index.ivf.lists import TopK
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.limits import MAX_K
@@ -23,6 +24,8 @@ from mediastorm.search.window_search import DEFAULT_WINDOW, GlobalList
 _BATCH_HITS = 131_072  # queries are answered in batches of about this many hits
 _RADIUS_WIDTHS = (16, 128, MAX_K)
 _STREAM_QUERIES = 1024
+_SPARE_HITS = 30
+_ATTEMPTS = 100
 
 
 class Searcher:
@@ -43,10 +46,11 @@ class Searcher:
     def refresh(self) -> None:
         """The same at any cost, for a caller that goes on to read the mirror's segments from the store."""
         self._adopt(self._follower.whole(self.mirror))
+        self._resolve()
 
     def tidy(self) -> None:
         """Do now all the work that is otherwise done beside the searches."""
-        self.refresh()
+        self._adopt(self._follower.whole(self.mirror))
         self._follower.tidy()
         self._adopt(self._follower.latest)
 
@@ -59,15 +63,20 @@ class Searcher:
             self.catch_up()
         if not (k := options.width):
             return UnevenResults(list(self.stream(queries, options)))
-        options, where = self._prepare(options)
-        if not self._snapshot.is_tidy and (self._searched or len(queries) > 1):  # a lone query gains nothing by it
+        batch = max(1, min(_BATCH_HITS, self.mirror.memory.budget // 2048) // k)
+
+        def answer() -> Results:
+            prepared, where = self._prepare(options)
+            steps = range(0, len(queries), batch)
+            return Results.joined(
+                [self._answer(queries[at : at + batch], k, prepared, where) for at in steps] or [Results.empty(0, k)]
+            )
+
+        found = self._surely(answer)
+        if (self._searched or len(queries) > 1) and not self._snapshot.is_tidy:  # a lone query gains nothing by it
             self._follower.tidy_soon()
         self._searched = True
-        batch = max(1, min(_BATCH_HITS, self.mirror.memory.budget // 2048) // k)
-        parts = [
-            self._answer(queries[start : start + batch], k, options, where) for start in range(0, len(queries), batch)
-        ]
-        return Results.joined(parts or [Results.empty(0, k)])
+        return found
 
     def stream(self, queries: np.ndarray, options: SearchOptions) -> Iterator[Results]:
         """Each query's hits within the radius, for options with no `width`. Other calls may come between two.
@@ -81,7 +90,23 @@ class Searcher:
                     wider = self.search(block[crowded], dataclasses.replace(options, k=k), refresh=False)
                     found.update(zip(crowded, wider.each(), strict=True))
             for vector, one in zip(block, found.values(), strict=True):
-                yield self._measure_all(vector, options) if one.more else one
+                yield self._surely(partial(self._measure_all, vector, options)) if one.more else one
+
+    def _surely(self, search: Callable[[], Results]) -> Results:
+        """Pages are fetched as they are needed. If a compaction has taken them away, search what replaced them."""
+        for _ in range(_ATTEMPTS):
+            try:
+                return search()
+            except DamagedError:
+                if not self._snapshot.is_overtaken():
+                    raise
+                self._adopt(self._follower.whole(self.mirror))
+        raise ServiceError(f"{self.mirror.stored.name} changed {_ATTEMPTS} times during one search; try again")
+
+    def _resolve(self) -> None:
+        resolved = (snapshot := self._snapshot).resolved()
+        self._follower.offer(snapshot, resolved)
+        self._adopt(resolved)
 
     def _prepare(self, options: SearchOptions) -> tuple[SearchOptions, Filter | None]:
         unused = "window" if self._spec.key == "cells" else "probes"
@@ -90,17 +115,19 @@ class Searcher:
             raise UsageError(f"{unused} does not apply to a collection with the key {self._spec.key}; use {used}")
         latest, sequence = self._follower.latest, self.mirror.manifest.sequence
         if self.mirror.version != self._snapshot.mirror.version or self._snapshot.sequence < 0:
-            self.refresh()  # another read has moved the mirror on
-        elif latest is not self._snapshot and latest.sequence == sequence and latest.mirror.is_whole:
+            self._adopt(self._follower.whole(self.mirror))  # another read has moved the mirror on
+        elif latest is not self._snapshot and latest.sequence == sequence and latest.serves_for(self._snapshot):
             self._adopt(latest)  # the same records, laid out better
         if options.radius is not None and options.probes is None and options.window is None:
             options = dataclasses.replace(options, exact=True)
+        if options.exact:
+            self._resolve()
         return options, self.mirror.filter(options.where)
 
     def _answer(self, queries: np.ndarray, k: int, options: SearchOptions, where: Filter | None) -> Results:
         sought = k if options.radius is None else k + 1  # the last shows whether k cuts the answer
         if not options.exact:
-            return self._describe(*self._find(queries, sought, options, where), options.radius).nearest(k)
+            return self._describe(*self._find_current(queries, sought, options, where), options.radius).nearest(k)
         found = self._pivots.find(self._snapshot.rows, queries, sought, options.radius, where)
         if len(left := np.flatnonzero(~found.answered)):
             found.names[left], found.distances[left] = self._find(queries[left], sought, options, where)
@@ -108,18 +135,36 @@ class Searcher:
         effort = np.column_stack([found.answered, found.computed])
         return self._describe(found.names, found.distances, options.radius, effort).nearest(k)
 
+    def _find_current(self, queries: np.ndarray, k: int, options: SearchOptions, where: Filter | None) -> Found:
+        """Without the stale. A query that finds some asks for more, and one that finds many has all ids resolved."""
+        names, distances = self._find(queries, k, options, where)
+        rows, mirror = self._snapshot.rows, self._snapshot.mirror
+        if mirror.is_resolved or not len(again := np.flatnonzero(rows.stale(names, mirror).any(axis=1))):
+            return names, distances
+        more, farther = self._find(queries[again], 2 * k + _SPARE_HITS, options, where)
+        stale = rows.stale(more, mirror)
+        if (stale.sum(axis=1) > k + _SPARE_HITS).any():
+            self._resolve()
+            return self._find(queries, k, options, where)
+        more[stale], farther[stale] = -1, np.inf
+        names[again], distances[again] = nearest_of([(more, farther)], k)
+        return names, distances
+
     def _measure_all(self, query: np.ndarray, options: SearchOptions) -> Results:
         """A scan keeps its best by insertion, which is too slow for this many."""
         options, where = self._prepare(options)
+        self._resolve()
         assert options.radius is not None
-        names, distances, computed = np.empty(0, np.int64), np.empty(0), 0
-        if self._snapshot.rows.segments:
-            rows = self._pivots.numbered(self._snapshot.rows, where)
+        parts, computed = [(np.empty((1, 0), np.int64), np.empty((1, 0)))], 0
+        for part in self._snapshot.rows.in_parts():
+            rows = self._pivots.numbered(part, where)
             near = rows.within(query, np.flatnonzero(rows.allowed), options.radius)
             numbers, distances = rows.nearest(*near, (options.k or rows.count) + 1)
-            names, computed = rows.names(numbers), rows.count
+            parts.append((rows.names(numbers)[None], distances[None]))
+            computed += rows.count
+        names, distances = nearest_of(parts, (options.k or computed) + 1)
         effort = np.array([[0, computed]]) if options.exact else None
-        return self._describe(names[None], distances[None], options.radius, effort).nearest(options.k or len(names))
+        return self._describe(names, distances, options.radius, effort).nearest(options.k or names.size)
 
     def _adopt(self, snapshot: Snapshot) -> None:
         if snapshot is not self._snapshot or self.mirror.segments is not snapshot.mirror.segments:

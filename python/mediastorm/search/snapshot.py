@@ -7,6 +7,8 @@ from mediastorm.index.ivf.codebook import is_lossless
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.search.ivf_search import IvfSearch
 from mediastorm.search.layout_manager import LayoutManager
+from mediastorm.search.paged_lists import PagedLists
+from mediastorm.search.prefetch import is_prefetched, prefetch_some
 from mediastorm.search.scan import SegmentSet
 
 
@@ -18,6 +20,7 @@ class Snapshot:
         self.rows = SegmentSet(mirror.stored.spec, (), mirror.memory)
         self.manager = LayoutManager(mirror.stored.codebook, mirror.memory)
         self.ivfs: list[IvfSearch] = []
+        self._is_prefetched = True
 
     @property
     def sequence(self) -> int:
@@ -25,39 +28,67 @@ class Snapshot:
 
     @property
     def is_tidy(self) -> bool:
-        return self.mirror.is_whole and self.manager.is_tidy
+        self._is_prefetched = self._is_prefetched or is_prefetched(self.mirror)
+        return self.mirror.is_whole and self.manager.is_tidy and self._is_prefetched
+
+    def serves_for(self, other: "Snapshot") -> bool:
+        return self.mirror.is_whole and (self.mirror.is_resolved or not other.mirror.is_resolved)
+
+    def is_overtaken(self) -> bool:
+        """Whether rows that it has yet to fetch may have been swept."""
+        return not self.mirror.manifest.needed_ids <= self.mirror.stored.manifest().needed_ids
 
     def refreshed(self, hurry: bool, start: Mirror | None = None) -> "Snapshot":
         """The collection as it is now. `start` is a mirror that has less to catch up on than this one's."""
         mirror = copy.copy(start or self.mirror)
-        mirror.refresh(with_vectors=True, hurry=hurry)
-        if mirror.segments is self.mirror.segments:
+        mirror.refresh(with_vectors=True, hurry=hurry, resolve=False)
+        return self._of(mirror)
+
+    def resolved(self) -> "Snapshot":
+        """Of the same moment."""
+        if self.mirror.is_resolved:
+            return self
+        (mirror := copy.copy(self.mirror)).resolve()
+        return self._of(mirror)
+
+    def tidied(self) -> Generator[int, None, "Snapshot | None"]:
+        """One that is a task nearer to tidy, unless the task changed only the disk cache. Yields after each step."""
+        if not self.mirror.is_whole:
+            return self.refreshed(hurry=False)
+        if self.manager.is_tidy:
+            yield from prefetch_some(self.mirror)
+            return None
+        new = copy.copy(self)
+        new.manager = copy.copy(self.manager)
+        yield from new.manager.tidy()
+        new._group_lists()
+        return new
+
+    def _of(self, mirror: Mirror) -> "Snapshot":
+        if mirror.segments is self.mirror.segments and mirror.is_resolved == self.mirror.is_resolved:
             return self
         new, spec = copy.copy(self), mirror.stored.spec
+        new._is_prefetched = self._is_prefetched and mirror.paged.keys() == self.mirror.paged.keys()
         new.mirror, new.codebook = mirror, mirror.stored.codebook(mirror.manifest.codebook)
         if mirror.segments != self.mirror.segments or new.codebook.id != self.codebook.id:
             new.rows = SegmentSet(spec, (one for one in mirror.segments.values() if one.info.rows), mirror.memory)
             if spec.key == "cells" and (is_lossless(spec) or new.codebook.id):
                 new.manager = copy.copy(self.manager)
-                new.manager.follow(new.codebook, list(new.rows.segments.values()))
+                new.manager.follow(new.codebook, [one for one in mirror.flat.values() if one.info.rows])
             else:
                 new.manager = LayoutManager(mirror.stored.codebook, mirror.memory)
-            new._group_layouts()
+            new._group_lists()
         return new
 
-    def tidied(self) -> Generator[int, None, "Snapshot"]:
-        """One that is a task nearer to tidy. Yields after each step of the work."""
-        if not self.mirror.is_whole:
-            return self.refreshed(hurry=False)
-        new = copy.copy(self)
-        new.manager = copy.copy(self.manager)
-        yield from new.manager.tidy()
-        new._group_layouts()
-        return new
-
-    def _group_layouts(self) -> None:
-        layouts = self.manager.layouts
-        self.ivfs = [
-            IvfSearch([layout for layout in layouts if layout.codebook.id == id], self.mirror.memory)
-            for id in sorted({layout.codebook.id for layout in layouts})
-        ]
+    def _group_lists(self) -> None:
+        mirror, layouts, before = self.mirror, self.manager.layouts, {ivf.codebook.id: ivf for ivf in self.ivfs}
+        views = [view for view in mirror.paged.values() if view.info.rows]
+        known = {id: ivf.codebook for id, ivf in before.items()} | {one.codebook.id: one.codebook for one in layouts}
+        self.ivfs = []
+        for id in sorted({layout.codebook.id for layout in layouts} | {view.info.codebook for view in views}):
+            codebook, own = known.get(id) or mirror.stored.codebook(id), [v for v in views if v.info.codebook == id]
+            paged = before[id].paged if id in before else None
+            if not paged or paged.segments != own:
+                paged = PagedLists(codebook, own, mirror.disk) if own else None
+            own_layouts = [layout for layout in layouts if layout.codebook.id == id]
+            self.ivfs.append(IvfSearch(codebook, own_layouts, paged, mirror.memory))

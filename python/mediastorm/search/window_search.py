@@ -6,7 +6,7 @@ from mediastorm.features.distances import ranking
 from mediastorm.index.dvc import full_keys
 from mediastorm.index.ivf.codebook import Codebook
 from mediastorm.index.ivf.lists import TopK
-from mediastorm.index.storage.mirror import MirroredSegment
+from mediastorm.index.storage.views import MirroredSegment
 from mediastorm.records.block import column
 from mediastorm.records.where import Filter
 

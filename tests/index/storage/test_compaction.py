@@ -4,7 +4,7 @@ import pytest
 
 from mediastorm.index import phases
 from mediastorm.index.ivf import training
-from mediastorm.index.storage import compaction, rows
+from mediastorm.index.storage import compaction, flat_compaction, rows
 from mediastorm.index.storage.purge import PURGE_SECONDS
 from mediastorm.index.storage.segments import SegmentReader
 from mediastorm.records.stamps import Stamp
@@ -23,7 +23,7 @@ def stored_records(clocked):
 @pytest.mark.parametrize("census", ["exact", "sketch"])
 @pytest.mark.parametrize("versioned", [False, True])
 def test_stored_records_and_work_level_off_under_a_time_to_live(clocked, monkeypatch, versioned, census):
-    monkeypatch.setattr(compaction, "_EXACT_CENSUS_RECORDS", 10**6 if census == "exact" else 0)
+    monkeypatch.setattr(flat_compaction, "_EXACT_CENSUS_RECORDS", 10**6 if census == "exact" else 0)
     monkeypatch.setattr(compaction, "PURGE_SECONDS", 10**9)
     collection, sizes, read, table = clocked.create(ttl=DAY, versioned=versioned), [], [], SegmentReader.table
     monkeypatch.setattr(SegmentReader, "table", lambda reader: read.append(reader.info.records) or table(reader))

@@ -8,7 +8,7 @@ import pytest
 
 from mediastorm import ServiceError
 from mediastorm.index import phases
-from mediastorm.index.storage import compaction, manifest, rows
+from mediastorm.index.storage import flat_compaction, manifest, retraining, rows
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.compaction import Compactor
@@ -23,6 +23,7 @@ from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import Stamp
 from support.homes import fresh_name
 from support.model import Model, random_writes
+from support.storage import shrink_limits
 
 
 class Crash(BaseException):
@@ -106,7 +107,7 @@ class World:
         for _ in range(3):
             self.now += ABANDONED_SECONDS
             sweep(self.stored, grace=0)
-        listed = {segment.id for segment in self.stored.manifest().segments}
+        listed = self.stored.manifest().needed_ids
         prefixes = (rows.segments_prefix(self.stored.uid, salt) for salt in rows.SALTS)
         return [
             key for start in prefixes for key in self.store.keys(*prefixed(start)) if key.split("/")[-2] not in listed
@@ -118,22 +119,24 @@ def store(request, home, monkeypatch):
     # Small limits, so that a few records make segments of several rows, compactions and training.
     monkeypatch.setattr(manifest, "_SINGLE_ROW_BYTES", 0)
     monkeypatch.setattr(manifest, "_CHUNK_BYTES", 2000)
-    monkeypatch.setattr(compaction, "_TIERS", ((2**20, 3),))
-    monkeypatch.setattr(compaction, "_FIRST_TRAINING_ROWS", 20)
+    monkeypatch.setattr(flat_compaction, "_TIERS", ((2**20, 3),))
+    monkeypatch.setattr(retraining, "_FIRST_TRAINING_ROWS", 20)
     with contextlib.closing(
         open_store(home.settings if request.param == "sqlite" else request.getfixturevalue("stack"))
     ) as opened:
         yield opened
 
 
-@pytest.mark.parametrize("key", ["cells", "dvc"])
+@pytest.mark.parametrize("key", ["cells", "dvc", "paged"])
 @pytest.mark.parametrize("fault", ["crash", "stall", "failed write", "lost reply", "lost reply, then a stall"])
-def test_a_fault_at_any_write_changes_nothing(store, key, fault):
-    world, struck = World(store, key, seed=len(fault)), set()
+def test_a_fault_at_any_write_changes_nothing(store, monkeypatch, key, fault):
     rounds = 3 if type(store).__name__ == "SqliteStore" else 1
+    if key == "paged":
+        shrink_limits(monkeypatch, rows=20, page=4096)
+    world, struck = World(store, key.replace("paged", "cells"), seed=len(fault)), set()
     # Not every turn has a compaction, and so that many writes. A place that no fault reached is tried again.
     again = (countdown for countdown in [*range(1, 7)] * 4 if countdown not in struck)
-    for countdown in itertools.chain([*range(1, 11)] * rounds, again):
+    for countdown in itertools.chain(range(1, 8 * rounds) if key == "paged" else [*range(1, 11)] * rounds, again):
         faulty, message = Faulty(store, fault, countdown, world.others_work), world.new_message()
         try:
             world.work(world.through(faulty), message)
@@ -143,6 +146,7 @@ def test_a_fault_at_any_write_changes_nothing(store, key, fault):
         assert world.contents() == world.expected()
         struck |= {countdown} if faulty.struck else set()
     assert struck >= set(range(1, 7))
+    assert bool(world.stored.manifest().paged) == (key == "paged")
     assert world.stray_rows() == []
     assert world.contents() == world.expected()
     Catalog(store).drop(world.stored.name)
@@ -156,7 +160,7 @@ def test_two_compactions_do_not_both_drop_a_replayed_record(store, monkeypatch):
         world.flush(world.stored, message)
     both, worker = world.stored.manifest(), Compactor(world.stored)
     for mine, theirs in itertools.permutations(both.segments):
-        worker._compact(both, [mine], [theirs])
+        worker._flat.compact(both, [mine], [theirs])
     assert len(world.stored.manifest().segments) == 1
     assert world.contents() == world.expected() != {}
     Catalog(store).drop(world.stored.name)

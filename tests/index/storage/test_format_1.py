@@ -12,6 +12,7 @@ import pytest
 
 import mediastorm
 from mediastorm.api import pivots
+from mediastorm.index.storage import paging_policy, rows
 from support.model import Model
 
 THUMBNAILS = {"coffee": "12eaa1b6b71544d9", "chelsea": "2fe5305f14c34ed2", "astronaut": None}
@@ -27,12 +28,14 @@ def expected():
     return model
 
 
-@pytest.fixture(params=["store", "backup"])
-def old(request, tmp_path):
+@pytest.fixture(params=["store", "backup", "large store"])
+def old(request, tmp_path, monkeypatch):
+    if request.param == "large store":
+        monkeypatch.setattr(paging_policy, "LARGE_ROWS", 2000)
     with zipfile.ZipFile(Path(__file__).with_name("format-1.zip")) as archive:
         archive.extractall(tmp_path)
-    with mediastorm.open(tmp_path / ("home" if request.param == "store" else "new")) as home:
-        if request.param == "store":
+    with mediastorm.open(tmp_path / ("new" if request.param == "backup" else "home")) as home:
+        if request.param != "backup":
             assert home.aliases() == {"current": "vectors"}
         else:
             for name in ("vectors", "photos"):
@@ -48,6 +51,10 @@ def test_vectors_are_whole_and_take_writes_and_a_purge(old):
     assert [(refusal.id, "1 value" in refusal.reason) for refusal in collection.refused()] == [("short", True)]
     model.apply(writes := [{"id": str(n), "vector": [7, 7, 7, n], "version": 3} for n in range(3)])
     collection.add(writes)
+    stored = collection.handle.current().stored
+    assert bool(stored.manifest().paged) == (paging_policy.LARGE_ROWS == 2000)
+    assert stored.store.get([rows.manifest_key(stored.uid)])[0][0] == 2  # which the older release refuses
+    model.check(collection, [7, 7, 7, 7])
     collection.purge()
     model.check(collection, [7, 7, 7, 7])
 

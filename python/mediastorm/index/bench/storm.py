@@ -38,6 +38,7 @@ class Storm:
 
     arrived: np.ndarray
     searchable: np.ndarray
+    settled: float  # when no training or compaction was left
 
     def backlog(self, times: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.arrived, times, "right") - np.searchsorted(np.sort(self.searchable), times)
@@ -52,6 +53,7 @@ class Storm:
         yield Figure(f"{label}: peak arrival rate", self.rate(self.arrived).max(), "a second")
         yield Figure(f"{label}: peak backlog", self.backlog(self.arrived).max(), "vectors")
         yield Figure(f"{label}: from its end until all is searchable", end - self.arrived[-1], "s", at_most=most_wait)
+        yield Figure(f"{label}: and until all is compacted", self.settled - self.arrived[-1], "s")
         yield Figure(f"{label}: speed-up over a put for each", count / sequential_rate / end, at_least=10)
 
 
@@ -112,7 +114,8 @@ def _storm(pipe: Pipe, feed: Feed, rates: np.ndarray, seconds: float) -> Storm:
     due = np.interp(np.arange(1, feed.count + 1) / feed.count, shares, _TIMES) * seconds
     sent = pipe.feeder.send_at(feed, due)
     pipe.settle()
-    return Storm(due, due + pipe.receipts.delays(sent))
+    settled = time.monotonic() - sent.due[0] + due[0]
+    return Storm(due, due + pipe.receipts.delays(sent), settled)
 
 
 def _baselines(key: str, pipe: Pipe, data: Dataset) -> Generator[Figure, None, float]:

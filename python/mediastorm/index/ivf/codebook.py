@@ -52,6 +52,12 @@ class Codebook:
             return np.zeros(len(codes), np.int64)
         return self._centroids.nearest(signed(codes), 1)[:, 0]
 
+    def biases(self, codes: np.ndarray, norms: np.ndarray) -> np.ndarray:
+        """What a scan adds to these rows' products. Clipping hides how large one is, so such rows are always kept."""
+        if self.spec.metric != "ip":
+            return norms
+        return np.where((codes.min(axis=1) == 0) | (codes.max(axis=1) == 255), np.int32(kernels.FAVOURED_BIAS), 0)
+
     def scan_queries(self, queries: np.ndarray) -> np.ndarray:
         """Queries as a scan takes them. For the inner product only their direction matters."""
         if self.spec.metric == "ip":

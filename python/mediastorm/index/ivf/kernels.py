@@ -15,7 +15,7 @@ NO_SCORE = 2**29
 HIDDEN_BIAS = 2**30
 FAVOURED_BIAS = -(2**30)
 
-_CACHED_BYTES = 128 * 1024  # blocks that stay in the cache while every query visits them
+CACHED_BYTES = 128 * 1024  # blocks that stay in the cache while every query visits them
 
 trailing_zeros: Any = numbers.trailing_zeros
 
@@ -54,13 +54,13 @@ def fill_blocks(codes: Any, rows: Any, places: Any, blocks: Any, norms: Any) -> 
 
 
 @njit(inline="always")
-def _addresses(rows: Any, a: int, b: int, c: int, d: int) -> Any:
+def addresses_of(rows: Any, a: int, b: int, c: int, d: int) -> Any:
     first, size = np.int64(rows.ctypes.data), rows.shape[1]
     return first + a * size, first + b * size, first + c * size, first + d * size
 
 
 @njit(inline="always")
-def _for_blocks(queries: Any) -> Any:
+def for_blocks(queries: Any) -> Any:
     """The bytes of each query, as `score_block` takes them."""
     if takes_bytes():
         return queries.copy()
@@ -72,7 +72,7 @@ def _for_blocks(queries: Any) -> Any:
 
 
 @njit(inline="always")
-def _keep(scores: Any, found: Any, owned: Any, query: int, score: int, name: int, owner: int) -> None:
+def keep(scores: Any, found: Any, owned: Any, query: int, score: int, name: int, owner: int) -> None:
     """Insert into the query's sorted best. A record with many vectors keeps only its nearest."""
     last = scores.shape[1] - 1
     if owner >= 0:
@@ -128,10 +128,10 @@ def scan(
 
     width, worst = queries.shape[1], scores.shape[1] - 1
     block_bytes = width * BLOCK_ROWS
-    cached = max(1, _CACHED_BYTES // block_bytes)
+    cached = max(1, CACHED_BYTES // block_bytes)
     latest = np.empty(4 * BLOCK_ROWS, np.int32)
     blocks_at, bias_at = np.int64(blocks.ctypes.data), np.int64(bias.ctypes.data)
-    asked, latest_at = _for_blocks(queries), np.int64(latest.ctypes.data)
+    asked, latest_at = for_blocks(queries), np.int64(latest.ctypes.data)
     for list_id in range(len(starts) - 1):
         begin, end = ends[list_id - 1] if list_id else 0, ends[list_id]
         if begin == end:
@@ -142,7 +142,7 @@ def scan(
                 four = visitor + 4 <= end
                 a = visitors[visitor]
                 b, c, d = (visitors[visitor + 1], visitors[visitor + 2], visitors[visitor + 3]) if four else (a, a, a)
-                at = _addresses(asked, a, b, c, d)
+                at = addresses_of(asked, a, b, c, d)
                 for block in range(first_block, min(first_block + cached, starts[list_id + 1])):
                     block_at, block_bias_at = blocks_at + block * block_bytes, bias_at + block * BLOCK_ROWS * 4
                     if four:
@@ -155,7 +155,7 @@ def scan(
                         better &= ~(1 << bit)
                         place = block * BLOCK_ROWS + bit % BLOCK_ROWS
                         query, owner = visitors[visitor + bit // BLOCK_ROWS], owners[place] if len(owners) else -1
-                        _keep(scores, found, owned, query, latest[bit], names[place], owner)
+                        keep(scores, found, owned, query, latest[bit], names[place], owner)
                 visitor += 4 if four else 1
 
 
@@ -185,7 +185,7 @@ def _lowest(scores: Any, chosen: Any) -> None:
 @kernel(reads(_u32, 3), reads(_i32), reads(_i8, 2), writes(_i64, 2))
 def nearest_unordered(blocks: Any, bias: Any, queries: Any, found: Any) -> None:
     """Each query's best places, in any order. For few rows and many places, where a sorted best costs too much."""
-    width, last, asked = queries.shape[1], len(queries) - 1, _for_blocks(queries)
+    width, last, asked = queries.shape[1], len(queries) - 1, for_blocks(queries)
     latest, scores = np.empty((4, BLOCK_ROWS), np.int32), np.empty((4, len(bias)), np.int32)
     blocks_at, bias_at, latest_at = (
         np.int64(blocks.ctypes.data),
@@ -195,7 +195,7 @@ def nearest_unordered(blocks: Any, bias: Any, queries: Any, found: Any) -> None:
     unused = np.int32(0)
     for first in range(0, len(queries), 4):
         count = min(4, len(queries) - first)
-        at = _addresses(asked, first, min(first + 1, last), min(first + 2, last), min(first + 3, last))
+        at = addresses_of(asked, first, min(first + 1, last), min(first + 2, last), min(first + 3, last))
         for place in range(0, len(bias), BLOCK_ROWS):
             block_at, block_bias_at = blocks_at + place * width, bias_at + place * 4
             if count > 1:
@@ -215,7 +215,7 @@ def keep_top_k(latest: Any, names: Any, owners: Any, scores: Any, found: Any, ow
     for query in range(len(latest)):
         for row in range(len(names)):
             if latest[query, row] < scores[query, -1]:
-                _keep(scores, found, owned, query, latest[query, row], names[row], owners[row] if len(owned) else -1)
+                keep(scores, found, owned, query, latest[query, row], names[row], owners[row] if len(owned) else -1)
 
 
 @kernel(reads(_u8, 2), reads(_i64), writes(_i64, 2))

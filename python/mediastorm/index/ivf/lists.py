@@ -59,9 +59,9 @@ class InvertedLists:
         self.owners = allocate(places, np.int64) if owned else _NO_OWNERS
 
     @classmethod
-    def of(cls, codes: np.ndarray) -> "InvertedLists":
+    def of(cls, codes: np.ndarray, allocate: Allocate = np.empty) -> "InvertedLists":
         """One list with every row, named by its index."""
-        lists, rows = cls(np.array([len(codes)]), codes.shape[1]), np.arange(len(codes))
+        lists, rows = cls(np.array([len(codes)]), codes.shape[1], allocate), np.arange(len(codes))
         lists.names[lists.fill(codes, rows, np.zeros_like(rows))] = rows
         return lists
 

@@ -115,5 +115,17 @@ def _score_block(_typing: Any, block: Any, width: Any, bias: Any, queries: Any, 
     return types.int64(address, types.int64, address, *tuples, address), generate
 
 
+def _word_at(_typing: Any, address: Any, bits: Any) -> Any:
+    """The unsigned number of so many `bits`, a literal, at an address."""
+    if not isinstance(bits, types.IntegerLiteral):
+        return None
+
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> ir.Value:
+        return builder.zext(_load(builder, arguments[0], ir.IntType(bits.literal_value)), _I64)
+
+    return types.int64(types.int64, bits), generate
+
+
+word_at: Any = intrinsic(_word_at)
 score_block: Any = intrinsic(_score_block)
 takes_bytes: Any = intrinsic(_takes_bytes)

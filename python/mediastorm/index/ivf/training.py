@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from mediastorm.index.ivf.codebook import Codebook, is_lossless, ranking_bias
 from mediastorm.index.ivf.lists import InvertedLists
 from mediastorm.records.spec import Spec
 
-MAX_LISTS = 4096
 DVC_SAMPLE = 10_000
 
 _SAMPLE_PER_LIST = 40
@@ -24,13 +24,13 @@ _MIN_PROBES = 8
 
 def list_count(rows: int) -> int:
     """Generous, because the collection grows fourfold before it is trained again."""
-    return max(1, min(MAX_LISTS, round(2 * math.sqrt(rows))))
+    return max(1, round(2 * math.sqrt(rows)))
 
 
-def sample_size(spec: Spec, rows: int) -> int:
-    return min(
-        rows, _SAMPLE_PER_LIST * list_count(rows), _MAX_SAMPLE_BYTES // np.dtype(spec.dtype).itemsize // spec.dim
-    )
+def sample_size(spec: Spec, rows: int, as_codes: bool = False) -> int:
+    """A list needs ten of these, so this also keeps a codebook under HBase's limit for one value."""
+    width = spec.dim * (1 if as_codes else np.dtype(spec.dtype).itemsize)
+    return min(rows, _SAMPLE_PER_LIST * list_count(rows), _MAX_SAMPLE_BYTES // width)
 
 
 def value_cardinalities(codes: np.ndarray) -> np.ndarray:
@@ -40,8 +40,8 @@ def value_cardinalities(codes: np.ndarray) -> np.ndarray:
     return seen.sum(axis=1)
 
 
-def train(id: str, spec: Spec, sample: np.ndarray, rows: int) -> Codebook:
-    """A codebook for a collection of `rows` vectors that look like `sample`."""
+def train(id: str, spec: Spec, sample: np.ndarray, rows: int, more: Iterable[np.ndarray] = ()) -> Codebook:
+    """A codebook for a collection of `rows` vectors that look like `sample`. Centroids also learn from `more`."""
     random = np.random.default_rng(0)
     codebook = dataclasses.replace(Codebook.identity(spec), id=id)
     if not is_lossless(spec):
@@ -54,10 +54,12 @@ def train(id: str, spec: Spec, sample: np.ndarray, rows: int) -> Codebook:
         return codebook
 
     # Copies of one vector would draw many centroids to one place.
-    distinct = np.unique(np.ascontiguousarray(codes).view(f"S{spec.dim}")[:, 0], return_index=True)[1]
+    codes = np.concatenate([codes, *map(codebook.encode, more)])
+    distinct = np.unique(codes.view(f"S{spec.dim}")[:, 0], return_index=True)[1]
     random.shuffle(distinct)
-    trial, learning = np.split(distinct, [min(_TRIAL_QUERIES, len(distinct) // 10)])
-    nlist = max(1, min(list_count(rows), len(learning) // 10))
+    held_out = np.flatnonzero(distinct < len(sample))[: min(_TRIAL_QUERIES, len(distinct) // 10)]
+    trial, learning = distinct[held_out], np.delete(distinct, held_out)
+    nlist = max(1, min(list_count(rows), min(len(learning), _MAX_SAMPLE_BYTES // spec.dim) // 10))
     codebook = dataclasses.replace(codebook, centroids=k_means(codes[learning], nlist, random))
     return dataclasses.replace(codebook, probes=_probes_needed(codebook, sample[trial], codes[learning]))
 

@@ -11,9 +11,9 @@ from mediastorm.index.offsets.audit import audit
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.refusals import input_partition
+from mediastorm.io.background import Background
 from mediastorm.io.kafka.client import Sender, topic_name
 from mediastorm.io.kafka.log import Log
-from mediastorm.runtime.flink.workers import Background
 from mediastorm.settings import Settings
 
 _LOOK_SECONDS = 0.1  # for the commits of others: MAP 1 under a trickle, and the repairers

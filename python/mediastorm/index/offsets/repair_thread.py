@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from mediastorm.index.offsets.repair import Repairer
 from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage.collection import StoredCollection
+from mediastorm.io.background import Background
 from mediastorm.io.kafka.client import Sender, topic_name
 from mediastorm.io.kafka.log import Log
-from mediastorm.runtime.flink.workers import Background
 from mediastorm.settings import Settings
 
 Outputs = Iterable[tuple[str, bytes]]  # messages, each with the kind of its topic

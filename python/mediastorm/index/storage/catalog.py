@@ -111,8 +111,7 @@ class Catalog:
         try:
             if old["state"] != "free":
                 self._purge(old["uid"])  # only now, or another writer could have finished it meanwhile
-            key = rows.manifest_key(stored.uid)
-            self.store.put([(key, rows.seal_json(key, fill(stored).to_json()))])
+            stored.begin(fill(stored))
             if not self._replace(name, filling, entry | {"state": "ready"}):
                 raise exists
         except MediastormError:

@@ -1,42 +1,29 @@
-"""Background compaction: train codebooks, join segments and drop dead records. A crash here loses no data."""
+"""Background upkeep: which task is due, and what happens when one fails. A crash here loses no data."""
 
 import logging
-import secrets
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from mediastorm.errors import MediastormError, NoSuchCollectionError
-from mediastorm.index.ivf import training
+from mediastorm.index.storage import paging_policy as policy
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.garbage import younger
-from mediastorm.index.storage.keyed import Keyed
-from mediastorm.index.storage.liveness import Liveness
-from mediastorm.index.storage.manifest import Manifest, SegmentInfo
+from mediastorm.index.storage.flat_compaction import FlatCompaction, crowded_tier
+from mediastorm.index.storage.manifest import AnyInfo, Manifest, PagedInfo, SegmentInfo
+from mediastorm.index.storage.paging import Pager
 from mediastorm.index.storage.purge import PURGE_SECONDS, WAITING, Steps, purge_steps
-from mediastorm.index.storage.segments import SegmentReader, even_sample, replace_segments
+from mediastorm.index.storage.retraining import retrain, training_is_due
 from mediastorm.index.storage.sweep import sweep
-from mediastorm.records.block import Records, column, concat, concat_tables, take
-from mediastorm.records.stamps import among, matching, winners
+from mediastorm.records.hashing import shard_slots
 
 RETRY_SECONDS = 60  # how long what failed is set aside
-MAX_COMPACTION_BYTES = 48 * 2**20  # bounds the compactor's memory
-
-# (segments below this many bytes, how many of them in one shard make a compaction). Searchers have their own layout, so
-# a big segment costs little more than its line in the manifest, and rewriting it is put off.
-_TIERS = ((256 * 2**10, 12), (16 * 2**20, 48))
-_FIRST_TRAINING_ROWS = 2048
-_RETRAINING_GROWTH = 3
-_DEAD_SHARE = 0.25
-_EXACT_CENSUS_RECORDS = 32_768
 
 
 class _CompactorTask(NamedTuple):
     subjects: list[str]  # what to set aside if it fails: the ids of its segments, or its name
     work: Callable[[Manifest], bool | None]  # False if there was nothing to do after all
+    needs_all_paged: bool = False  # then it cannot go on without one that is damaged
 
 
 class Compactor:
@@ -45,49 +32,82 @@ class Compactor:
     What fails is recorded in the manifest and set aside for a while, so that it stops nothing else.
     """
 
-    def __init__(self, stored: StoredCollection) -> None:
-        self._stored = stored
-        self._census, self._census_is_exact = Liveness(), True
+    def __init__(self, stored: StoredCollection, shard: int | None = 0, shards: int = 1, leads: bool = True) -> None:
+        """It pages and merges the segments of one `shard`. If it `leads`, it does all other tasks."""
+        self._stored, self._shard, self._shards, self._leads = stored, shard, shards, leads
+        self._flat, self._pager = FlatCompaction(stored), Pager(stored, shards)
         self._purge: Steps | None = None
+        self._tail_since = math.inf
+        self._spare_rows = math.inf  # for rewrites that only make searches faster
 
     def due(self) -> bool:
         """Whether a training or a compaction is due."""
-        return self._stored.consistently(
-            lambda now: bool(
-                self._training_is_due(now) or _crowded_tier(_healthy(now)) or self._wasteful_segments(now)[0]
-            )
-        )
 
-    def step(self) -> bool:
-        """Do the most pressing task. False if none is due."""
+        def look(now: Manifest) -> bool:
+            if training_is_due(self._stored, now):
+                return True
+            if policy.is_large(self._stored.spec, now):
+                return any(self._paged_tasks(now, finishing=True))
+            return bool(crowded_tier(now.healthy(now.segments)) or self._flat.wasteful_segments(now)[0])
+
+        return self._stored.consistently(look)
+
+    def step(self, finishing: bool = False) -> bool:
+        """Do the most pressing task. False if none is due. When `finishing`, no more writes are awaited."""
         manifest = self._stored.manifest()
-        return any(self._attempt(task, manifest) for task in self._tasks(manifest))
+        return any(self._attempt(task, manifest) for task in self._tasks(manifest, finishing))
 
-    def settle(self) -> None:
-        while self.step():
+    def settle(self, finishing: bool = True, written: float = math.inf) -> None:
+        """For a writer that does this work itself. What can be put off, it does only in proportion to its rows."""
+        self._spare_rows = 4 * written + (self._spare_rows if self._spare_rows < math.inf else 0)
+        while self.step(finishing):
             pass
 
     def compact(self, grace: float) -> bool:
         """Delete the segments that were retired `grace` seconds ago, then do one `step`."""
-        if "sweep" not in (manifest := self._stored.manifest()).failures:
+        if self._leads and "sweep" not in (manifest := self._stored.manifest()).failures:
             self._attempt(_CompactorTask(["sweep"], lambda _: sweep(self._stored, grace)), manifest)
         return self.step()
 
-    def _tasks(self, manifest: Manifest) -> list[_CompactorTask]:
-        now, failures = self._stored.clock(), manifest.failures
-        tasks = []
-        if self._training_is_due(manifest) and "training" not in failures:
-            tasks.append(_CompactorTask(["training"], self._train))
-        if segments := _crowded_tier(_healthy(manifest)):
-            tasks.append(self._compaction_of(segments))
-        if "rewrite" not in failures:
-            tasks.append(_CompactorTask(["rewrite"], self._rewrite_waste))
+    def _tasks(self, manifest: Manifest, finishing: bool) -> Iterator[_CompactorTask]:
+        stored, failures = self._stored, manifest.failures
+        now, is_large = stored.clock(), policy.is_large(stored.spec, manifest)
+        if self._leads and training_is_due(stored, manifest) and "training" not in failures:
+            yield _CompactorTask(["training"], partial(retrain, stored))
+        if is_large:
+            yield from self._paged_tasks(manifest, finishing)
+        if not self._leads:
+            return
+        # While paging fails, flat segments must still not pile up.
+        if (not is_large or failures) and (segments := crowded_tier(manifest.healthy(manifest.segments))):
+            yield self._compaction_of(segments)
+        if not is_large and "rewrite" not in failures:
+            yield _CompactorTask(["rewrite"], self._rewrite_waste)
         if abs(now - manifest.purged_at) < PURGE_SECONDS:
             self._purge = None
         elif "purge" not in failures:
-            tasks.append(_CompactorTask(["purge"], self._purge_step))
-        again = [subject for subject, (when, _) in failures.items() if abs(now - when) >= RETRY_SECONDS]
-        return tasks + [_CompactorTask([subject], partial(self._retry, subject)) for subject in again]
+            yield _CompactorTask(["purge"], self._purge_step)
+        for subject in (subject for subject, (when, _) in failures.items() if abs(now - when) >= RETRY_SECONDS):
+            yield _CompactorTask([subject], partial(self._retry, subject))
+
+    def _paged_tasks(self, manifest: Manifest, finishing: bool) -> Iterator[_CompactorTask]:
+        """Merges come first. There are only so many, and a tail that waits is paged in larger pieces."""
+        if self._shard is None:
+            return
+        slots, now = shard_slots(self._shard, self._shards), self._stored.clock()
+        tail = policy.owned(manifest.healthy(manifest.segments), slots)
+        paged = policy.owned(manifest.healthy(manifest.paged), slots)
+        self._tail_since = min(self._tail_since, now) if tail else math.inf
+        if segments := policy.crowded_tier(paged):
+            yield self._merge_of(segments)
+        is_due = finishing or policy.is_long(tail) or now - self._tail_since >= policy.TAIL_SECONDS
+        if tail and is_due and (name := f"paging of shard {self._shard}") not in manifest.failures:
+            yield _CompactorTask([name], partial(self._page, policy.fitting(tail)), needs_all_paged=True)
+        if segments := policy.wasteful(self._stored, paged):
+            yield self._merge_of(segments)
+        segments = policy.outdated(paged, manifest.codebook, self._shards)
+        if segments and _rows(segments) <= self._spare_rows:
+            yield self._merge_of(segments, spends=True)
 
     def _attempt(self, task: _CompactorTask, manifest: Manifest) -> bool:
         try:
@@ -95,19 +115,21 @@ class Compactor:
         except NoSuchCollectionError:
             raise
         except Exception as error:
-            self._set_aside(task.subjects, manifest, error)
+            self._set_aside(task, manifest, error)
             return True
 
-    def _set_aside(self, subjects: list[str], manifest: Manifest, error: Exception) -> None:
+    def _set_aside(self, task: _CompactorTask, manifest: Manifest, error: Exception) -> None:
         known = isinstance(error, MediastormError)
         message, stored = str(error) if known else repr(error), self._stored
         # The error of a damaged row has its key, and so its segment, which alone is to blame.
-        subjects = [segment for segment in manifest.segment_ids if segment in message] or subjects
+        paged = [one.id for one in manifest.paged if one.id in message or (one.dead and one.dead.id in message)]
+        blamed = paged + [segment.id for segment in manifest.segments if segment.id in message]
+        subjects = blamed + task.subjects if not blamed or (paged and task.needs_all_paged) else blamed
 
         def record(fresh: Manifest) -> None:
-            # Swept while it was being read, which is no failure.
-            gone = manifest.segment_ids - fresh.segment_ids
-            fresh.failures |= {subject: (stored.clock(), message[:500]) for subject in subjects if subject not in gone}
+            gone = manifest.needed_ids - fresh.needed_ids
+            if not any(id in message for id in gone):  # swept while it was being read, which is no failure
+                fresh.failures |= {one: (stored.clock(), message[:500]) for one in subjects if one not in gone}
 
         if stored.commit(record).failures.keys() & set(subjects):
             text = "compaction of %s failed in part, and will try again: %s"
@@ -115,8 +137,10 @@ class Compactor:
 
     def _retry(self, subject: str, manifest: Manifest) -> None:
         """A segment is rewritten alone, which shows whether it is sound. A task may simply come up again."""
-        if segments := [segment for segment in manifest.segments if segment.id == subject]:
-            self._compact(manifest, segments)
+        if flat := [segment for segment in manifest.segments if segment.id == subject]:
+            self._flat.compact(manifest, flat)
+        elif paged := [segment for segment in manifest.paged if segment.id == subject]:
+            self._pager.merge(manifest, paged)
         else:
             self._stored.commit(lambda fresh: fresh.failures.pop(subject, None))
 
@@ -126,155 +150,25 @@ class Compactor:
             self._purge = steps
         return not step or step[0] != WAITING
 
-    def _training_is_due(self, manifest: Manifest) -> bool:
-        rows = sum(segment.rows for segment in _healthy(manifest))
-        if self._stored.spec.key == "dvc":
-            return not manifest.codebook and rows >= training.DVC_SAMPLE
-        # Counting writes, not size, also follows a collection whose content turns over.
-        grown = manifest.rows_since_training >= _RETRAINING_GROWTH * manifest.trained_rows
-        return grown and rows >= _FIRST_TRAINING_ROWS
-
-    def _train(self, manifest: Manifest) -> None:
-        stored = self._stored
-        sample = (_earliest if stored.spec.key == "dvc" else _training_sample)(stored, _healthy(manifest))
-        codebook = training.train(secrets.token_hex(6), stored.spec, sample, manifest.rows)
-        stored.put_codebook(codebook)
-
-        def adopt(fresh: Manifest) -> None:
-            if fresh.codebook == manifest.codebook:
-                fresh.codebook, fresh.trained_rows = codebook.id, manifest.rows
-                fresh.rows_since_training -= manifest.rows_since_training
-
-        stored.commit(adopt)
-
     def _rewrite_waste(self, manifest: Manifest) -> bool:
-        segments, others = self._wasteful_segments(manifest)
+        segments, others = self._flat.wasteful_segments(manifest)
         return bool(segments) and self._attempt(self._compaction_of(segments, others), manifest)
 
     def _compaction_of(self, segments: list[SegmentInfo], others: list[SegmentInfo] | None = None) -> _CompactorTask:
         ids = [segment.id for segment in segments]
-        return _CompactorTask(ids, partial(self._compact, segments=segments, others=others))
+        return _CompactorTask(ids, partial(self._flat.compact, segments=segments, others=others))
 
-    def _wasteful_segments(self, manifest: Manifest) -> tuple[list[SegmentInfo], list[SegmentInfo] | None]:
-        """Segments with many dead records, and the `others` whose newer records may have replaced theirs.
+    def _merge_of(self, segments: list[PagedInfo], spends: bool = False) -> _CompactorTask:
+        def merge(manifest: Manifest) -> None:
+            self._spare_rows -= spends * _rows(segments)
+            self._pager.merge(manifest, segments)
 
-        A big collection is judged by sketches.
-        """
-        segments, cutoff = _healthy(manifest), self._stored.expiry_cutoff()
-        census, horizon = self._take_census(segments), self._horizon(manifest)
-        young = None
-        if horizon is not None and any((column(table, "time") < horizon).any() for table in census.tables.values()):
-            young = np.sort(np.concatenate([younger(table, horizon) for table in census.tables.values()]))
-        expired, wasteful = [], []
-        for segment in (segment for segment in segments if segment.id in census.tables):
-            table, kept = census.tables[segment.id], census.wins[segment.id]
-            weights = column(table, "count") + 0.25  # a record's own columns take some room too
-            if young is not None:
-                kept = kept & among(column(table, "hash"), young)
-            lapsed = kept & ~column(table, "deleted") & ~census.live(segment.id, cutoff)
-            if weights[lapsed].sum() > _DEAD_SHARE * weights.sum():
-                expired.append(segment)
-            elif weights[lapsed | ~kept].sum() > _DEAD_SHARE * weights.sum():
-                wasteful.append(segment)
-        chosen = expired or wasteful
-        chosen = _fitting([segment for segment in chosen if segment.shard == chosen[0].shard])
-        # Expiry needs no look at the other segments, which would cost as much as the collection is big.
-        return chosen, None if expired else [segment for segment in segments if segment not in chosen]
+        return _CompactorTask([segment.id for segment in segments], merge)
 
-    def _take_census(self, segments: list[SegmentInfo]) -> Liveness:
-        exact = sum(segment.records for segment in segments) <= _EXACT_CENSUS_RECORDS
-        if exact != self._census_is_exact:
-            self._census, self._census_is_exact = Liveness(), exact
-        tables = {}
-        for segment in segments:
-            if segment.id in self._census.tables:
-                tables[segment.id] = self._census.tables[segment.id]
-            elif exact or segment.ends[0]:
-                reader = SegmentReader(self._stored, segment)
-                tables[segment.id] = reader.table() if exact else reader.sketch()
-        self._census.update(tables)
-        return self._census
-
-    def _horizon(self, manifest: Manifest) -> int | None:
-        """No tombstone ends while a segment is set aside, since it may be hiding a record in there."""
-        return self._stored.tombstone_horizon() if len(_healthy(manifest)) == len(manifest.segments) else None
-
-    def _compact(
-        self, manifest: Manifest, segments: list[SegmentInfo], others: list[SegmentInfo] | None = None
-    ) -> None:
-        """Replace `segments` by one. Given all the `others`, leave out what they replaced, and old tombstones."""
-        stored, witnesses = self._stored, list[SegmentInfo]()
-        codebook = stored.codebook(manifest.codebook)
-        keyed = Keyed.joined([Keyed.read(SegmentReader(stored, segment), codebook) for segment in segments])
-        if others is not None:
-            kept, witnesses = _without_dead(stored, keyed.records, segments, others, self._horizon(manifest))
-            keyed = keyed.where(kept)
-        keyed = keyed.expired(stored.expiry_cutoff())
-        replace_segments(stored, manifest, segments, keyed.records, witnesses, keyed.keys)
+    def _page(self, segments: list[SegmentInfo], manifest: Manifest) -> None:
+        self._tail_since = self._stored.clock()
+        self._pager.page(manifest, segments)
 
 
-def _healthy(manifest: Manifest) -> list[SegmentInfo]:
-    return [segment for segment in manifest.segments if segment.id not in manifest.failures]
-
-
-def _fitting(segments: Sequence[SegmentInfo]) -> list[SegmentInfo]:
-    sizes = np.cumsum([segment.size for segment in segments])
-    return list(segments[: max(1, int((sizes <= MAX_COMPACTION_BYTES).sum()))])
-
-
-def _crowded_tier(segments: Sequence[SegmentInfo]) -> list[SegmentInfo]:
-    tiers = defaultdict(list)
-    for segment in segments:
-        if tier := next((tier for tier in _TIERS if segment.size < tier[0]), None):
-            tiers[tier, segment.shard].append(segment)
-    return next((_fitting(held) for ((_, most), _), held in sorted(tiers.items()) if len(held) >= most), [])
-
-
-def _without_dead(
-    stored: StoredCollection,
-    records: Records,
-    segments: list[SegmentInfo],
-    others: list[SegmentInfo],
-    horizon: int | None,
-) -> tuple[np.ndarray, list[SegmentInfo]]:
-    """Which records to keep, and the segments that hold an equal copy of a dropped record.
-
-    Those must still be listed at the commit, or two compactions could each drop their copy for the other's sake.
-    """
-    slots = range(min(segment.slots[0] for segment in segments), max(segment.slots[1] for segment in segments) + 1)
-    others = [segment for segment in others if segment.overlaps(slots)]
-    kept, witnesses = winners(records.table), []
-    hashes = column(records.table, "hash")
-    needed = np.ones(len(hashes), bool) if horizon is None else column(records.table, "time") >= horizon
-    for other in others:
-        theirs = SegmentReader(stored, other).table()
-        rivals = np.flatnonzero(kept & among(hashes, column(theirs, "hash")))
-        if len(rivals):
-            mine = take(records.table, rivals)
-            theirs = take(theirs, matching(column(theirs, "hash"), np.unique(hashes[rivals])))
-            wins = winners(concat_tables([mine, theirs]))[: len(mine)]
-            if (wins != winners(concat_tables([theirs, mine]))[len(theirs) :]).any():
-                witnesses.append(other)
-            kept[rivals] = wins
-            if horizon is not None:
-                needed[rivals] |= among(hashes[rivals], younger(theirs, horizon))
-    return kept & needed, witnesses
-
-
-def _training_sample(stored: StoredCollection, segments: list[SegmentInfo]) -> np.ndarray:
-    rows = sum(segment.rows for segment in segments)
-    return np.concatenate(even_sample(stored, segments, training.sample_size(stored.spec, rows) / rows))
-
-
-def _earliest(stored: StoredCollection, segments: list[SegmentInfo]) -> np.ndarray:
-    """The first vectors that the collection was given."""
-    parts: list[Records] = []
-    for segment in segments:
-        if sum(len(part.vectors) for part in parts) >= training.DVC_SAMPLE and segment.shard in {
-            earlier.shard for earlier in segments[: len(parts)]
-        }:
-            break
-        parts.append(SegmentReader(stored, segment).records())
-    records = concat(parts)
-    order = np.lexsort([column(records.table, name) for name in ("row", "offset", "partition", "time", "epoch")])
-    return records.take(order).vectors[: training.DVC_SAMPLE]
+def _rows(segments: Sequence[AnyInfo]) -> int:
+    return sum(segment.rows for segment in segments)

@@ -1,8 +1,7 @@
-"""A segment's content in a reader's memory. It never changes, so all of the reader's threads share it."""
+"""A flat segment's content in a reader's memory. It never changes, so all of the reader's threads share it."""
 
 import itertools
 import threading
-import weakref
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +12,9 @@ from mediastorm.index.storage.manifest import SegmentInfo
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.segments import SegmentReader, table_from
 from mediastorm.records.arrays import from_numpy, table_bytes
-from mediastorm.records.block import column
+from mediastorm.records.block import Records, column, take, vector_rows
 from mediastorm.records.hashing import text_buffers
-from mediastorm.records.where import TagColumns
+from mediastorm.records.where import Filter, TagColumns
 
 
 class FetchedSegment:
@@ -24,8 +23,7 @@ class FetchedSegment:
     def __init__(self, stored: StoredCollection, info: SegmentInfo, number: int, memory: Memory) -> None:
         self.info, self.number = info, number
         self._stored, self._memory, self._loading = stored, memory, threading.Lock()
-        plain = table_bytes(SegmentReader(stored, info).table())
-        self.table = table_from(memory.keep(np.frombuffer(plain, np.uint8)))
+        self.table = keep_table(memory, SegmentReader(stored, info).table())
         self.has_many_vectors = bool((column(self.table, "count") > 1).any())
         self._ids = [part.data for part in text_buffers(self.table.column("id"))]
         self._tags = [part.data for part in text_buffers(self.table.column("tags"))]
@@ -36,11 +34,39 @@ class FetchedSegment:
             if not self.has_vectors:
                 self._load_vectors()
 
+    def column(self, name: str) -> np.ndarray:
+        return column(self.table, name)
+
+    def take(self, records: np.ndarray) -> pa.RecordBatch:
+        return take(self.table, records)
+
+    def vectors_at(self, rows: np.ndarray) -> np.ndarray:
+        return self.vectors.take(rows, axis=0)
+
+    def owners_at(self, rows: np.ndarray) -> np.ndarray:
+        return self.owners[rows].astype(np.int64)
+
+    def read(self, records: np.ndarray) -> Records:
+        """From the store, without attachments."""
+        reader = SegmentReader(self._stored, self.info)
+        rows, points = reader.stored_rows()[vector_rows(self.column("count"), records)], reader.points()
+        if len(rows) > 4:
+            vectors = reader.vectors()[rows]
+        else:
+            vectors = np.concatenate([reader.vectors(0, 0), *(reader.vectors(row, row + 1) for row in rows.tolist())])
+        return Records(self.take(records), vectors, None if points is None else points[rows])
+
+    def attachments(self, records: np.ndarray) -> list[bytes]:
+        return SegmentReader(self._stored, self.info).attachments(records.tolist())
+
+    def matches(self, where: Filter) -> np.ndarray:
+        return where.matches(self.tag_columns)
+
     def describe(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The ids, and the tags as JSON, of these vectors' records."""
         records = from_numpy(self.owners[rows])
         ids, tags = self.table.column("id"), self.table.column("tags")
-        return _texts(ids, records), _texts(tags, records) if self._tags[0] else None
+        return python_texts(ids.take(records)), python_texts(tags.take(records)) if self._tags[0] else None
 
     def describe_one(self, row: int) -> tuple[str, str]:
         record, (text, ends), (tags, tag_ends) = self._owners[row], self._ids, self._tags
@@ -67,22 +93,12 @@ class FetchedSegment:
         self.has_vectors = True
 
 
-class SegmentCache:
-    """Fetches a segment once for as long as anything holds it, and gives each a number of its own."""
-
-    def __init__(self, stored: StoredCollection, memory: Memory) -> None:
-        self._stored, self._memory = stored, memory
-        self._held = weakref.WeakValueDictionary[str, FetchedSegment]()
-        self._numbers = itertools.count()
-
-    def get(self, info: SegmentInfo) -> FetchedSegment:
-        return self._held.get(info.id) or self._held.setdefault(
-            info.id, FetchedSegment(self._stored, info, next(self._numbers), self._memory)
-        )
+def keep_table(memory: Memory, table: pa.RecordBatch) -> pa.RecordBatch:
+    return table_from(memory.keep(np.frombuffer(table_bytes(table), np.uint8)))
 
 
-def _texts(texts: pa.StringArray, chosen: pa.Array) -> np.ndarray:
-    text, ends = text_buffers(texts.take(chosen))
+def python_texts(texts: pa.StringArray) -> np.ndarray:
+    text, ends = text_buffers(texts)
     whole, edges = text[: ends[-1]].tobytes(), ends.tolist()
     if whole.isascii():  # then bytes and characters count alike, and one decoding does for all
         decoded = whole.decode()

@@ -41,9 +41,13 @@ class Garbage:
             return True
         return bool(len(self._dead) and among(_keys(table), self._dead).any())
 
+    def spares(self, table: pa.RecordBatch) -> np.ndarray:
+        """True for each record that is still needed, if only as a tombstone."""
+        return ~among(_keys(table), self._dead)
+
     def removed_from(self, records: Records) -> Records:
         """An expired record leaves a tombstone."""
-        records = records.take(np.flatnonzero(~among(_keys(records.table), self._dead)))
+        records = records.take(np.flatnonzero(self.spares(records.table)))
         return records if self._cutoff is None else expire(records, self._cutoff)
 
 

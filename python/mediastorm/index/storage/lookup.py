@@ -6,12 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from mediastorm.index.storage.mirror import Mirror, MirroredSegment
-from mediastorm.index.storage.segments import SegmentReader
-from mediastorm.records.arrays import from_utf8
-from mediastorm.records.block import Records, column, take, vector_rows
+from mediastorm.index.storage.fetched import python_texts
+from mediastorm.index.storage.mirror import Mirror
+from mediastorm.index.storage.paged.rivals import find
+from mediastorm.index.storage.readers import reader_of
+from mediastorm.index.storage.views import MirroredSegment
+from mediastorm.records.arrays import from_numpy, from_utf8
+from mediastorm.records.block import Records
 from mediastorm.records.hashing import hash_ids
 from mediastorm.records.stamps import matching
+
+_BLOCK_BYTES = 32 * 2**20
 
 
 class Record(NamedTuple):
@@ -39,47 +44,50 @@ def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
     """The live records among `ids`, as of the mirror's last refresh."""
     found = {}
     for segment, chosen, _ in located(mirror, ids):
-        reader = SegmentReader(mirror.stored, segment.info)
-        rows = reader.stored_rows()[vector_rows(column(segment.table, "count"), chosen)]
-        all_points = reader.points()
-        if len(rows) > 4:
-            vectors = reader.vectors()[rows]
-        else:
-            vectors = np.concatenate([reader.vectors(0, 0), *(reader.vectors(row, row + 1) for row in rows.tolist())])
-        start = 0
-        for record in take(segment.table, chosen).to_pylist():
+        records, start = segment.fetched.read(chosen), 0
+        for record in records.table.to_pylist():
             own = slice(start, start := start + record["count"])
-            points = None if all_points is None or np.isnan(all_points[rows[own]]).all() else all_points[rows[own]]
+            points = None if records.points is None or np.isnan(records.points[own]).all() else records.points[own]
             version = record["version"] if mirror.stored.spec.versioned else None
             tags = orjson.loads(record["tags"] or "{}")
-            found[record["id"]] = Record(record["id"], vectors[own], tags, version, points)
+            found[record["id"]] = Record(record["id"], records.vectors[own], tags, version, points)
     return found
 
 
 def get_attachments(mirror: Mirror, ids: Sequence[str]) -> dict[str, bytes]:
     found: dict[str, bytes] = {}
     for segment, chosen, names in located(mirror, ids):
-        found.update(zip(names, SegmentReader(mirror.stored, segment.info).attachments(chosen.tolist()), strict=True))
+        found.update(zip(names, segment.fetched.attachments(chosen), strict=True))
     return found
 
 
 def located(mirror: Mirror, ids: Sequence[str]) -> Iterator[tuple[MirroredSegment, np.ndarray, list[str]]]:
     """Each segment that holds some of these ids live, their places in it, and those ids."""
-    wanted, hashes = set(ids), np.unique(hash_ids(from_utf8([id.encode() for id in ids])))
-    for segment in mirror.segments.values():
-        places = matching(column(segment.table, "hash"), hashes).tolist()
-        found = {
-            place: id
-            for place in places
-            if segment.live[place] and (id := segment.table["id"][place].as_py()) in wanted
-        }
-        if found:
-            yield segment, np.array(list(found)), list(found.values())
+    names = np.array(list(wanted := set(ids)), object)
+    hashes = hash_ids(texts := from_utf8([id.encode() for id in names]))
+    found: list[tuple[MirroredSegment, np.ndarray, np.ndarray]] = []
+    distinct = np.unique(hashes)
+    for flat in mirror.flat.values():
+        if len(places := matching(flat.fetched.column("hash"), distinct)):
+            own = python_texts(flat.table["id"].take(from_numpy(places)))
+            same = np.array([id in wanted for id in own])
+            found.append((flat, places[same], own[same]))
+    readers = [paged.fetched.reader for paged in mirror.paged.values()]
+    for paged, (asked, places) in zip(mirror.paged.values(), find(readers, hashes, texts), strict=True):
+        found.append((paged, places, names[asked]))
+    found = [
+        (one, places[live], own[live]) for one, places, own in found if len(places) for live in [one.is_live(places)]
+    ]
+    found = [one for one in found if len(one[1])]
+    for (segment, places, own), stale in zip(found, mirror.stale([one[:2] for one in found]), strict=True):
+        if not stale.all():
+            yield segment, places[~stale], own[~stale].tolist()
 
 
 def live_records(mirror: Mirror) -> Iterator[Records]:
-    """A segment at a time, as of the mirror's last refresh."""
-    for segment in mirror.segments.values():
-        if segment.live.any():
-            records = SegmentReader(mirror.stored, segment.info).records(with_attachments=False)
-            yield records.take(np.flatnonzero(segment.live))
+    """Some at a time, as of the mirror's last refresh."""
+    mirror.resolve()
+    for segment in (segment for segment in mirror.segments.values() if segment.live_count):
+        records, live = reader_of(mirror.stored, segment.info).records(False), np.flatnonzero(segment.live)
+        for some in np.array_split(live, min(len(live), 1 + records.nbytes // _BLOCK_BYTES)):
+            yield records.take(some)

@@ -3,28 +3,55 @@
 import math
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from mediastorm.records.watermarks import Watermark
 
 SECTIONS = ("sketch", "records", "positions", "directory", "points", "vectors", "attachment ends", "attachments")
 
-# The fields that format 1 stores under other keys. A segment's `shard` is stored as "lane".
-_STORED_AS = {"segments": "runs", "gc_horizon": "floor", "next_horizon": "mark", "watermarks": "progress"}
-
 _SINGLE_ROW_BYTES = 128 * 1024
 _CHUNK_BYTES = 512 * 1024
 
 
+class Blob(NamedTuple):
+    """A small value that is stored in rows of its own."""
+
+    id: str
+    chunks: int
+    size: int
+
+    @property
+    def begun(self) -> int:
+        return begun_at(self.id)
+
+
 @dataclass(frozen=True)
-class SegmentInfo:
+class _ManifestEntry:
     id: str
     shard: str  # the shard that wrote it
     slots: list[int]  # the lowest and highest hash slot of its ids
     codebook: str
     records: int
     rows: int
+
+    @property
+    def begun(self) -> int:
+        return begun_at(self.id)
+
+    def overlaps(self, slots: range) -> bool:
+        return self.slots[0] < slots.stop and self.slots[1] >= slots.start
+
+    def meets(self, other: "_ManifestEntry") -> bool:
+        """Whether the two can hold the same id."""
+        return self.overlaps(range(other.slots[0], other.slots[1] + 1))
+
+
+@dataclass(frozen=True)
+class SegmentInfo(_ManifestEntry):
+    """Of a flat segment, which is read whole."""
+
     ends: list[int]  # where each of SECTIONS ends
     rewrite: bool = False  # whether it only replaced segments, and brought no new record
 
@@ -33,8 +60,8 @@ class SegmentInfo:
         return self.ends[-1]
 
     @property
-    def begun(self) -> int:
-        return begun_at(self.id)
+    def chunks(self) -> int:
+        return len(self.cuts()) - 1
 
     def span(self, section: str) -> tuple[int, int]:
         number = SECTIONS.index(section)
@@ -46,8 +73,27 @@ class SegmentInfo:
             return [0, self.size]
         return [0, *range(self.ends[0], self.size, _CHUNK_BYTES), self.size]
 
-    def overlaps(self, slots: range) -> bool:
-        return self.slots[0] < slots.stop and self.slots[1] >= slots.start
+
+@dataclass(frozen=True)
+class PagedInfo(_ManifestEntry):
+    size: int  # as stored
+    chunks: int  # a page each
+    page: int  # bytes of a page, before it is compressed
+    sizes: dict[str, int]  # of the sections that it has, in their order
+    constants: dict[str, int]  # the columns with one value, which have no section
+    has_many_vectors: bool
+    newest: list[int]  # the highest version, epoch and time
+    times: list[int]  # the first and the last, of the records that are no tombstones
+    tombstone_times: list[int]
+    tombstones: int
+    # These change as later writes are paged.
+    live: int  # neither tombstones nor outranked
+    outranked: int = 0
+    dead: Blob | None = None  # the bitmap of those
+
+
+AnyInfo = SegmentInfo | PagedInfo
+Info = TypeVar("Info", bound=AnyInfo)
 
 
 def new_segment_id(sequence: int) -> str:
@@ -63,7 +109,9 @@ def begun_at(segment_id: str) -> int:
 class Manifest:
     sequence: int = 0  # rises with every commit
     commits: list[str] = field(default_factory=list)  # the latest, for a writer whose reply was lost
-    segments: list[SegmentInfo] = field(default_factory=list)  # oldest first
+    segments: list[SegmentInfo] = field(default_factory=list)  # the flat ones, oldest first
+    paged: tuple[PagedInfo, ...] = ()
+    paged_list: Blob | None = None  # where `paged` is stored, so that a flush does not write it again
     retired: dict[str, list[float]] = field(default_factory=dict)  # segment id: [chunks, when, at which sequence]
     holds: dict[str, list[float]] = field(default_factory=dict)  # a long read: [its first sequence, when it lapses]
     purged_at: float = field(default_factory=lambda: time.time())  # when the last whole purge began
@@ -84,26 +132,37 @@ class Manifest:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Manifest":
-        values.pop("hold_until", None)  # older stores have it in place of `holds`
-        values["runs"] = [SegmentInfo(shard=segment.pop("lane"), **segment) for segment in values["runs"]]
-        values["progress"] = {name: Watermark(**watermark) for name, watermark in values["progress"].items()}
-        renamed = {name: values.pop(key) for name, key in _STORED_AS.items()}
-        return cls(**values, **renamed)
+        """Without `paged`."""
+        values["segments"] = [SegmentInfo(**segment) for segment in values["segments"]]
+        values["watermarks"] = {name: Watermark(**watermark) for name, watermark in values["watermarks"].items()}
+        values["paged_list"] = values.get("paged_list") and Blob(*values["paged_list"])
+        return cls(**values)
 
     def to_json(self) -> dict[str, Any]:
-        values = {_STORED_AS.get(name, name): value for name, value in vars(self).items()}
-        values["runs"] = [vars(segment).copy() for segment in self.segments]
-        for segment in values["runs"]:
-            segment["lane"] = segment.pop("shard")
+        values = vars(self) | {"paged_list": self.paged_list and list(self.paged_list)}
+        del values["paged"]
         return values
 
     @property
+    def listed(self) -> list[AnyInfo]:
+        return [*self.paged, *self.segments]
+
+    @property
     def rows(self) -> int:
-        return sum(segment.rows for segment in self.segments)
+        return sum(segment.rows for segment in self.listed)
+
+    @property
+    def size(self) -> int:
+        return sum(segment.size for segment in self.listed)
 
     @property
     def segment_ids(self) -> set[str]:
-        return {segment.id for segment in self.segments}
+        return {segment.id for segment in self.listed}
+
+    @property
+    def needed_ids(self) -> set[str]:
+        """Of all segments and blobs whose rows a reader of this manifest may ask for."""
+        return self.segment_ids | {blob.id for blob in (self.paged_list, *(one.dead for one in self.paged)) if blob}
 
     def through(self, epoch: int) -> dict[int, int]:
         """For each partition, the offset up to which everything is searchable or refused."""
@@ -113,10 +172,30 @@ class Manifest:
     def forget(self, epoch: int) -> None:
         self.watermarks = {name: held for name, held in self.watermarks.items() if not name.startswith(f"{epoch}:")}
 
-    def retire(self, segment: SegmentInfo, now: float) -> None:
-        self.segments = [listed for listed in self.segments if listed.id != segment.id]
-        self.retired[segment.id] = [len(segment.cuts()) - 1, now, self.sequence]
+    def retire(self, segment: AnyInfo, now: float) -> None:
+        if isinstance(segment, PagedInfo):
+            self.paged = tuple(listed for listed in self.paged if listed.id != segment.id)
+            self.retire_rows(segment.dead, now)
+        else:
+            self.segments = [listed for listed in self.segments if listed.id != segment.id]
+        self.retire_rows(segment, now)
         self.failures.pop(segment.id, None)
+
+    def retire_rows(self, unlisted: AnyInfo | Blob | None, now: float) -> None:
+        if unlisted:
+            self.retired[unlisted.id] = [unlisted.chunks, now, self.sequence]
+
+    def list_paged(self, segments: list[PagedInfo], now: float) -> None:
+        """New ones, and listed ones with new bitmaps."""
+        listed = {segment.id: segment for segment in self.paged}
+        for segment in segments:
+            if segment.id in listed and listed[segment.id].dead != segment.dead:
+                self.retire_rows(listed[segment.id].dead, now)
+        self.paged = tuple((listed | {segment.id: segment for segment in segments}).values())
+
+    def healthy(self, segments: Sequence[Info]) -> list[Info]:
+        """Those that compaction has not set aside."""
+        return [segment for segment in segments if segment.id not in self.failures]
 
     def held_since(self, now: float) -> float:
         """Segments that were retired at this sequence or later must stay, for a backup or an export."""

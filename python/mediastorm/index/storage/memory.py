@@ -1,15 +1,21 @@
 """A searcher's memory budget. What does not fit goes to unnamed files, whose pages are let go as they are used."""
 
+import contextlib
 import mmap
 import os
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+import psutil
 
 from mediastorm.errors import ServiceError
+
+FAULT_BYTES = 2**18  # touching a row can map this much: its neighbours come with it
 
 _SMALL_BYTES = 16 * 1024  # not worth a mapping
 _BUFFER_BYTES = 24 * 2**20  # what Arrow, the store's client and the allocator hold, whatever the budget
@@ -17,8 +23,8 @@ _BUFFER_BYTES = 24 * 2**20  # what Arrow, the store's client and the allocator h
 
 class Memory:
     def __init__(self, budget: int, folder: Path | None = None) -> None:
-        self.budget, self._folder = max(budget - _BUFFER_BYTES, budget // 4), folder
-        self._resident = self._mapped = self._touched = 0
+        self.budget, self.folder = max(budget - _BUFFER_BYTES, budget // 4), folder
+        self._resident = self._mapped = self._touched = self._rss = 0
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._lock = threading.RLock()  # a finaliser can run while it is held
 
@@ -30,16 +36,29 @@ class Memory:
     def allocate(self, length: int, kind: type | np.dtype) -> np.ndarray:
         size = length * np.dtype(kind).itemsize
         if size < _SMALL_BYTES or self._resident + size <= self.budget // 4:
-            array = np.empty(length, kind)
-            self._count(size, 0)
-            weakref.finalize(array, self._count, -size, 0)
+            self._count_while(array := np.empty(length, kind), size, 0)
             return array
-        mapping = self._map(size)
+        with cache_errors(self.folder), self.unnamed_file() as file:
+            # Claiming the blocks now turns a full disk into an error, not a crash at the first write.
+            getattr(os, "posix_fallocate", lambda _file, _start, end: file.truncate(end))(file.fileno(), 0, size)
+            self.watch(mapping := mmap.mmap(file.fileno(), size))
+        return np.frombuffer(mapping, kind)
+
+    def reserve(self, holder: object, size: int) -> bool:
+        """Whether there is room for `holder`. If so, it counts for as long as it lives."""
+        if fits := self._resident + size <= self.budget // 4:
+            self._count_while(holder, size, 0)
+        return fits
+
+    def unnamed_file(self) -> IO[bytes]:
+        if self.folder:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=self.folder, buffering=0)
+
+    def watch(self, mapping: mmap.mmap) -> None:
         with self._lock:
             self._maps.add(mapping)
-        self._count(0, size)
-        weakref.finalize(mapping, self._count, 0, -size)
-        return np.frombuffer(mapping, kind)
+        self._count_while(mapping, 0, len(mapping))
 
     def keep(self, values: np.ndarray) -> np.ndarray:
         kept = self.allocate(values.size, values.dtype).reshape(values.shape)
@@ -53,25 +72,35 @@ class Memory:
             self._touched += size
             if self._touched > self.budget // 8:
                 self._touched = 0
-                with self._lock:
-                    mappings = list(self._maps)
-                for mapping in mappings:
-                    mapping.madvise(mmap.MADV_DONTNEED)
+                if not self.is_ample or _rss() > self._rss + self.budget // 3:
+                    self._release()
+
+    def _release(self) -> None:
+        with self._lock:
+            mappings = list(self._maps)
+        for mapping in mappings:
+            mapping.madvise(mmap.MADV_DONTNEED)
+        self._rss = _rss()
+
+    def _count_while(self, holder: object, resident: int, mapped: int) -> None:
+        self._count(resident, mapped)
+        weakref.finalize(holder, self._count, -resident, -mapped)
 
     def _count(self, resident: int, mapped: int) -> None:
         with self._lock:
             self._resident += resident
             self._mapped += mapped
 
-    def _map(self, size: int) -> mmap.mmap:
-        try:
-            if self._folder:
-                self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=self._folder) as file:
-                # Claiming the blocks now turns a full disk into an error, not a crash at the first write.
-                getattr(os, "posix_fallocate", lambda _file, _start, end: file.truncate(end))(file.fileno(), 0, size)
-                return mmap.mmap(file.fileno(), size)
-        except OSError as error:
-            folder = self._folder or tempfile.gettempdir()
-            advice = "free some disk there, raise `ulimit -n`, or raise search_memory_mb"
-            raise ServiceError(f"the search cache in {folder} cannot grow: {error}; {advice}") from error
+
+@contextlib.contextmanager
+def cache_errors(folder: Path | None = None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = "free some disk there, raise `ulimit -n` or search_memory_mb, or lower search_cache_mb"
+        place = folder or tempfile.gettempdir()
+        raise ServiceError(f"the search cache in {place} cannot grow: {error}; {advice}") from error
+
+
+def _rss() -> int:
+    return psutil.Process().memory_info().rss

@@ -12,8 +12,8 @@ from mediastorm.index.pivots.selection import Pivots, Rule
 from mediastorm.index.pivots.space import METRICS, metric_radius
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.manifest import Manifest, SegmentInfo
-from mediastorm.index.storage.segments import SegmentReader, even_sample
+from mediastorm.index.storage.manifest import AnyInfo, Manifest
+from mediastorm.index.storage.readers import even_sample, reader_of
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import among
 
@@ -54,18 +54,18 @@ def put_pivots(stored: StoredCollection, pivots: Pivots, id: str = "") -> str:
     return id
 
 
-def still_stored(stored: StoredCollection, segments: Sequence[SegmentInfo], pivots: Pivots) -> Pivots:
+def still_stored(stored: StoredCollection, segments: Sequence[AnyInfo], pivots: Pivots) -> Pivots:
     """A pivot is a copy of a record's vector. These are the ones that `segments` still hold."""
     whole = f"S{stored.spec.dim * pivots.vectors.itemsize}"
     wanted, found = pivots.vectors.view(whole)[:, 0], np.zeros(len(pivots), bool)
     for segment in segments:
         if not found.all():
-            vectors = SegmentReader(stored, segment).vectors().view(whole)[:, 0]
+            vectors = np.ascontiguousarray(reader_of(stored, segment).vectors()).view(whole)[:, 0]
             found |= np.isin(wanted, vectors[among(vectors, np.sort(wanted))])
     return dataclasses.replace(pivots, vectors=pivots.vectors[found])
 
 
-def drop_dead(stored: StoredCollection, id: str, segments: Sequence[SegmentInfo]) -> None:
+def drop_dead(stored: StoredCollection, id: str, segments: Sequence[AnyInfo]) -> None:
     """If the set `id` has a vector that `segments` lack, start a new set without it."""
     if not id or len(kept := still_stored(stored, segments, before := read_pivots(stored, id))) == len(before):
         return
@@ -95,7 +95,7 @@ def offer_stored(stored: StoredCollection, id: str) -> Pivots:
 
     def sample(manifest: Manifest) -> np.ndarray:
         share = min(1, _SEEDING_ROWS / max(manifest.rows, 1))
-        vectors = np.concatenate([pivots.vectors[:0], *even_sample(stored, manifest.segments, share)])
+        vectors = np.concatenate([pivots.vectors[:0], *even_sample(stored, manifest.listed, share)])
         return np.random.default_rng(0).permutation(vectors)
 
     pivots = read_pivots(stored, id)

@@ -15,9 +15,9 @@ import numpy as np
 from mediastorm.index.pivots.selection import Pivots
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.manifest import Manifest, SegmentInfo
+from mediastorm.index.storage.manifest import AnyInfo, Manifest
 from mediastorm.index.storage.pivot_sets import read_pivots
-from mediastorm.index.storage.segments import SegmentReader
+from mediastorm.index.storage.readers import reader_of
 from mediastorm.io.stores.base import prefixed
 
 _PIECE_ROWS = 2048  # of the segment, in one stored row: 512 KB for 64 pivots
@@ -25,16 +25,16 @@ _PIECES_A_CALL = 8
 _ROWS_A_COMMIT = 50_000
 
 
-def columns_of(manifest: Manifest, segment: SegmentInfo) -> int:
+def columns_of(manifest: Manifest, segment: AnyInfo) -> int:
     return manifest.tables.get(segment.id, [0])[-1]
 
 
-def band_keys(uid: str, manifest: Manifest, segment: SegmentInfo, band: tuple[int, int]) -> list[str]:
+def band_keys(uid: str, manifest: Manifest, segment: AnyInfo, band: tuple[int, int]) -> list[str]:
     prefix = f"{rows.table_prefix(uid, segment.id)}{manifest.pivots}/{band[0]:03}-{band[1]:03}"
     return [f"{prefix}/{piece:05}" for piece in range(-(-segment.rows // _PIECE_ROWS))]
 
 
-def table_keys(uid: str, manifest: Manifest, segment: SegmentInfo) -> list[list[str]]:
+def table_keys(uid: str, manifest: Manifest, segment: AnyInfo) -> list[list[str]]:
     """For each band, its pieces."""
     return [
         band_keys(uid, manifest, segment, band)
@@ -42,7 +42,7 @@ def table_keys(uid: str, manifest: Manifest, segment: SegmentInfo) -> list[list[
     ]
 
 
-def read_table(stored: StoredCollection, manifest: Manifest, segment: SegmentInfo) -> Iterator[np.ndarray]:
+def read_table(stored: StoredCollection, manifest: Manifest, segment: AnyInfo) -> Iterator[np.ndarray]:
     """(columns, some rows), in the order of the segment's stored vectors."""
     for number, keys in enumerate(zip(*table_keys(stored.uid, manifest, segment), strict=True)):
         content = b"".join(map(rows.unseal, keys, stored.store.get(keys)))
@@ -58,7 +58,7 @@ def _fill(stored: StoredCollection, worker: int, workers: int, least_rows: int, 
     if not manifest.pivots:
         return 0
     pivots, done, count = read_pivots(stored, manifest.pivots), [], 0
-    for segment in sorted(manifest.segments, key=lambda segment: (columns_of(manifest, segment), -segment.rows)):
+    for segment in sorted(manifest.listed, key=lambda segment: (columns_of(manifest, segment), -segment.rows)):
         is_mine = zlib.crc32(segment.id.encode()) % workers == worker
         is_due = segment.rows >= least_rows and columns_of(manifest, segment) < len(pivots)
         if is_mine and is_due and count < _ROWS_A_COMMIT:
@@ -68,7 +68,7 @@ def _fill(stored: StoredCollection, worker: int, workers: int, least_rows: int, 
 
     def publish(fresh: Manifest) -> None:
         for segment in done if fresh.pivots == manifest.pivots else ():
-            if segment in fresh.segments and columns_of(fresh, segment) == columns_of(manifest, segment):
+            if segment.id in fresh.segment_ids and columns_of(fresh, segment) == columns_of(manifest, segment):
                 fresh.tables[segment.id] = [*fresh.tables.get(segment.id, []), len(pivots)]
 
     if done:
@@ -76,8 +76,8 @@ def _fill(stored: StoredCollection, worker: int, workers: int, least_rows: int, 
     return count
 
 
-def _write_band(stored: StoredCollection, manifest: Manifest, segment: SegmentInfo, pivots: Pivots) -> None:
-    first, reader = columns_of(manifest, segment), SegmentReader(stored, segment)
+def _write_band(stored: StoredCollection, manifest: Manifest, segment: AnyInfo, pivots: Pivots) -> None:
+    first, reader = columns_of(manifest, segment), reader_of(stored, segment)
     keys, pieces = band_keys(stored.uid, manifest, segment, (first, len(pivots))), []
     for number, key in enumerate(keys):
         vectors = reader.vectors(number * _PIECE_ROWS, min(segment.rows, (number + 1) * _PIECE_ROWS))

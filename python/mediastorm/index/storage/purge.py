@@ -1,15 +1,18 @@
 """Remove from the store all that was deleted, replaced or expired when the purge began, while writers go on."""
 
+import itertools
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from mediastorm.errors import DamagedError
+from mediastorm.index.storage import paging_policy as policy
 from mediastorm.index.storage import pivot_sets as pivots
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.garbage import Garbage
-from mediastorm.index.storage.manifest import Manifest, SegmentInfo
+from mediastorm.index.storage.manifest import Info, Manifest
+from mediastorm.index.storage.paging import Pager
 from mediastorm.index.storage.pivot_table import fill_table, remove_strays
 from mediastorm.index.storage.refusals import erase_reasons, expire_refusals
 from mediastorm.index.storage.segments import SegmentReader, replace_segments
@@ -35,13 +38,13 @@ class PurgeReport:
 
 def purge(stored: StoredCollection, report: Progress) -> PurgeReport:
     """On request. It also takes what otherwise waits longer: the rows of dead writers, and the reasons of refusals."""
-    before = sum(segment.size for segment in stored.manifest().segments)
+    before = stored.manifest().size
     erase_reasons(stored)
     for stage, done in purge_steps(stored, (), lambda: _outwait_writers(stored, report)):
         report(stage, done)
         if stage == WAITING:
             time.sleep(_POLL_SECONDS)
-    after = sum(segment.size for segment in stored.manifest().segments)
+    after = stored.manifest().size
     return PurgeReport(after, max(before - after, 0))
 
 
@@ -52,16 +55,25 @@ def purge_steps(
     begun, had_tables = stored.clock(), bool(stored.manifest().tables)
     pivot_sets = set(stored.store.keys(*prefixed(rows.pivots_key(stored.uid, ""))))
 
-    def readable(manifest: Manifest) -> list[SegmentInfo]:
-        return [segment for segment in manifest.segments if segment.id not in skipped]
+    def readable(segments: Sequence[Info]) -> list[Info]:
+        return [segment for segment in segments if segment.id not in skipped]
+
+    def is_paged() -> bool:
+        return policy.is_large(stored.spec, stored.manifest())
+
+    def find_garbage(manifest: Manifest) -> Garbage:
+        return Garbage(stored, readable(manifest.segments), renew, readable(manifest.segments) == manifest.listed)
 
     yield "Looking for deleted, replaced and expired records", None
-    with held(stored) as renew:
-        garbage = stored.consistently(
-            lambda manifest: Garbage(stored, readable(manifest), renew, readable(manifest) == manifest.segments)
+    if not is_paged():
+        with held(stored) as renew:
+            garbage = stored.consistently(find_garbage)
+        yield from itertools.takewhile(
+            lambda _: not is_paged(), _rewrite(stored, garbage, set(skipped), outwait_writers)
         )
-    yield from _rewrite(stored, garbage, set(skipped), outwait_writers)
-    stored.consistently(lambda manifest: pivots.drop_dead(stored, manifest.pivots, readable(manifest)))
+    if is_paged():
+        yield from _rewrite_paged(stored, skipped, outwait_writers)
+    stored.consistently(lambda manifest: pivots.drop_dead(stored, manifest.pivots, readable(manifest.listed)))
     expire_refusals(stored)
 
     sequence = stored.manifest().sequence
@@ -73,7 +85,7 @@ def purge_steps(
         remove_strays(stored)
     yield "Erasing freed space", None
     stored.store.erase()
-    for _ in manifest.segments if had_tables and not skipped else ():
+    for _ in manifest.listed if had_tables and not skipped else ():
         if not fill_table(stored):
             break
         yield "Computing distances to the pivots", None
@@ -104,6 +116,32 @@ def _rewrite(stored: StoredCollection, garbage: Garbage, clean: set[str], outwai
                     raise
                 found = True
             yield "Rewriting", number / len(waiting)
+
+
+def _rewrite_paged(stored: StoredCollection, skipped: Collection[str], outwait_writers: Callable[[], None]) -> Steps:
+    """Once the flat segments are paged, the bitmaps mark all garbage, and any merge that begins later leaves it out."""
+    pager = Pager(stored)
+
+    def page_some(manifest: Manifest) -> bool:
+        if old := [one for one in manifest.segments if one.begun <= since and one.id not in skipped]:
+            pager.page(manifest, policy.fitting([one for one in old if one.shard == old[0].shard]))
+        return bool(old)
+
+    def rewrite_one(manifest: Manifest) -> int:
+        old = (one for one in manifest.paged if one.begun < since and one.id not in skipped)
+        if dirty := [one for one in old if policy.has_garbage(stored, one)]:
+            pager.merge(manifest, dirty[:1])
+        return len(dirty)
+
+    outwait_writers()
+    since = stored.manifest().sequence
+    while stored.consistently(page_some):
+        yield "Rewriting", None
+    since, most = stored.commit(lambda _: None).sequence, 0
+    while left := stored.consistently(rewrite_one):
+        most = max(most, left)
+        yield "Rewriting", 1 - (left - 1) / most
+    outwait_writers()
 
 
 def _outwait_writers(stored: StoredCollection, report: Progress) -> None:

@@ -9,7 +9,8 @@ from crc32c import crc32c
 
 from mediastorm.errors import DamagedError, MediastormError
 
-FORMAT = 1
+FORMAT = 2  # a manifest says so, which stops an older release from reading or changing its collection
+_PLAIN_FORMAT = 1  # of all other values, which have not changed
 SALTS = "0123456789abcdef"  # segment rows start with one of these, which spreads them over HBase's regions
 NAMES = "name/"
 
@@ -61,8 +62,8 @@ def prefixes(uid: str) -> list[str]:
     return [f"{start}/{uid}/" for start in ("meta", *SALTS)]
 
 
-def seal(key: str, content: bytes | memoryview) -> bytes:
-    return _ENVELOPE.pack(FORMAT, crc32c(content, crc32c(key.encode()))) + content
+def seal(key: str, content: bytes | memoryview, format: int = _PLAIN_FORMAT) -> bytes:
+    return _ENVELOPE.pack(format, crc32c(content, crc32c(key.encode()))) + content
 
 
 def unseal(key: str, value: bytes | None) -> memoryview:
@@ -72,7 +73,7 @@ def unseal(key: str, value: bytes | None) -> memoryview:
     content = memoryview(value)[_ENVELOPE.size :]
     if len(value) < _ENVELOPE.size or _ENVELOPE.unpack_from(value)[1] != crc32c(content, crc32c(key.encode())):
         raise DamagedError(f"the stored row {key} is damaged: it fails its checksum; {advice}")
-    if value[0] != FORMAT:
+    if not 1 <= value[0] <= FORMAT:
         raise DamagedError(f"the stored row {key} has format {value[0]}, and this is {FORMAT}; upgrade mediastorm")
     return content
 
@@ -89,13 +90,13 @@ def frame(header: dict, parts: Sequence[Any]) -> bytes:
     """A JSON header and some buffers as one value."""
     views = [memoryview(part).cast("B") if len(part) else b"" for part in parts]
     text = orjson.dumps([header, [len(view) for view in views]])
-    return b"".join([_ENVELOPE.pack(FORMAT, len(text)), text, *views])
+    return b"".join([_ENVELOPE.pack(_PLAIN_FORMAT, len(text)), text, *views])
 
 
 def unframe(value: bytes | memoryview) -> tuple[dict, list[memoryview]]:
     format, length = _ENVELOPE.unpack_from(value)
-    if format != FORMAT:
-        raise MediastormError(f"saved state has format {format}, and this is {FORMAT}; upgrade mediastorm")
+    if format != _PLAIN_FORMAT:
+        raise MediastormError(f"saved state has format {format}, and this is {_PLAIN_FORMAT}; upgrade mediastorm")
     view, start = memoryview(value), _ENVELOPE.size + length
     header, sizes = orjson.loads(view[_ENVELOPE.size : start])
     parts = []

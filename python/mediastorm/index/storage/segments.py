@@ -1,4 +1,4 @@
-"""Write and read a segment: manifest.SECTIONS, one after another, cut into rows.
+"""Write and read a flat segment: manifest.SECTIONS, one after another, cut into rows.
 
 Vectors and points lie in 16 stripes (positions 0, 16, 32... then 1, 17, 33...). The front of the section is then an
 even sample of the whole segment, and training need not read the rest.
@@ -119,11 +119,6 @@ def replace_segments(
     return {segment.id for segment in written}
 
 
-def even_sample(stored: StoredCollection, segments: Sequence[SegmentInfo], share: float) -> list[np.ndarray]:
-    """This share of each segment's vectors."""
-    return [SegmentReader(stored, segment).vectors(0, int(np.ceil(segment.rows * share))) for segment in segments]
-
-
 def _attachment_sections(segment: SortedSegment) -> tuple[Any, Any]:
     if segment.records.attachments is None:
         return b"", b""
@@ -175,6 +170,13 @@ class SegmentReader:
         """The primary key of each stored row."""
         sizes = np.diff(np.frombuffer(self.section("directory"), "<u4"))
         return np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)[stripe_order(self.info.rows)]
+
+    def list_ids(self) -> np.ndarray:
+        """The same for each vector, record by record."""
+        return self.primary_keys()[self.stored_rows()]
+
+    def sample(self, share: float) -> np.ndarray:
+        return self.vectors(0, int(np.ceil(self.info.rows * share)))
 
     def points(self) -> np.ndarray | None:
         data = self.section("points")

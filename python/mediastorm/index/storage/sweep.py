@@ -1,6 +1,7 @@
 """The only code that deletes a live collection's rows: retired segments, and those that a dead writer left."""
 
 import contextlib
+import itertools
 import secrets
 from collections.abc import Callable, Iterator
 
@@ -12,6 +13,8 @@ from mediastorm.io.stores.base import prefixed
 
 ABANDONED_SECONDS = 600  # no write takes this long between its first row and its commit
 _HOLD_SECONDS = 120
+_KEYS_A_LOOK = 64
+_KEYS_A_DELETE = 2000
 
 
 def sweep(stored: StoredCollection, grace: float) -> None:
@@ -20,8 +23,8 @@ def sweep(stored: StoredCollection, grace: float) -> None:
     since = manifest.held_since(now)
     due = {
         segment: int(chunks)
-        for segment, (chunks, when, *sequence) in manifest.retired.items()  # older stores noted no sequence
-        if max(now - when, 0) >= grace and max(sequence, default=0) < since
+        for segment, (chunks, when, sequence) in manifest.retired.items()
+        if max(now - when, 0) >= grace and sequence < since
     }
     _delete_retired(stored, due, set(manifest.tables))
     if now - manifest.next_horizon[1] >= ABANDONED_SECONDS:
@@ -62,8 +65,9 @@ def held(stored: StoredCollection) -> Iterator[Callable[[], None]]:
 
 def unpublished(stored: StoredCollection) -> set[str]:
     """The segments that have rows and that the manifest does not name: their writers are at work, or dead."""
-    keys = (key for salt in rows.SALTS for key in stored.store.keys(*prefixed(rows.segments_prefix(stored.uid, salt))))
-    found = {key.split("/")[-2] for key in keys}
+    found = {
+        one for salt in rows.SALTS for one in _with_rows(stored, *prefixed(rows.segments_prefix(stored.uid, salt)))
+    }
     return found - _named(stored.manifest())
 
 
@@ -78,18 +82,30 @@ def abandon(stored: StoredCollection, segments: set[str]) -> None:
 
 
 def _named(manifest: Manifest) -> set[str]:
-    return manifest.segment_ids | set(manifest.retired)
+    return manifest.needed_ids | set(manifest.retired)
+
+
+def _with_rows(stored: StoredCollection, start: str, stop: str) -> Iterator[str]:
+    """The segments that have rows among these keys. It leaps over the thousands of rows of a paged one."""
+    while keys := list(itertools.islice(stored.store.keys(start, stop), _KEYS_A_LOOK)):
+        yield from dict.fromkeys(key.split("/")[-2] for key in keys)
+        if len(keys) < _KEYS_A_LOOK:
+            return
+        start = prefixed(keys[-1].rpartition("/")[0] + "/")[1]
+
+
+def _delete(stored: StoredCollection, keys: Iterator[str]) -> None:
+    while some := list(itertools.islice(keys, _KEYS_A_DELETE)):
+        stored.store.delete(some)
 
 
 def _delete_retired(stored: StoredCollection, chunks: dict[str, int], tabled: set[str]) -> None:
     if not chunks:
         return
     # Rows first: a crash in between leaves a list of rows to delete again, not rows that nothing names.
-    stored.store.delete(
-        [rows.chunk_key(stored.uid, segment, n) for segment, count in chunks.items() for n in range(count)]
-    )
+    _delete(stored, (rows.chunk_key(stored.uid, segment, n) for segment, count in chunks.items() for n in range(count)))
     for segment in chunks.keys() & tabled:
-        stored.store.delete(list(stored.store.keys(*prefixed(rows.table_prefix(stored.uid, segment)))))
+        _delete(stored, stored.store.keys(*prefixed(rows.table_prefix(stored.uid, segment))))
 
     def forget(fresh: Manifest) -> None:
         fresh.tables = {segment: bands for segment, bands in fresh.tables.items() if segment not in chunks}
@@ -103,9 +119,9 @@ def _delete_abandoned(stored: StoredCollection, manifest: Manifest) -> None:
     named = _named(manifest)
     for salt in rows.SALTS:
         prefix = rows.segments_prefix(stored.uid, salt)
-        keys = stored.store.keys(f"{prefix}{manifest.swept:012x}", f"{prefix}{manifest.gc_horizon:012x}")
-        if abandoned := [key for key in keys if key.split("/")[-2] not in named]:
-            stored.store.delete(abandoned)
+        start, stop = (f"{prefix}{sequence:012x}" for sequence in (manifest.swept, manifest.gc_horizon))
+        for segment in (segment for segment in _with_rows(stored, start, stop) if segment not in named):
+            _delete(stored, stored.store.keys(*prefixed(f"{prefix}{segment}/")))
 
     def advance(fresh: Manifest) -> None:
         fresh.swept = max(fresh.swept, manifest.gc_horizon)

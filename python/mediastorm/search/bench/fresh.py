@@ -16,7 +16,6 @@ from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import PATIENCE_SECONDS, Pipe
 from mediastorm.errors import MediastormError
 from mediastorm.index.storage.catalog import Catalog
-from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.io.stores import open_store
 from mediastorm.progress import Report
@@ -90,7 +89,7 @@ def _watch(
     settings: Settings, name: str, marks: np.ndarray, vectors: np.ndarray, queries: np.ndarray, ready: Any
 ) -> Seen:
     """Search for each marked vector until it is found, and ask ordinary queries in between."""
-    mirror = Mirror(Catalog(open_store(settings, 60)).open(name), Memory(settings.search_memory_mb * 2**20))
+    mirror = Mirror.of(Catalog(open_store(settings, 60)).open(name), settings, at_home=True)
     searcher, options = Searcher(mirror), SearchOptions()
     ids: dict[int, pa.Array] = {}
     vectors, queries = vectors.astype(np.float32), queries.astype(np.float32)
