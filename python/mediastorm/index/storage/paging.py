@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.keyed import Keyed
-from mediastorm.index.storage.manifest import AnyInfo, Manifest, PagedInfo, SegmentInfo
+from mediastorm.index.storage.manifest import AnyInfo, Blob, Manifest, PagedInfo, SegmentInfo
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.paged.dead import DeadBits, with_dead
 from mediastorm.index.storage.paged.disk_cache import DiskCache
@@ -38,6 +38,7 @@ class Pager:
         """No segment that it writes spans two of so many `shards`."""
         self._stored, self._shards = stored, shards
         self._disk, self._held = DiskCache(stored, Memory(_MEMORY_BYTES)), dict[str, PagedSegment]()
+        self._bitmaps: set[Blob] = set()  # written for the coming commit
 
     def page(self, manifest: Manifest, segments: Sequence[SegmentInfo]) -> None:
         stored, codebook = self._stored, self._stored.codebook(manifest.codebook)
@@ -53,7 +54,7 @@ class Pager:
             lost, beaten = contest(table, [self._reader(info) for info in rivals])
             own = np.split(lost, np.cumsum([info.records for info in written])[:-1])
             dead = zip([*rivals, *written], [*beaten, *map(np.flatnonzero, own)], strict=True)
-            return rivals, [with_dead(self._reader(info), info, records, now.sequence) for info, records in dead]
+            return rivals, [self._with_dead(info, records, now) for info, records in dead]
 
         self._publish(segments, written, plan, alone=True)
 
@@ -77,7 +78,7 @@ class Pager:
                 for own, (_, places) in zip(since, found, strict=True):
                     own.append(places)
             marked = zip(written, map(np.concatenate, since), strict=True)
-            return current, [with_dead(self._reader(info), info, records, now.sequence) for info, records in marked]
+            return current, [self._with_dead(info, records, now) for info, records in marked]
 
         self._publish(segments, written, plan, alone=False)
 
@@ -106,6 +107,7 @@ class Pager:
     def _publish(self, inputs: Sequence[AnyInfo], written: list[PagedInfo], plan: _Plan, alone: bool) -> None:
         """If the result must be `alone`, a paged segment that has appeared beside it calls for a new plan too."""
         stored, needed, done = self._stored, {info.id for info in inputs}, False
+        self._bitmaps.clear()  # a commit that failed may yet have listed them
         while not done:
             expected, planned = stored.consistently(plan)
 
@@ -113,21 +115,30 @@ class Pager:
                 nonlocal done
                 ids, now = {info.id for info in expected}, stored.clock()
                 found = [info for info in fresh.paged if info.id in ids or (alone and any(map(info.meets, written)))]
-                blobs = {info.dead for info in planned if info.dead} - {info.dead for info in expected}
-                is_late = any(one.begun < fresh.gc_horizon for one in (*written, *blobs))
+                bitmaps = self._bitmaps & {info.dead for info in planned}
+                is_late = any(one.begun < fresh.gc_horizon for one in (*written, *bitmaps))
                 is_void = is_late or not needed <= fresh.segment_ids
                 done = is_void or found == expected
+                for unused in self._bitmaps if is_void or not done else self._bitmaps - bitmaps:
+                    fresh.retire_rows(unused, now)
                 if is_void or not done:
-                    for unlisted in (*blobs, *(written if is_void else ())):
-                        fresh.retire_rows(unlisted, now)
+                    for info in written if is_void else ():
+                        fresh.retire_rows(info, now)
                     return
                 for info in (info for info in fresh.listed if info.id in needed):
                     fresh.retire(info, now)
                 fresh.list_paged(planned, now)
 
             listed = stored.commit(replace).segment_ids
+            self._bitmaps.clear()
         self._held = {id: segment for id, segment in self._held.items() if id in listed}
         pa.default_memory_pool().release_unused()
+
+    def _with_dead(self, info: PagedInfo, records: np.ndarray, now: Manifest) -> PagedInfo:
+        marked = with_dead(self._reader(info), info, records, now.sequence)
+        if marked.dead and marked is not info:
+            self._bitmaps.add(marked.dead)
+        return marked
 
     def _reader(self, info: PagedInfo) -> PagedReader:
         return self._held.setdefault(info.id, PagedSegment(info, 0, self._disk)).reader

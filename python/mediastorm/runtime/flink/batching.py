@@ -8,6 +8,7 @@ Flink counts only rows. To bound a batch's bytes too, a large value is followed 
 
 import gc
 import pickle
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +35,8 @@ class BatchLimits:
 
 BATCHED = ", in batches"  # ends the description of a batch function's operator
 _YOUNG_OBJECTS = 50_000  # at Python's 700, the collector walks a batch's parsed JSON for as long as parsing it took
+# A slot's operators share one Python. At its 5 ms, one that parses holds up each of another's many short calls that long.
+_TURN_SECONDS = 0.0005
 
 
 class BatchFunction(Operator):
@@ -60,6 +63,7 @@ class _Vectorised(ScalarFunction):
 
     def open(self, context: FunctionContext) -> None:
         gc.set_threshold(_YOUNG_OBJECTS)
+        sys.setswitchinterval(_TURN_SECONDS)
         self._function.open(context)
 
     def close(self) -> None:
