@@ -1,6 +1,5 @@
 """The index and search jobs on the real stack. The tests share jobs, because each takes ten seconds to start."""
 
-import dataclasses
 import itertools
 import json
 import os
@@ -12,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 from confluent_kafka import Producer
@@ -19,7 +19,9 @@ from confluent_kafka import Producer
 import mediastorm
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.catalog import Catalog
+from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.copy import copy_collection
+from mediastorm.index.storage.manifest import SegmentInfo
 from mediastorm.io.kafka.client import FRAMING_BYTES, Topics
 from mediastorm.io.stores import embedded_store, open_store
 from mediastorm.limits import MAX_MESSAGE_BYTES
@@ -28,9 +30,12 @@ from mediastorm.search.follower import Follower
 from mediastorm.stack.flink import flink_home
 from mediastorm.stack.java import java_environment
 from support.homes import fresh_name, run
+from support.jobs import pids
 from support.model import Model, clustered, contents, random_writes, scan_distances
 from support.order import distinct_rows, inserted_one_at_a_time, priority_of, stored_list
+from support.storage import shrink_limits
 from support.topics import ask, await_receipt, configure, consume, produce
+from support.waiting import until
 
 pytestmark = pytest.mark.stack
 
@@ -241,14 +246,42 @@ def test_two_writers_and_a_backup_while_they_write(cluster, served, tmp_path):
     assert before <= counts[0] < served.info()["count"] == before + 3000
 
 
+def test_the_shards_compactors_take_over_a_large_collection_and_are_started_again(cluster, served, monkeypatch):
+    stored, model, random = served.handle.current().stored, Model(), np.random.default_rng(1)
+    shrink_limits(monkeypatch, page=4096, most=2**28)
+    before = served.info()["count"]
+    Compactor(stored).settle()
+    assert stored.manifest().paged
+
+    def write_until_divided():
+        model.apply(writes := random_writes(random, 300, 4, ids=200))
+        served.add(writes)
+        assert contents(served, model.latest) == model.contents()
+        until(lambda: not Compactor(stored, shards=2).due(), what="the paging of the tail")
+
+    def compactors():
+        workers = psutil.Process(pids(cluster.settings)["taskmanager"]).children(recursive=True)
+        return [one for one in workers if one.status() != "zombie" and "mediastorm.index.upkeep" in one.cmdline()]
+
+    write_until_divided()
+    assert {segment.shard for segment in stored.manifest().listed} == {"0/2", "1/2"}
+    for compactor in compactors():
+        compactor.kill()
+    until(lambda: "ended with status -9" in " ".join(stored.manifest().problems()), what="a report of the loss")
+    write_until_divided()
+    served.delete(gone := served.search([99] * 4).ids[0, :3].tolist())
+    assert served.info()["count"] == before + len(model.contents()) - len(gone)
+    hits = ask(cluster.settings.kafka, served.name, {"query_id": "paged", "vector": [99] * 4, "probes": 999})["paged"]
+    assert [hit["distance"] for hit in hits["hits"]] == served.search([99] * 4, exact=True).distances[0].tolist()
+
+
 def test_a_damaged_row_is_an_error_for_the_search_job(cluster, served):
     stored = Catalog(open_store(cluster.settings)).open(served.name)
     cluster.stop("index", served.name, force=True)
     unread = "f" * 12 + "-0"
 
     def list_a_segment_whose_row_is_damaged(manifest):
-        for shard in {one.shard: one for one in manifest.segments}.values():
-            manifest.segments.append(dataclasses.replace(shard, id=unread))
+        manifest.segments.append(SegmentInfo(unread, "0/1", [0, 2**16 - 1], "", 1, 1, [0, *[20] * 7]))
 
     stored.store.put([(rows.chunk_key(stored.uid, unread, 0), b"not what was written")])
     stored.commit(list_a_segment_whose_row_is_damaged)

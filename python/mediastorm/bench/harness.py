@@ -91,7 +91,7 @@ class Pipe(contextlib.AbstractContextManager):
     def settle(self) -> None:
         """Wait until all that was sent is searchable, and no training or compaction is due."""
         self.receipts.wait(self.feeder.flush())
-        compactor = Compactor(self.stored)
+        compactor = Compactor(self.stored, shards=self.home.settings.parallelism)
         while not self._pass_through and compactor.due():
             time.sleep(0.03)
 

@@ -78,6 +78,7 @@ class PagedLists:
             self._disk.memory.used(int(self._list_bytes[lists[step]].sum()))
 
     def _read_directories(self) -> None:
+        PagedView.read_bitmaps(self.segments)
         readers = [segment.fetched.reader for segment in self.segments]
         fetch([reader.lacking("directory") for reader in readers], hurry=True)
         self._directories = np.column_stack([reader.whole("directory") for reader in readers])

@@ -8,8 +8,8 @@ from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.paged.reader import PagedReader, fetch
 
 _SEARCHED = ("directory", "owners", "id ends", "id", "tags ends", "tags", "hash", "codes", "vectors")
-_PAGES_A_STEP = 128
-_STEPS_A_TASK = 32  # the searcher's other upkeep gets a turn in between
+_PAGES_A_STEP = 256
+_STEPS_A_TASK = 16  # the searcher's other upkeep gets a turn in between
 
 
 def is_prefetched(mirror: Mirror) -> bool:
@@ -21,7 +21,7 @@ def prefetch_some(mirror: Mirror) -> Iterator[int]:
     if reader := _next_reader(mirror):
         pages = np.concatenate([reader.lacking(name)[1] for name in _SEARCHED])
         for start in range(0, min(len(pages), _PAGES_A_STEP * _STEPS_A_TASK), _PAGES_A_STEP):
-            fetch([(reader, pages[start : start + _PAGES_A_STEP])])
+            fetch([(reader, pages[start : start + _PAGES_A_STEP])], hurry=True)
             yield _PAGES_A_STEP
 
 

@@ -75,7 +75,7 @@ class GrowingCollection(contextlib.AbstractContextManager):
     def settle(self) -> None:
         self.feeder.flush()
         self._wait_for_backlog(0)
-        compactor = Compactor(self.stored)
+        compactor = Compactor(self.stored, shards=self.home.settings.parallelism)
         while compactor.due() or self.stored.manifest().failures:
             if problems := self.stored.manifest().problems():
                 raise MediastormError(problems[0])

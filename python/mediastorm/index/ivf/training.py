@@ -20,6 +20,7 @@ _RANGE_SAMPLE = 4096
 _TRIAL_QUERIES = 300
 _TRIAL_RECALL = 0.95
 _MIN_PROBES = 8
+_SPARSE_SAMPLE_ROWS = 2_000_000
 
 
 def list_count(rows: int) -> int:
@@ -61,7 +62,13 @@ def train(id: str, spec: Spec, sample: np.ndarray, rows: int, more: Iterable[np.
     trial, learning = distinct[held_out], np.delete(distinct, held_out)
     nlist = max(1, min(list_count(rows), min(len(learning), _MAX_SAMPLE_BYTES // spec.dim) // 10))
     codebook = dataclasses.replace(codebook, centroids=k_means(codes[learning], nlist, random))
-    return dataclasses.replace(codebook, probes=_probes_needed(codebook, sample[trial], codes[learning]))
+    codes = codes[learning]
+    probes = _probes_needed(codebook, sample[trial], codes)
+    if rows >= _SPARSE_SAMPLE_ROWS and len(codes) >= 80:
+        # Neighbours are nearer in the collection than in a sample. An eighth of the sample shows by how much.
+        falling = math.log(_probes_needed(codebook, sample[trial], codes[::8]) / probes, 8)
+        probes = max(min(probes, _MIN_PROBES), round(probes * (2 * len(codes) / rows) ** min(max(falling, 0), 0.3)))
+    return dataclasses.replace(codebook, probes=probes)
 
 
 def _quantiser(vectors: np.ndarray) -> dict:

@@ -1,5 +1,6 @@
 """Small values that never change, kept and swept as a segment's rows are."""
 
+import itertools
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -21,9 +22,10 @@ def write_blob(store: Store, uid: str, content: bytes, sequence: int) -> Blob:
     return blob
 
 
-def read_blob(store: Store, uid: str, blob: Blob) -> bytes:
-    keys = _keys(uid, blob)
-    return ZSTD.decompress(b"".join(map(rows.unseal, keys, store.get(keys))), blob.size, asbytes=True)
+def read_blobs(store: Store, uid: str, blobs: Sequence[Blob]) -> list[bytes]:
+    keys = [key for blob in blobs for key in _keys(uid, blob)]
+    chunks = map(rows.unseal, keys, store.get(keys) if keys else [])
+    return [ZSTD.decompress(b"".join(itertools.islice(chunks, one.chunks)), one.size, asbytes=True) for one in blobs]
 
 
 def _keys(uid: str, blob: Blob) -> Sequence[str]:

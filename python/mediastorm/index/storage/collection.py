@@ -12,7 +12,7 @@ import orjson
 from mediastorm.errors import DamagedError, NoSuchCollectionError, ServiceError
 from mediastorm.index.ivf.codebook import IDENTITY, Codebook
 from mediastorm.index.storage import rows
-from mediastorm.index.storage.blobs import read_blob, write_blob
+from mediastorm.index.storage.blobs import read_blobs, write_blob
 from mediastorm.index.storage.manifest import Blob, Manifest, PagedInfo
 from mediastorm.index.storage.migration import manifest_of_format_1
 from mediastorm.io.stores import Store
@@ -157,7 +157,7 @@ class StoredCollection:
         manifest = Manifest.from_json(values if value[0] == rows.FORMAT else manifest_of_format_1(values))
         if manifest.paged_list and (known := self._paged)[0] != manifest.paged_list:
             try:
-                listed = orjson.loads(read_blob(self.store, self.uid, manifest.paged_list))
+                listed = orjson.loads(read_blobs(self.store, self.uid, [manifest.paged_list])[0])
             except DamagedError:
                 if self._list_named_by(later := self._read()) == manifest.paged_list.id:
                     raise

@@ -41,13 +41,13 @@ class Compactor:
         self._spare_rows = math.inf  # for rewrites that only make searches faster
 
     def due(self) -> bool:
-        """Whether a training or a compaction is due."""
+        """Whether a training or a compaction is due, in any of the shards."""
 
         def look(now: Manifest) -> bool:
             if training_is_due(self._stored, now):
                 return True
             if policy.is_large(self._stored.spec, now):
-                return any(self._paged_tasks(now, finishing=True))
+                return any(any(self._paged_tasks(now, shard, finishing=True)) for shard in range(self._shards))
             return bool(crowded_tier(now.healthy(now.segments)) or self._flat.wasteful_segments(now)[0])
 
         return self._stored.consistently(look)
@@ -74,8 +74,8 @@ class Compactor:
         now, is_large = stored.clock(), policy.is_large(stored.spec, manifest)
         if self._leads and training_is_due(stored, manifest) and "training" not in failures:
             yield _CompactorTask(["training"], partial(retrain, stored))
-        if is_large:
-            yield from self._paged_tasks(manifest, finishing)
+        if is_large and self._shard is not None:
+            yield from self._paged_tasks(manifest, self._shard, finishing)
         if not self._leads:
             return
         # While paging fails, flat segments must still not pile up.
@@ -90,18 +90,16 @@ class Compactor:
         for subject in (subject for subject, (when, _) in failures.items() if abs(now - when) >= RETRY_SECONDS):
             yield _CompactorTask([subject], partial(self._retry, subject))
 
-    def _paged_tasks(self, manifest: Manifest, finishing: bool) -> Iterator[_CompactorTask]:
+    def _paged_tasks(self, manifest: Manifest, shard: int, finishing: bool) -> Iterator[_CompactorTask]:
         """Merges come first. There are only so many, and a tail that waits is paged in larger pieces."""
-        if self._shard is None:
-            return
-        slots, now = shard_slots(self._shard, self._shards), self._stored.clock()
+        slots, now = shard_slots(shard, self._shards), self._stored.clock()
         tail = policy.owned(manifest.healthy(manifest.segments), slots)
         paged = policy.owned(manifest.healthy(manifest.paged), slots)
         self._tail_since = min(self._tail_since, now) if tail else math.inf
         if segments := policy.crowded_tier(paged):
             yield self._merge_of(segments)
         is_due = finishing or policy.is_long(tail) or now - self._tail_since >= policy.TAIL_SECONDS
-        if tail and is_due and (name := f"paging of shard {self._shard}") not in manifest.failures:
+        if tail and is_due and (name := f"paging of shard {shard}") not in manifest.failures:
             yield _CompactorTask([name], partial(self._page, policy.fitting(tail)), needs_all_paged=True)
         if segments := policy.wasteful(self._stored, paged):
             yield self._merge_of(segments)

@@ -8,6 +8,7 @@ import orjson
 
 from mediastorm.index.storage.fetched import python_texts
 from mediastorm.index.storage.mirror import Mirror
+from mediastorm.index.storage.paged.layout import BY_RECORD
 from mediastorm.index.storage.paged.rivals import find
 from mediastorm.index.storage.readers import reader_of
 from mediastorm.index.storage.views import MirroredSegment
@@ -43,7 +44,7 @@ class Record(NamedTuple):
 def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
     """The live records among `ids`, as of the mirror's last refresh."""
     found = {}
-    for segment, chosen, _ in located(mirror, ids):
+    for segment, chosen, _ in located(mirror, ids, whole=True):
         records, start = segment.fetched.read(chosen), 0
         for record in records.table.to_pylist():
             own = slice(start, start := start + record["count"])
@@ -61,8 +62,13 @@ def get_attachments(mirror: Mirror, ids: Sequence[str]) -> dict[str, bytes]:
     return found
 
 
-def located(mirror: Mirror, ids: Sequence[str]) -> Iterator[tuple[MirroredSegment, np.ndarray, list[str]]]:
-    """Each segment that holds some of these ids live, their places in it, and those ids."""
+def located(
+    mirror: Mirror, ids: Sequence[str], whole: bool = False
+) -> Iterator[tuple[MirroredSegment, np.ndarray, list[str]]]:
+    """Each segment that holds some of these ids live, their places in it, and those ids.
+
+    If the `whole` records are read next, that takes fewer calls to the store.
+    """
     names = np.array(list(wanted := set(ids)), object)
     hashes = hash_ids(texts := from_utf8([id.encode() for id in names]))
     found: list[tuple[MirroredSegment, np.ndarray, np.ndarray]] = []
@@ -73,7 +79,9 @@ def located(mirror: Mirror, ids: Sequence[str]) -> Iterator[tuple[MirroredSegmen
             same = np.array([id in wanted for id in own])
             found.append((flat, places[same], own[same]))
     readers = [paged.fetched.reader for paged in mirror.paged.values()]
-    for paged, (asked, places) in zip(mirror.paged.values(), find(readers, hashes, texts), strict=True):
+    for paged, (asked, places) in zip(
+        mirror.paged.values(), find(readers, hashes, texts, BY_RECORD if whole else ()), strict=True
+    ):
         found.append((paged, places, names[asked]))
     found = [
         (one, places[live], own[live]) for one, places, own in found if len(places) for live in [one.is_live(places)]

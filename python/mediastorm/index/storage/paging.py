@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.keyed import Keyed
-from mediastorm.index.storage.manifest import AnyInfo, Blob, Manifest, PagedInfo, SegmentInfo
+from mediastorm.index.storage.manifest import AnyInfo, Blob, Manifest, PagedInfo, SegmentInfo, begun_at
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.paged.dead import DeadBits, with_dead
 from mediastorm.index.storage.paged.disk_cache import DiskCache
@@ -116,14 +116,16 @@ class Pager:
                 ids, now = {info.id for info in expected}, stored.clock()
                 found = [info for info in fresh.paged if info.id in ids or (alone and any(map(info.meets, written)))]
                 bitmaps = self._bitmaps & {info.dead for info in planned}
-                is_late = any(one.begun < fresh.gc_horizon for one in (*written, *bitmaps))
+                is_late = any(
+                    begun_at(id) < fresh.gc_horizon for id in [one.id for one in written] + [one.id for one in bitmaps]
+                )
                 is_void = is_late or not needed <= fresh.segment_ids
                 done = is_void or found == expected
                 for unused in self._bitmaps if is_void or not done else self._bitmaps - bitmaps:
                     fresh.retire_rows(unused, now)
                 if is_void or not done:
-                    for info in written if is_void else ():
-                        fresh.retire_rows(info, now)
+                    for void in written if is_void else ():
+                        fresh.retire_rows(void, now)
                     return
                 for info in (info for info in fresh.listed if info.id in needed):
                     fresh.retire(info, now)

@@ -1,7 +1,7 @@
 """A segment, and which of its records are live at one moment. When those change, a new view takes its place."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -162,6 +162,15 @@ class PagedView(MirroredSegment):
     def kinds(self, name: str) -> list[str]:
         """Dead records count too, which spares parsing the tags again whenever one dies."""
         return self.fetched.kinds().get(name, [])
+
+    @staticmethod
+    def read_bitmaps(views: Sequence["PagedView"]) -> None:
+        """In one call to the store."""
+        if unread := [view for view in views if "_dead" not in vars(view)]:
+            for view, bits in zip(
+                unread, DeadBits.read_all(unread[0]._stored, [view.info for view in unread]), strict=True
+            ):
+                view._dead = bits
 
     @cached_property
     def _dead(self) -> DeadBits:

@@ -35,7 +35,7 @@ class BatchLimits:
 
 BATCHED = ", in batches"  # ends the description of a batch function's operator
 _YOUNG_OBJECTS = 50_000  # at Python's 700, the collector walks a batch's parsed JSON for as long as parsing it took
-# A slot's operators share one Python. At its 5 ms, one that parses holds up each of another's many short calls that long.
+# A slot's operators share one Python. At its 5 ms, one that parses delays each short call of another that long.
 _TURN_SECONDS = 0.0005
 
 

@@ -1,12 +1,13 @@
 """A paged segment's bitmap of the records that a later write has outranked."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mediastorm.index.ivf.simd import BLOCK_ROWS
-from mediastorm.index.storage.blobs import read_blob, write_blob
+from mediastorm.index.storage.blobs import read_blobs, write_blob
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import PagedInfo
 from mediastorm.index.storage.paged.reader import PagedReader
@@ -20,9 +21,16 @@ class DeadBits(NamedTuple):
 
     @classmethod
     def read(cls, stored: StoredCollection, info: PagedInfo) -> "DeadBits":
-        records, rows = (-(-count // BLOCK_ROWS) * BLOCK_ROWS // 8 for count in (info.records, info.rows))
-        content = read_blob(stored.store, stored.uid, info.dead) if info.dead else bytes(records + rows)
-        return cls(*np.split(np.frombuffer(content, np.uint8), [records]))
+        return next(cls.read_all(stored, [info]))
+
+    @classmethod
+    def read_all(cls, stored: StoredCollection, segments: Sequence[PagedInfo]) -> Iterator["DeadBits"]:
+        contents = iter(read_blobs(stored.store, stored.uid, [info.dead for info in segments if info.dead]))
+        for info in segments:
+            records, rows = (-(-count // BLOCK_ROWS) * BLOCK_ROWS // 8 for count in (info.records, info.rows))
+            yield cls(
+                *np.split(np.frombuffer(next(contents) if info.dead else bytes(records + rows), np.uint8), [records])
+            )
 
     def has(self, records: np.ndarray) -> np.ndarray:
         return (self.records[records >> 3] >> (records & 7) & 1).astype(bool)

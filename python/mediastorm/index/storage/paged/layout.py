@@ -23,6 +23,7 @@ SECTIONS: dict[str, np.dtype] = {
     **{f"{name} ends": np.dtype("<i4") for name in TEXTS},
     **dict.fromkeys((*TEXTS, "codes", "vectors", "points"), np.dtype("u1")),
 }
+BY_RECORD = (*NUMBERS, "firsts", "id ends", "tags ends")  # those with a value for each record of a table
 
 _UNPACKED = ("attachment", "codes", "vectors", "points")
 

@@ -111,11 +111,11 @@ class PagedReader:
 
     def table(self, records: np.ndarray | None = None) -> pa.RecordBatch:
         if records is None:
-            fetch([self.lacking(name) for name in (*layout.NUMBERS, "firsts", "id ends", "tags ends", "id", "tags")])
+            fetch([self.lacking(name) for name in (*layout.BY_RECORD, "id", "tags")])
             firsts = self.whole("firsts")
             counts = np.diff(firsts) if len(firsts) else np.ones(self.info.records)
         else:
-            fetch([self.lacking(name, records) for name in (*layout.NUMBERS, "firsts", "id ends", "tags ends")])
+            fetch([self.lacking(name, records) for name in layout.BY_RECORD])
             counts = np.subtract(*self.spans("firsts", records)[::-1])
         columns = {name: self.whole(name) if records is None else self.at(name, records) for name in layout.NUMBERS}
         arrays = {name: from_numpy(values) for name, values in (columns | {"count": counts.astype("u4")}).items()}

@@ -21,8 +21,13 @@ Pairs = tuple[np.ndarray, np.ndarray]  # places among the ids that were sought, 
 _DENSE = 4  # hashes for each page, from where nearly all pages are needed
 
 
-def find(readers: Sequence[PagedReader], hashes: np.ndarray, ids: pa.StringArray) -> Iterator[Pairs]:
-    """For each segment. A few ids cost a page of hashes in each, and all segments share two calls to the store."""
+def find(
+    readers: Sequence[PagedReader], hashes: np.ndarray, ids: pa.StringArray, ahead: Sequence[str] = ()
+) -> Iterator[Pairs]:
+    """For each segment. A few ids cost a page of hashes in each, and all segments share two calls to the store.
+
+    The sections in `ahead` are fetched for what is found, in the same call as its ids.
+    """
     order = np.argsort(hashes)
     hashes, slots = hashes[order], slots_of(hashes[order])
     shares = [slice(*slots.searchsorted([reader.info.slots[0], reader.info.slots[1] + 1])) for reader in readers]
@@ -40,6 +45,7 @@ def find(readers: Sequence[PagedReader], hashes: np.ndarray, ids: pa.StringArray
             if len(found := np.flatnonzero(stops > starts)):
                 mine = order[share][np.repeat(found, (stops - starts)[found])]
                 theirs = layout.ranges(starts[found], stops[found])
+                fetch([reader.lacking(name, theirs) for name in ("id ends", *ahead)])
                 same = to_numpy(pc.equal(ids.take(from_numpy(mine)), reader.texts("id", theirs)))
                 mine, theirs = mine[same], theirs[same]
         yield mine, theirs
