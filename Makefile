@@ -23,7 +23,7 @@ lint: install ## ruff, mypy and the import rules; edits nothing
 quick: install ## the tests that need no JVM
 	$(BIN)/pytest -q -m "not stack and not slow"
 
-# The stack's tests spend much of their time waiting, so the others run beside them, at a lower priority.
+# The stack's tests spend much of their time waiting, so the others run beside them.
 test: ## all that CI runs; starts Kafka, HBase and Flink, and stops them again
 	@$(MAKE) --no-print-directory --jobs=2 install browser
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-stack lint test-embedded
@@ -35,7 +35,7 @@ test-stack: install
 	$(BIN)/pytest -q -m "stack and $(CHOSEN)" --durations=15
 
 test-embedded: install
-	nice $(BIN)/pytest -q -m "not stack and $(CHOSEN)" --durations=15
+	$(BIN)/pytest -q -m "not stack and $(CHOSEN)" --durations=15
 
 # Only as root, as in a container. Elsewhere the browser's tests say how to install it.
 browser:

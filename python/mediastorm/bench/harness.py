@@ -26,6 +26,7 @@ from mediastorm.index.storage.sweep import sweep
 from mediastorm.io.kafka.client import consumer, topic_name
 from mediastorm.io.stores import open_store
 from mediastorm.io.stores.base import prefixed
+from mediastorm.io.waiting import wait_until
 from mediastorm.progress import Report
 from mediastorm.runtime.jobs import Jobs
 from mediastorm.search.searcher import Searcher
@@ -199,6 +200,35 @@ class Receipts(Watcher):
                     (receipt["through_offset"], time.monotonic())
                 )
                 self._changed.notify_all()
+
+
+class ResultsReader(Watcher):
+    """A confluent-kafka consumer of `results`, which notes when each answer arrived."""
+
+    def __init__(self, address: str, topic: str, offset: int = 0) -> None:
+        from confluent_kafka import Consumer
+        from confluent_kafka import TopicPartition as Place
+
+        options = {"group.id": "bench", "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
+        self._consumer = Consumer({"bootstrap.servers": address, **options})
+        self._consumer.assign([Place(topic, 0, offset)])
+        self.arrived: list[tuple[float, bytes]] = []
+        super().__init__(self._poll)
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        self._consumer.close()
+
+    def wait(self, count: int) -> list[tuple[float, bytes]]:
+        """The next so many."""
+        if not wait_until(lambda: len(self.arrived) >= count, PATIENCE_SECONDS):
+            raise MediastormError("the search job does not answer; `mediastorm status` shows it")
+        answers, self.arrived = self.arrived, []
+        return answers
+
+    def _poll(self) -> None:
+        messages, now = self._consumer.consume(10_000, 0.005), time.monotonic()
+        self.arrived.extend([(now, message.value() or b"") for message in messages])
 
 
 class PeakMemory(Watcher):

@@ -47,6 +47,7 @@ class ScalePart(enum.StrEnum):
     cold = "cold"
     search = "search"
     fresh = "fresh"
+    divided = "divided"
     peers = "peers"
     whole = "whole"
 

@@ -16,6 +16,7 @@ from mediastorm.records.where import Filter
 from mediastorm.search.follower import Follower
 from mediastorm.search.ivf_search import IvfSearch
 from mediastorm.search.pivot_search import PivotSearch
+from mediastorm.search.prefetch import fetch_short_lived
 from mediastorm.search.results import Results, UnevenResults
 from mediastorm.search.scan import Found, nearest_of
 from mediastorm.search.snapshot import Snapshot
@@ -122,6 +123,7 @@ class Searcher:
             options = dataclasses.replace(options, exact=True)
         if options.exact:
             self._resolve()
+            fetch_short_lived(self._snapshot.mirror)
         return options, self.mirror.filter(options.where)
 
     def _answer(self, queries: np.ndarray, k: int, options: SearchOptions, where: Filter | None) -> Results:

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from mediastorm.bench.datasets import Dataset, Truth
 from mediastorm.records.arrays import from_counts, from_numpy, from_utf8, table_bytes
-from mediastorm.search.results import Results
 
 NEW, UPDATED, DELETED = 4000, 80, 40  # records of one block
 EDITED = "edited = true"  # what updates pass
@@ -66,9 +65,9 @@ class StreamTruth:
         self.edited = int((self.live >= stream.count).sum())
         self.scan = Truth(stream.data, queries, self.live)
 
-    def rows_of(self, found: Results) -> np.ndarray:
-        """A deleted id counts as no hit."""
-        ids = np.array([[-1 if id is None else int(id) for id in own] for own in found.ids[: len(self.scan.queries)]])
+    def rows_of(self, found: np.ndarray) -> np.ndarray:
+        """Of these ids. A deleted one counts as no hit."""
+        ids = np.array([[-1 if id is None else int(id) for id in own] for own in found[: len(self.scan.queries)]])
         return np.where(ids < 0, -1, self._held[ids])
 
     def pieces(self, rows: int) -> Iterator[np.ndarray]:

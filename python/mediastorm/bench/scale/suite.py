@@ -24,6 +24,7 @@ from mediastorm.bench.feeds import Feed
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.peers import peer
 from mediastorm.bench.scale import reader
+from mediastorm.bench.scale.divided import CACHE_SHARE, serve_from_two
 from mediastorm.bench.scale.growing import NAME, GrowingCollection
 from mediastorm.bench.scale.reader import empty_cache, reader_process
 from mediastorm.bench.scale.stream import EDITED, StreamTruth, WriteStream
@@ -113,12 +114,12 @@ class AtSize:
         with reader_process(self._settings, NAME) as call:
             yield self._figure("filling the cache", call(reader.warm)[1], "s")
             found, seconds, peak = call(reader.batch, self._queries[:_BATCH], {})
-            yield self._figure("recall@10 at the defaults", truth.scan.recall(truth.rows_of(found)), at_least=0.9)
+            yield self._figure("recall@10 at the defaults", truth.scan.recall(truth.rows_of(found.ids)), at_least=0.9)
             yield self._figure("a batch at the defaults", _BATCH / seconds, "queries a second")
             yield self._figure("one at a time", 300 / call(reader.one_at_a_time, self._queries[-300:])[1], "a second")
             found, _, wider_peak = call(reader.batch, truth.scan.queries, {"probes": 8 * info["probes"]})
             yield self._figure(
-                "recall@10 with 8 times the probes", truth.scan.recall(truth.rows_of(found)), at_least=0.99
+                "recall@10 with 8 times the probes", truth.scan.recall(truth.rows_of(found.ids)), at_least=0.99
             )
             yield self._figure("the searcher's peak memory", max(peak, wider_peak), "MB", at_most=_MEMORY_MB)
 
@@ -138,6 +139,17 @@ class AtSize:
         yield self._figure(f"send to found at {_FRESH_RATE:,} a second, p50", float(np.median(delays)), "s")
         yield from self._beside_a_million("send to found, p99", float(np.quantile(delays, 0.99)), "s")
 
+    def divided(self) -> Iterator[Figure]:
+        if self._count != 10 * MILLION:
+            return
+        growing, truth, size = self._growing, self._truth, self._growing.stored.manifest().size
+        served = serve_from_two(growing.home, growing.stream.data, _JUDGED_QUERIES, size, self._report)
+        yield self._figure("two TaskManagers: recall@10", truth.scan.recall(truth.rows_of(served.ids)))
+        for number, cached in enumerate(served.cached_bytes, 1):
+            yield Figure(
+                f"10M: share that TaskManager {number} has fetched", cached / size, at_least=0.3, at_most=CACHE_SHARE
+            )
+
     def peers(self) -> Iterator[Figure]:
         if self._count == MILLION:
             return  # `bench search` has these
@@ -147,7 +159,7 @@ class AtSize:
 
             def ours(probes: int) -> tuple[np.ndarray, float]:
                 found, seconds, _ = call(reader.batch, self._queries[:_BATCH], {"probes": probes})
-                return truth.rows_of(found), _BATCH / seconds
+                return truth.rows_of(found.ids), _BATCH / seconds
 
             def by_row(search: Search, effort: int) -> tuple[np.ndarray, float]:
                 places, rate = search(effort)

@@ -4,14 +4,16 @@ Among the paged segments, each id has exactly one record that no bitmap marks. S
 what they outrank, and holds only if the paged segments that it compared them with are still as they were.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from mediastorm.errors import DamagedError
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.keyed import Keyed
-from mediastorm.index.storage.manifest import AnyInfo, Blob, Manifest, PagedInfo, SegmentInfo, begun_at
+from mediastorm.index.storage.manifest import AnyInfo, Blob, Manifest, PagedInfo, SegmentInfo
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.paged.dead import DeadBits, with_dead
 from mediastorm.index.storage.paged.disk_cache import DiskCache
@@ -108,29 +110,35 @@ class Pager:
         """If the result must be `alone`, a paged segment that has appeared beside it calls for a new plan too."""
         stored, needed, done = self._stored, {info.id for info in inputs}, False
         self._bitmaps.clear()  # a commit that failed may yet have listed them
-        while not done:
-            expected, planned = stored.consistently(plan)
 
-            def replace(fresh: Manifest, expected: list = expected, planned: list = planned) -> None:
-                nonlocal done
-                ids, now = {info.id for info in expected}, stored.clock()
-                found = [info for info in fresh.paged if info.id in ids or (alone and any(map(info.meets, written)))]
-                bitmaps = self._bitmaps & {info.dead for info in planned}
-                is_late = any(
-                    begun_at(id) < fresh.gc_horizon for id in [one.id for one in written] + [one.id for one in bitmaps]
-                )
-                is_void = is_late or not needed <= fresh.segment_ids
-                done = is_void or found == expected
-                for unused in self._bitmaps if is_void or not done else self._bitmaps - bitmaps:
-                    fresh.retire_rows(unused, now)
-                if is_void or not done:
-                    for void in written if is_void else ():
-                        fresh.retire_rows(void, now)
-                    return
+        def give_up(fresh: Manifest) -> None:
+            for unlisted in list[PagedInfo | Blob](written) + list(self._bitmaps):
+                fresh.retire_rows(unlisted, stored.clock())
+
+        def replace(fresh: Manifest) -> None:
+            nonlocal done
+            ids, now = {info.id for info in expected}, stored.clock()
+            found = [info for info in fresh.paged if info.id in ids or (alone and any(map(info.meets, written)))]
+            bitmaps = self._bitmaps & {info.dead for info in planned}
+            begun = [info.begun for info in written] + [blob.begun for blob in bitmaps]
+            if min(begun, default=math.inf) < fresh.gc_horizon or not needed <= fresh.segment_ids:
+                done = True
+                give_up(fresh)
+                return
+            done = found == expected
+            for unused in self._bitmaps - bitmaps if done else self._bitmaps:
+                fresh.retire_rows(unused, now)
+            if done:
                 for info in (info for info in fresh.listed if info.id in needed):
                     fresh.retire(info, now)
                 fresh.list_paged(planned, now)
 
+        while not done:
+            try:
+                expected, planned = stored.consistently(plan)
+            except DamagedError:
+                stored.commit(give_up)
+                raise
             listed = stored.commit(replace).segment_ids
             self._bitmaps.clear()
         self._held = {id: segment for id, segment in self._held.items() if id in listed}

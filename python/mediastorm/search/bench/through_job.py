@@ -13,43 +13,13 @@ from mediastorm.bench import feeds
 from mediastorm.bench.datasets import Dataset, Truth
 from mediastorm.bench.feeds import Feeder
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.harness import PATIENCE_SECONDS, Pipe, Watcher
+from mediastorm.bench.harness import Pipe, ResultsReader
 from mediastorm.bench.turns import in_turns
-from mediastorm.errors import MediastormError
 from mediastorm.io.kafka.client import Topics, topic_name
-from mediastorm.io.waiting import wait_until
 from mediastorm.progress import Report
 
 _A_TURN = 40_000
 _TARGET = 8000
-
-
-class _ResultsReader(Watcher):
-    """A confluent-kafka consumer of `results`, which notes when each answer arrived."""
-
-    def __init__(self, address: str, topic: str) -> None:
-        from confluent_kafka import Consumer, TopicPartition
-
-        options = {"group.id": "bench", "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
-        self._consumer = Consumer({"bootstrap.servers": address, **options})
-        self._consumer.assign([TopicPartition(topic, 0, 0)])
-        self.arrived: list[tuple[float, bytes]] = []
-        super().__init__(self._poll)
-
-    def __exit__(self, *_: object) -> None:
-        super().__exit__()
-        self._consumer.close()
-
-    def wait(self, count: int) -> list[tuple[float, bytes]]:
-        """The next so many."""
-        if not wait_until(lambda: len(self.arrived) >= count, PATIENCE_SECONDS):
-            raise MediastormError("the search job does not answer; `mediastorm status` shows it")
-        answers, self.arrived = self.arrived, []
-        return answers
-
-    def _poll(self) -> None:
-        messages, now = self._consumer.consume(10_000, 0.005), time.monotonic()
-        self.arrived.extend([(now, message.value() or b"") for message in messages])
 
 
 def measure(home: Home, data: Dataset, seconds: float, warm: float, report: Report) -> Iterator[Figure]:
@@ -62,7 +32,7 @@ def measure(home: Home, data: Dataset, seconds: float, warm: float, report: Repo
         home.submit("search", pipe.name)
         topic = topic_name(pipe.name, "queries")
         feeder = Feeder(settings, topic, opened.enter_context(Topics(settings)).describe(topic)[1])
-        answers = opened.enter_context(_ResultsReader(settings.kafka, topic_name(pipe.name, "results")))
+        answers = opened.enter_context(ResultsReader(settings.kafka, topic_name(pipe.name, "results")))
         feed = feeds.json_records(asked, 0, _A_TURN, "query_id")
         pipe.collection.handle.current().searcher.tidy()
 
