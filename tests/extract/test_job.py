@@ -63,6 +63,7 @@ def test_the_images_topic_takes_bytes_base64_and_allowed_paths(fleet, photos, tm
     assert "refused" in answers["cut"]["error"]
 
 
+@pytest.mark.long
 def test_a_deleted_photo_stays_deleted_when_extract_replays(fleet, photos):
     kafka, topic = fleet.settings.kafka, f"mediastorm.{photos.name}.images"
     await_receipt(kafka, topic, produce(kafka, topic, CAT, key=b"gone"))

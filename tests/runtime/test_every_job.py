@@ -159,9 +159,8 @@ def test_up_resumes_it_after_a_lost_jobmanager(fleet, lost_jobmanager, job):
 @pytest.fixture(scope="module")
 def rescaled(fleet):
     before = {job: SimpleNamespace(id=fleet.id(job), first=first(fleet, job)) for job in JOBS}
-    for job in (job for job in JOBS if not JOBS[job].own_parallelism):
-        fleet.send_round()
-        fleet.home.submit(job, fleet[job].name, 2)
+    fleet.send_round()
+    fleet.each(lambda driver: JOBS[driver.job].own_parallelism or fleet.home.submit(driver.job, driver.name, 2))
     fleet.send_round()
     return before
 

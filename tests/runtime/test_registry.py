@@ -81,6 +81,7 @@ def test_the_guides_job_is_known_to_the_commands(extended, tmp_path):
 
 
 @pytest.mark.stack
+@pytest.mark.long
 def test_the_guides_job_runs(cluster, extended, tmp_path):
     """From a home that `up` did not make, so that the copy of the package is shipped to the workers."""
     settings, name = cluster.settings, fresh_name()

@@ -127,7 +127,15 @@ def store(request, home, monkeypatch):
         yield opened
 
 
-@pytest.mark.parametrize("key", ["cells", "dvc", "paged"])
+@pytest.mark.parametrize(
+    ("store", "key"),
+    [
+        *(("sqlite", key) for key in ("cells", "dvc", "paged")),
+        *(pytest.param("hbase", key, marks=pytest.mark.stack) for key in ("cells", "paged")),
+        pytest.param("hbase", "dvc", marks=[pytest.mark.stack, pytest.mark.long]),
+    ],
+    indirect=["store"],
+)
 @pytest.mark.parametrize("fault", ["crash", "stall", "failed write", "lost reply", "lost reply, then a stall"])
 def test_a_fault_at_any_write_changes_nothing(store, monkeypatch, key, fault):
     rounds = 3 if type(store).__name__ == "SqliteStore" else 1

@@ -50,9 +50,6 @@ def with_dead(reader: PagedReader, info: PagedInfo, records: np.ndarray, sequenc
     bitmaps = [old.records.copy(), old.rows.copy()]
     for bits, places in zip(bitmaps, (records, reader.rows_of(records)), strict=True):
         np.bitwise_or.at(bits, places >> 3, (1 << (places & 7)).astype(np.uint8))
-    return dataclasses.replace(
-        info,
-        dead=write_blob(stored.store, stored.uid, b"".join(bits.data for bits in bitmaps), sequence),
-        outranked=info.outranked + len(records),
-        live=info.live - int(np.count_nonzero(~reader.at("deleted", records))),
-    )
+    live = info.live - int(np.count_nonzero(~reader.at("deleted", records)))
+    dead = write_blob(stored.store, stored.uid, b"".join(bits.data for bits in bitmaps), sequence)
+    return dataclasses.replace(info, dead=dead, outranked=info.outranked + len(records), live=live)
