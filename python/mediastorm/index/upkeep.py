@@ -72,7 +72,7 @@ def main() -> None:
     os.nice(_NICENESS)
     with contextlib.suppress(OSError):  # where Linux shares the processors among sessions first
         Path("/proc/self/autogroup").write_text(str(_NICENESS))
-    Background(label, partial(compactor.compact, GRACE_SECONDS), _LOOK_SECONDS / 4)
+    Background(label, partial(compactor.compact, GRACE_SECONDS), _LOOK_SECONDS / 2)
     sys.stdin.buffer.read()  # until the parent ends, however it ends
     os._exit(0)  # a compaction may be cut off at any point
 

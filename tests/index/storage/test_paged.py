@@ -257,9 +257,12 @@ def test_a_job_pages_a_short_tail_after_a_while_and_slows_down_for_a_long_one(cl
     with monkeypatch.context() as patch:
         patch.setattr(paging_policy, "MAX_PAGED_BYTES", flat.size // 4)
         assert 0 < paging_policy.write_delay(clocked.stored.spec, manifest, range(2**16)) <= 5
-    clocked.now += paging_policy.TAIL_SECONDS
-    clocked.compact()
-    assert clocked.stored.manifest().segments == []
+    monkeypatch.setattr(paging_policy, "_STORM_BYTES", flat.size // 2)
+    clocked.write(points(range(500)))
+    for waiting in (2, 0):
+        clocked.now += paging_policy.TAIL_SECONDS
+        clocked.compact()
+        assert len(clocked.stored.manifest().segments) == waiting
 
 
 @embedded

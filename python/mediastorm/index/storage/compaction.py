@@ -37,7 +37,7 @@ class Compactor:
         self._stored, self._shard, self._shards, self._leads = stored, shard, shards, leads
         self._flat, self._pager = FlatCompaction(stored), Pager(stored, shards)
         self._purge: Steps | None = None
-        self._tail_since = math.inf
+        self._tail_clock = policy.TailClock()
         self._spare_rows = math.inf  # for rewrites that only make searches faster
 
     def due(self) -> bool:
@@ -95,10 +95,9 @@ class Compactor:
         slots, now = shard_slots(shard, self._shards), self._stored.clock()
         tail = policy.owned(manifest.healthy(manifest.segments), slots)
         paged = policy.owned(manifest.healthy(manifest.paged), slots)
-        self._tail_since = min(self._tail_since, now) if tail else math.inf
         if segments := policy.crowded_tier(paged):
             yield self._merge_of(segments)
-        is_due = finishing or policy.is_long(tail) or now - self._tail_since >= policy.TAIL_SECONDS
+        is_due = finishing or self._tail_clock.is_due(tail, now)
         if tail and is_due and (name := f"paging of shard {shard}") not in manifest.failures:
             yield _CompactorTask([name], partial(self._page, policy.fitting(tail)), needs_all_paged=True)
         if segments := policy.wasteful(self._stored, paged):
@@ -164,7 +163,7 @@ class Compactor:
         return _CompactorTask([segment.id for segment in segments], merge)
 
     def _page(self, segments: list[SegmentInfo], manifest: Manifest) -> None:
-        self._tail_since = self._stored.clock()
+        self._tail_clock = policy.TailClock()
         self._pager.page(manifest, segments)
 
 

@@ -1,5 +1,6 @@
 """When a collection is paged, and which of its segments a shard's compactor takes next."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -13,11 +14,13 @@ from mediastorm.records.spec import Spec
 # Below both, a reader loads a collection in a few seconds, and a writer is spared two rewrites.
 LARGE_ROWS = 2_000_000
 LARGE_BYTES = 2**30
-TAIL_BYTES = 32 * 2**20  # of a shard's flat segments, which are paged once they are this large
-TAIL_SECONDS = 5  # or this old
+TAIL_SECONDS = 5  # for which a shard's flat segments wait to be paged
 MAX_PAGED_BYTES = 256 * 2**20  # bounds a compactor's memory
 DEAD_SHARE = 0.25
 
+_STORM_BYTES = 8 * 2**20  # of a shard, in that time
+_MAX_TAIL_SEGMENTS = 256
+_NEARLY_FULL = 0.85
 _MAX_PAGED_RECORDS = 2_000_000  # and so does this, where vectors are short
 _TIERS = ((2**-10, 4), (2**-7, 4), (2**-4, 8), (2**-1, 8))  # (below this share of the most, how many are merged)
 
@@ -39,8 +42,20 @@ def fitting(segments: Sequence[Info]) -> list[Info]:
     return list(segments[: max(1, int((np.cumsum(list(map(_fullness, segments))) <= 1).sum()))])
 
 
-def is_long(tail: Sequence[SegmentInfo]) -> bool:
-    return sum(segment.size for segment in tail) >= TAIL_BYTES
+class TailClock:
+    """A tail that grows fast is left until it fills a segment. That spares a rewrite when time is shortest."""
+
+    def __init__(self) -> None:
+        self._since, self._size = math.inf, 0
+
+    def is_due(self, tail: Sequence[SegmentInfo], now: float) -> bool:
+        size, waited = sum(segment.size for segment in tail), now - self._since
+        if not tail:
+            self._since = math.inf
+        elif waited < 0 or (waited >= TAIL_SECONDS and size - self._size > _STORM_BYTES * waited / TAIL_SECONDS):
+            self._since, self._size = now, size
+        is_full = len(tail) >= _MAX_TAIL_SEGMENTS or sum(map(_fullness, tail)) > _NEARLY_FULL
+        return is_full or now - self._since >= TAIL_SECONDS
 
 
 def write_delay(spec: Spec, manifest: Manifest, slots: range) -> float:
@@ -55,7 +70,7 @@ def crowded_tier(segments: Sequence[PagedInfo]) -> list[PagedInfo]:
         if tier := next((tier for tier in _TIERS if _fullness(segment) < tier[0]), None):
             tiers[tier].append(segment)
     for (_, most), held in sorted(tiers.items()):
-        if len(held) >= most or sum(map(_fullness, held)) > 0.85:
+        if len(held) >= most or sum(map(_fullness, held)) > _NEARLY_FULL:
             return fitting(held)
     return []
 

@@ -8,7 +8,6 @@ Flink counts only rows. To bound a batch's bytes too, a large value is followed 
 
 import gc
 import pickle
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -35,8 +34,6 @@ class BatchLimits:
 
 BATCHED = ", in batches"  # ends the description of a batch function's operator
 _YOUNG_OBJECTS = 50_000  # at Python's 700, the collector walks a batch's parsed JSON for as long as parsing it took
-# A slot's operators share one Python. At its 5 ms, one that parses delays each short call of another that long.
-_TURN_SECONDS = 0.0005
 
 
 class BatchFunction(Operator):
@@ -63,7 +60,6 @@ class _Vectorised(ScalarFunction):
 
     def open(self, context: FunctionContext) -> None:
         gc.set_threshold(_YOUNG_OBJECTS)
-        sys.setswitchinterval(_TURN_SECONDS)
         self._function.open(context)
 
     def close(self) -> None:
