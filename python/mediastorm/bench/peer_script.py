@@ -7,10 +7,10 @@ It answers each JSON line that it reads with one:
     ["consume", ...]           prints that it is ready, indexes JSON records from Kafka, and prints when it had them
 """
 
-import contextlib
 import gc
 import json
 import math
+import os
 import sys
 import tempfile
 import time
@@ -72,8 +72,7 @@ def faiss_within(sample: np.ndarray, count: int, budget: int) -> tuple[list[Any]
 
     dim, nlist = sample.shape[1], 2 ** round(math.log2(4 * math.sqrt(count)))
     refines = count * (dim * 5 // 4 + 8) <= budget
-    with contextlib.redirect_stdout(sys.stderr):
-        centroids = two_level_clustering(sample, math.isqrt(nlist), nlist)[0]
+    centroids = two_level_clustering(sample, math.isqrt(nlist), nlist)[0]
     quantiser = faiss.index_factory(dim, f"IVF{math.isqrt(nlist)},PQ{dim // 2}x4fs,RFlat")
     quantiser.train(centroids)
     quantiser.add(centroids)
@@ -214,7 +213,7 @@ SINKS = {"LanceDB": lance_sink, "Qdrant Edge": qdrant_sink}
 
 
 def say(answer: object) -> None:
-    print(json.dumps(answer), flush=True)
+    print(json.dumps(answer), file=ANSWERS, flush=True)
 
 
 def consume(sink: Sink, address: str, topic: str, offsets: list[list[int]], count: int) -> list[float]:
@@ -271,4 +270,6 @@ def main(peer: str, metric: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    ANSWERS = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Faiss prints its progress
     main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
