@@ -65,8 +65,8 @@ def faiss_pq(size: str, factors: tuple[int, ...], base: np.ndarray, _folder: Pat
     }
 
 
-def faiss_within(sample: np.ndarray, count: int, budget: int) -> tuple[list[Any], Curves]:
-    """The longest fast-scan codes that fit, of the vectors and of their residuals, and refinement if that fits too."""
+def faiss_within(sample: np.ndarray, count: int, budget: int) -> tuple[Any, Curves]:
+    """Fast-scan codes with refinement if that fits. Otherwise the codes are of residuals, which rank better."""
     import faiss
     from faiss.contrib.clustering import two_level_clustering
 
@@ -76,26 +76,23 @@ def faiss_within(sample: np.ndarray, count: int, budget: int) -> tuple[list[Any]
     quantiser = faiss.index_factory(dim, f"IVF{math.isqrt(nlist)},PQ{dim // 2}x4fs,RFlat")
     quantiser.train(centroids)
     quantiser.add(centroids)
-    indexes, curves = [], Curves()
-    for kind in ("fs", "fsr")[: 1 if refines else 2]:
-        lists = faiss.IndexIVFPQFastScan(quantiser, dim, nlist, dim // 2, 4)
-        lists.by_residual = kind == "fsr"
-        bytewise = faiss.IndexScalarQuantizer(dim, faiss.ScalarQuantizer.QT_8bit_direct)
-        indexes.append(index := faiss.IndexRefine(lists, bytewise) if refines else lists)
-        tune_quantiser(quantiser, 1)
-        index.train(sample[:: max(1, len(sample) // 100_000)])
+    lists = faiss.IndexIVFPQFastScan(quantiser, dim, nlist, dim // 2, 4)
+    lists.by_residual = not refines
+    bytewise = faiss.IndexScalarQuantizer(dim, faiss.ScalarQuantizer.QT_8bit_direct)
+    index = faiss.IndexRefine(lists, bytewise) if refines else lists
+    tune_quantiser(quantiser, 1)
+    index.train(sample[:: max(1, len(sample) // 100_000)])
 
-        def search(index: Any, lists: Any, factor: int, queries: np.ndarray, effort: int) -> Any:
-            faiss.omp_set_num_threads(1)
-            tune_quantiser(quantiser, effort)
-            lists.nprobe = effort
-            if factor:
-                index.k_factor = factor
-            return index.search(queries, 10)[1]
+    def search(factor: int, queries: np.ndarray, effort: int) -> Any:
+        faiss.omp_set_num_threads(1)
+        tune_quantiser(quantiser, effort)
+        lists.nprobe = effort
+        if refines:
+            index.k_factor = factor
+        return index.search(queries, 10)[1]
 
-        for factor in (2, 5, 15) if refines else (0,):
-            curves[f"Faiss IVF,PQ{dim // 2}x4{kind} x{factor}"] = partial(search, index, lists, factor), 5000
-    return indexes, curves
+    name, factors = f"Faiss IVF,PQ{dim // 2}x4fs{'' if refines else 'r'}", (2, 5, 15) if refines else (1,)
+    return index, {f"{name} x{factor}": (partial(search, factor), 5000) for factor in factors}
 
 
 def tune_quantiser(quantiser: Any, probes: int) -> None:
@@ -252,13 +249,11 @@ def main(peer: str, metric: str, folder: Path) -> None:
             curves = build(base, Path(tempfile.mkdtemp(dir=folder)))
             say([time.monotonic() - start, list(curves)])
         elif task == "train":
-            indexes, curves = faiss_within(base, *arguments)
+            index, curves = faiss_within(base, *arguments)
             say([time.monotonic() - start, list(curves)])
         elif task == "add":
-            piece = np.load(folder / "piece.npy").astype(np.float32)
-            for index in indexes:
-                index.add(piece)
-            say((time.monotonic() - start) / len(indexes))
+            index.add(np.load(folder / "piece.npy").astype(np.float32))
+            say(time.monotonic() - start)
         elif task == "consume":
             say(consume(SINKS[peer](base.shape[1], metric, Path(tempfile.mkdtemp(dir=folder))), *arguments))
         else:
