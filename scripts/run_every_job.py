@@ -69,6 +69,12 @@ class Trial:
                 self.run("drop", self.names.pop(), "--yes")
 
 
+def write_photos() -> None:
+    os.mkdir("photos")
+    for name, photo in PHOTOS.items():
+        cv2.imwrite(f"photos/{name}.png", photo()[..., ::-1])
+
+
 def photos(trial: Trial) -> None:
     """extract, index, pivots and search."""
     trial.run("create", name := trial.name(), "--features", "mpeg7")
@@ -84,23 +90,31 @@ def photos(trial: Trial) -> None:
     trial.expect(name, "results", lambda result: result["hits"][0]["id"].endswith("coffee.png"))
 
 
-def filter(trial: Trial) -> None:
+def write_filter_files() -> None:
     points = np.random.default_rng(0).normal(size=(300, 2))
     rows = (f"r{row},{'yes' if x + y / 2 > 0 else 'no'},{x:.3f},{y:.3f}\n" for row, (x, y) in enumerate(points))
     Path("items.csv").write_text("id,wanted,v0,v1\n" + "".join(rows))
     Path("stages.toml").write_text('features = "vector"\n[stages.wanted]\ncolumn = "wanted"\nkeep = "yes"\n')
+
+
+def filter(trial: Trial) -> None:
+    write_filter_files()
     trial.run("filter", "train", name := trial.name(), "items.csv", "--stages", "stages.toml")
     trial.start("filter", name)
     trial.run("filter", "send", name, "items.csv")
     trial.expect(name, "status", lambda status: status["read"] == 300 and status["accepted"])
 
 
-def shed(trial: Trial) -> None:
+def write_shed_files() -> None:
     rows = (
         f"{step},{np.sin(step / 9):.3f},{np.cos(step / 5):.3f},{int(np.sin(step / 9) > 0)}\n" for step in range(300)
     )
     Path("readings.csv").write_text("time,light,noise,occupied\n" + "".join(rows))
     Path("tasks.toml").write_text('[tasks.occupied]\nsources = ["light", "noise"]\n')
+
+
+def shed(trial: Trial) -> None:
+    write_shed_files()
     trial.run("shed", "train", name := trial.name(), "readings.csv", "--tasks", "tasks.toml")
     trial.start("shed", name)
     trial.run("shed", "send", name, "readings.csv")
@@ -129,9 +143,7 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     trial = Trial(Settings.load(arguments.home), arguments.flink_run)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        os.mkdir("photos")
-        for name, photo in PHOTOS.items():
-            cv2.imwrite(f"photos/{name}.png", photo()[..., ::-1])
+        write_photos()
         for part in arguments.parts or parts:
             started = time.monotonic()
             try:

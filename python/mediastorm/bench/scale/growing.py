@@ -60,10 +60,10 @@ class GrowingCollection(contextlib.AbstractContextManager):
             self.settle()
             seconds = time.monotonic() - start
             state.stretches.append([state.blocks * NEW, count, seconds, memory.workers_mb, logged.total])
-            if moved:
-                moved.result()
         state.blocks = count // NEW
         self.save()
+        if moved:
+            moved.result()
 
     def send(self, first: int, stop: int) -> None:
         feed = Feed(stop, lambda start, end: ((self.stream.message(block), None) for block in range(start, end)))

@@ -5,10 +5,12 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from py4j.java_gateway import JavaGateway
+from py4j.protocol import Py4JJavaError
 
 from mediastorm.bench.harness import PATIENCE_SECONDS, Watcher
 from mediastorm.errors import MediastormError
@@ -28,6 +30,7 @@ class Regions(contextlib.AbstractContextManager):
         self._hbase = self._gateway.jvm.org.apache.hadoop.hbase
         self._admin = self._hbase.client.ConnectionFactory.createConnection().getAdmin()
         self._table = self._hbase.TableName.valueOf(settings.hbase_table)
+        self._locator = self._admin.getConnection().getRegionLocator(self._table)
 
     def __exit__(self, *_: object) -> None:
         self._gateway.shutdown()
@@ -49,11 +52,23 @@ class Regions(contextlib.AbstractContextManager):
         """To a second region server, which runs for as long as this takes."""
         (region,) = (one for one in self._admin.getRegions(self._table) if one.containsRow(salt.encode()))
         (first,) = self._admin.getRegionServers()
-        with self._second_server() as second:
-            for server in (second, first):
+
+        def arrives(server: Any) -> bool:
+            # Asked again and again: HBase lists a new server before it can take a region.
+            if self._locator.getRegionLocation(salt.encode(), True).getServerName().equals(server):
+                return True
+            with contextlib.suppress(Py4JJavaError):
                 self._admin.move(region.getEncodedNameAsBytes(), server)
-                self._until(lambda server=server: any(region.equals(one) for one in self._admin.getRegions(server)))
-                time.sleep(5)  # writes go there for a while
+            return False
+
+        self._admin.balancerSwitch(False, True)  # or it would give the second server other regions too
+        try:
+            with self._second_server() as second:
+                for server in (second, first):
+                    self._until(partial(arrives, server))
+                    time.sleep(5)  # writes go there for a while
+        finally:
+            self._admin.balancerSwitch(True, True)
 
     @contextlib.contextmanager
     def _second_server(self) -> Iterator[Any]:
@@ -77,11 +92,12 @@ class Regions(contextlib.AbstractContextManager):
             process.wait()
 
     def _options(self, **ports: int) -> list[str]:
-        return ["-Djava.net.preferIPv4Stack=true", *hbase.jvm_options(self._layout.data("hbase"), self._ports | ports)]
+        own = hbase.jvm_options(self._layout.data("hbase"), self._ports | ports)
+        return ["-Djava.net.preferIPv4Stack=true", "-Dlog.to=console", *own]
 
     @staticmethod
     def _until(condition: Any) -> None:
-        if not wait_until(condition, PATIENCE_SECONDS):
+        if not wait_until(condition, PATIENCE_SECONDS, 1):
             raise MediastormError("HBase did not finish with a region; `mediastorm logs hbase` shows why")
 
 
