@@ -43,6 +43,7 @@
   <property><name>hbase.regionserver.region.split.policy</name><value>org.apache.hadoop.hbase.regionserver.ConstantSizeRegionSplitPolicy</value></property>
   <property><name>hbase.regionserver.handler.count</name><value>12</value></property>
   <property><name>hbase.regionserver.logroll.multiplier</name><value>2</value></property>
+  <property><name>hbase.master.cleaner.interval</name><value>30000</value></property>
   <property><name>hbase.master.logcleaner.ttl</name><value>60000</value></property>
   <property><name>hbase.master.hfilecleaner.ttl</name><value>60000</value></property>
 

@@ -20,6 +20,7 @@ from pyflink.table import DataTypes, ScalarFunction, StreamTableEnvironment, Tab
 from pyflink.table.expressions import col
 from pyflink.table.udf import FunctionContext, udf
 
+from mediastorm.io.allocator import HeapTrimmer
 from mediastorm.runtime.flink.workers import Operator
 
 
@@ -61,11 +62,13 @@ class _Vectorised(ScalarFunction):
     def open(self, context: FunctionContext) -> None:
         gc.set_threshold(_YOUNG_OBJECTS)
         self._function.open(context)
+        self._heap = HeapTrimmer()
 
     def close(self) -> None:
         self._function.close()
 
     def eval(self, places: pd.Series, *columns: pd.Series) -> pd.Series:
+        self._heap.trim_if_grown()
         results, real = np.empty(len(places), object), places.to_numpy() == 1
         if real.any():
             results[0] = list(self._function.process(self._unpack(*(column.values[real] for column in columns))))
