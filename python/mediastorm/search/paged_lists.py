@@ -74,8 +74,13 @@ class PagedLists:
         for step in map(slice, [0, *cuts], [*cuts, len(lists)]):
             mapped = self._with_lists(lists[step], where)
             arrays = lists[step], begins[step], ends[step], visitors, queries, top.scores, top.names, top.owners
+            if is_read := mapped.addresses[0, paged_kernels.FILE] >= 0:
+                paged_kernels.read_ahead(
+                    mapped.addresses, self._directories, lists[step], mapped.readers[0].block_bytes
+                )
             paged_kernels.scan(mapped.addresses, self._directories, *arrays)
-            self._disk.memory.used(int(self._list_bytes[lists[step]].sum()))
+            if not is_read or len(top.owners):
+                self._disk.memory.used(int(self._list_bytes[lists[step]].sum()))
 
     def _read_directories(self) -> None:
         PagedView.read_bitmaps(self.segments)
@@ -95,6 +100,8 @@ class PagedLists:
                     rows.ctypes.data,
                     reader.arrays["owners"].ctypes.data if segment.has_many_vectors else 0,
                     segment.first_name,
+                    reader.pages.descriptor,
+                    reader.offset("codes"),
                 ]
                 for segment, reader, rows in zip(self.segments, readers, allowed, strict=True)
             ]

@@ -1,5 +1,6 @@
 """Compiled loops over the stored lists of paged segments, which are given by their addresses."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,15 @@ from mediastorm.index.ivf.kernels import CACHED_BYTES, addresses_of, for_blocks,
 from mediastorm.index.ivf.simd import BLOCK_ROWS, score_block, word_at
 from mediastorm.jit import kernel, reads, writes
 
-CODES, ALLOWED, OWNERS, FIRST_NAME = range(4)  # the columns of `segments`
+# The columns of `segments`. Codes are read from FILE at OFFSET, unless that is -1 and they are scanned where they lie.
+CODES, ALLOWED, OWNERS, FIRST_NAME, FILE, OFFSET = range(6)
 
 _i8, _u16, _u32, _i32, _i64 = types.int8, types.uint16, types.uint32, types.int32, types.int64
+_pread = types.ExternalFunction("pread", _i64(_i32, _i64, _i64, _i64))
+_fadvise = types.ExternalFunction("posix_fadvise", _i32(_i32, _i64, _i64, _i32))
+_WILL_NEED = os.POSIX_FADV_WILLNEED
+_GAP_BYTES = 2**14  # cheaper to read than to ask around
+_REQUEST_BYTES = 2**17  # Linux ignores the rest of a much longer one
 
 
 @njit(inline="always")
@@ -25,6 +32,14 @@ def _edges(directory: Any, list_id: int) -> Any:
     return np.int64(directory[list_id]), np.int64(directory[list_id + 1])
 
 
+@njit(inline="always")
+def _has_allowed(allowed_at: int, first_block: int, last_block: int) -> bool:
+    block = first_block
+    while block < last_block and not word_at(allowed_at + 2 * block, 16):
+        block += 1
+    return block < last_block
+
+
 @kernel(reads(_u16), reads(_u32), writes(_i64))
 def count_allowed(allowed: Any, directory: Any, sizes: Any) -> None:
     """Add the allowed rows of each list."""
@@ -35,6 +50,26 @@ def count_allowed(allowed: Any, directory: Any, sizes: Any) -> None:
             bits -= bits >> 1 & 0x5555
             bits = (bits & 0x3333) + (bits >> 2 & 0x3333)
             sizes[list_id] += ((bits + (bits >> 4)) & 0x0F0F) * 0x0101 >> 8 & 0x1F
+
+
+@kernel(reads(_i64, 2), reads(_u32, 2), reads(_i64), _i64)
+def read_ahead(segments: Any, directories: Any, lists: Any, block_bytes: int) -> None:
+    """Have the disk read all the pieces of these lists, which are in rising order, side by side."""
+    for segment in range(len(segments)):
+        file, start, end = np.int32(segments[segment, FILE]), 0, 0
+        for index in range(len(lists) + 1):
+            begin = until = 2**62
+            if index < len(lists):
+                first, stop = _edges(directories[:, segment], lists[index])
+                first_block, last_block = first // BLOCK_ROWS, -(-stop // BLOCK_ROWS)
+                if not _has_allowed(segments[segment, ALLOWED], first_block, last_block):
+                    continue
+                begin, until = first_block * block_bytes, last_block * block_bytes
+            if begin > end + _GAP_BYTES:
+                for at in range(start, end, _REQUEST_BYTES):
+                    _fadvise(file, segments[segment, OFFSET] + at, min(_REQUEST_BYTES, end - at), np.int32(_WILL_NEED))
+                start = begin
+            end = until
 
 
 @kernel(
@@ -62,17 +97,20 @@ def scan(
     block_bytes, cached = code_bytes + 4 * BLOCK_ROWS, max(1, CACHED_BYTES // code_bytes)
     latest = np.empty(4 * BLOCK_ROWS, np.int32)
     asked, latest_at = for_blocks(queries), np.int64(latest.ctypes.data)
+    staged = np.empty(cached * block_bytes + 63, np.uint8)
     for index in range(len(lists)):
         end = ends[index]
         for segment in range(len(segments)):
             first, stop = _edges(directories[:, segment], lists[index])
             last_block, first_name = -(-stop // BLOCK_ROWS), segments[segment, FIRST_NAME]
-            codes_at, allowed_at, owners_at = (
-                segments[segment, CODES],
-                segments[segment, ALLOWED],
-                segments[segment, OWNERS],
-            )
+            allowed_at, owners_at, file = segments[segment, ALLOWED], segments[segment, OWNERS], segments[segment, FILE]
             for first_block in range(first // BLOCK_ROWS, last_block if stop > first else 0, cached):
+                codes_at, skipped = segments[segment, CODES], first_block * block_bytes
+                if file >= 0 and _has_allowed(allowed_at, first_block, min(first_block + cached, last_block)):
+                    staged_at = (np.int64(staged.ctypes.data) + 63) & -64
+                    size = min(cached, last_block - first_block) * block_bytes
+                    if _pread(np.int32(file), staged_at, size, segments[segment, OFFSET] + skipped) == size:
+                        codes_at = staged_at - skipped
                 visitor = begins[index]
                 while visitor < end:
                     count, a = min(end - visitor, 4), visitors[visitor]
@@ -111,3 +149,4 @@ def scan(
                                 owner,
                             )
                     visitor += count if count > 2 else 1
+    staged[0] = 0  # or Numba may free it while only its address is in use

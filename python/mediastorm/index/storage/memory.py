@@ -33,6 +33,11 @@ class Memory:
         """Whether it can spare the copies that the store's client makes of large replies."""
         return self.budget > 2**26
 
+    @property
+    def is_outgrown(self) -> bool:
+        """Whether the files are too large to stay mapped. Reading a piece then costs less than faulting it in."""
+        return self._mapped > self.budget
+
     def allocate(self, length: int, kind: type | np.dtype) -> np.ndarray:
         size = length * np.dtype(kind).itemsize
         if size < _SMALL_BYTES or self._resident + size <= self.budget // 4:

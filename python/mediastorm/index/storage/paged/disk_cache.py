@@ -44,8 +44,7 @@ class DiskCache:
         if (reader := self._readers.get(holder)) is None:
             with self._lock, cache_errors(self._place):
                 if (reader := self._readers.get(holder)) is None:
-                    pages = PageFile(info, self._open(info), self._place, self._note)
-                    self.memory.watch(pages.mapping)
+                    pages = PageFile(info, self._open(info), self._place, self._note, self.memory)
                     reader = self._readers[holder] = PagedReader(self._stored, info, pages, self.memory.used)
         return reader
 

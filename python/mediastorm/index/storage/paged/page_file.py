@@ -11,7 +11,7 @@ import numpy as np
 from crc32c import crc32c
 
 from mediastorm.index.storage.manifest import PagedInfo
-from mediastorm.index.storage.memory import cache_errors
+from mediastorm.index.storage.memory import Memory, cache_errors
 
 
 class PageBuffer:
@@ -30,6 +30,11 @@ class PageBuffer:
         """Whether another process has left this page here."""
         return False
 
+    @property
+    def descriptor(self) -> int:
+        """The file that pieces are better read from than taken from `content`, or -1."""
+        return -1
+
 
 class PageFile(PageBuffer):
     """A sparse file, with a checksum for each page at its end.
@@ -38,13 +43,16 @@ class PageFile(PageBuffer):
     write that a crash has cut short is only fetched again.
     """
 
-    def __init__(self, info: PagedInfo, file: IO[bytes], folder: Path | None, filled: Callable[[int], None]) -> None:
+    def __init__(
+        self, info: PagedInfo, file: IO[bytes], folder: Path | None, filled: Callable[[int], None], memory: Memory
+    ) -> None:
         """`filled` is told of the bytes that each write takes in `folder`."""
+        self._memory = memory
         self.file, self._folder, self._filled, self._end = file, folder, filled, info.chunks * info.page
         weakref.finalize(self, file.close)
         file.truncate(self._end + 4 * info.chunks)
         super().__init__(info, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        self._checksums = self.content[self._end :].view("<u4")
+        memory.watch(self.mapping)
 
     def write(self, number: int, page: memoryview | bytes) -> None:
         page = page if len(page) == self._page else bytes(page).ljust(self._page, b"\0")
@@ -56,10 +64,15 @@ class PageFile(PageBuffer):
             self._filled(self._page)
 
     def recover(self, number: int) -> bool:
-        noted, page = self._checksums[number], self.content[number * self._page : (number + 1) * self._page]
-        if found := bool(noted and noted == _checksum(number, page.data)):
+        # Not through the mapping, where a fault reads far around the page, and fills holes with zeros.
+        noted = int.from_bytes(os.pread(file := self.file.fileno(), 4, self._end + 4 * number), "little")
+        if found := bool(noted and noted == _checksum(number, os.pread(file, self._page, number * self._page))):
             self.present[number] = True
         return found
+
+    @property
+    def descriptor(self) -> int:
+        return self.file.fileno() if self._memory.is_outgrown else -1
 
     def _put(self, content: memoryview | bytes, place: int) -> None:
         while content:

@@ -1,6 +1,7 @@
 """Read a paged segment. Every method fetches the pages that it lacks, and no others."""
 
 import bisect
+import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -24,6 +25,7 @@ Need = tuple["PagedReader", np.ndarray]  # and the numbers of some of its pages
 _PAGES_A_CALL = 128
 _CALLS_AT_ONCE = 3
 _SHORT_BYTES = 64
+_FEW_PIECES = 256
 _SAMPLED_RUN = 16  # neighbouring rows, which are of one list
 
 
@@ -64,6 +66,9 @@ class PagedReader:
     def holds(self, *sections: str) -> bool:
         """Whether all their pages are known to be here."""
         return all(name in self._complete or name not in self._first for name in sections)
+
+    def offset(self, section: str) -> int:
+        return self._first.get(section, 0) * self.info.page
 
     def whole(self, section: str) -> np.ndarray:
         if section in self.info.constants:
@@ -187,6 +192,13 @@ class PagedReader:
     def _touch(self, section: str, starts: np.ndarray, stops: np.ndarray | None = None) -> None:
         if section not in self._complete:
             fetch([self.lacking(section, starts, stops)])
+        if len(starts) <= _FEW_PIECES and (file := self.pages.descriptor) >= 0:
+            # Asked for beforehand, a page is read alone. A fault would read half a megabyte around it.
+            size, lengths = self.arrays[section].itemsize, np.ones_like(starts) if stops is None else stops - starts
+            for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+                os.posix_fadvise(
+                    file, self.offset(section) + start * size, max(1, length * size), os.POSIX_FADV_WILLNEED
+                )
         stretch = int(stops[0] - starts[0]) if stops is not None and len(stops) == 1 else 0
         self.used(min(self.arrays[section].nbytes, len(starts) * FAULT_BYTES + stretch))
 
@@ -199,9 +211,7 @@ def fetch(needs: Iterable[Need], hurry: bool = False) -> None:
     wanted = []
     for reader, numbers in needs:
         for number in numbers.tolist():
-            if reader.pages.recover(number):
-                reader.used(reader.info.page)
-            else:
+            if not reader.pages.recover(number):
                 wanted.append((reader, number))
     calls = [wanted[start : start + _PAGES_A_CALL] for start in range(0, len(wanted), _PAGES_A_CALL)]
     list(_callers.map(_call, calls) if hurry and len(calls) > 1 else map(_call, calls))

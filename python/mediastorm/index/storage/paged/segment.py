@@ -68,7 +68,7 @@ class PagedSegment:
         return python_texts(reader.texts("id", records)), tags
 
     def describe_one(self, row: int) -> tuple[str, str]:
-        if not (reader := self.reader).holds(*_DESCRIBING):
+        if not (reader := self.reader).holds(*_DESCRIBING) or reader.pages.descriptor >= 0:
             ids, own = self.describe(np.array([row]))
             return ids[0], "" if own is None else own[0]
         owners, ends, text, tag_ends, tags = (reader.arrays[name].data for name in _DESCRIBING)
