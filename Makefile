@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
-CHOSEN := not long
+CHOSEN := not long and not models
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo lint quick test test-all test-stack test-embedded browser format lock
+.PHONY: help install demo lint quick test test-all test-models test-stack test-embedded browser format lock
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
 
 install: .venv/installed ## install mediastorm and its tools into .venv
 
@@ -21,15 +21,20 @@ lint: install ## ruff, mypy and the import rules; edits nothing
 	$(BIN)/lint-imports
 
 quick: install ## the tests that need no JVM
-	$(BIN)/pytest -q -m "not stack and not slow"
+	$(BIN)/pytest -q -m "not stack and not slow and not models"
 
 # The stack's tests spend much of their time waiting, so the others run beside them.
 test: ## all that CI runs; starts Kafka, HBase and Flink, and stops them again
 	@$(MAKE) --no-print-directory --jobs=2 install browser
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-stack lint test-embedded
 
-test-all: ## the same, and the extra cases that are marked long
-	@$(MAKE) --no-print-directory test CHOSEN="(long or not long)"
+test-all: ## the same, the extra cases that are marked long, and test-models
+	@$(MAKE) --no-print-directory test CHOSEN="not models"
+	@$(MAKE) --no-print-directory test-models
+
+test-models: install ## the tests of neural models; adds PyTorch to .venv, and downloads 1.5 GB of weights
+	$(UV) pip install -q --python $(BIN)/python -c requirements.lock -e '.[timm,transformers]'
+	$(BIN)/pytest -q -m models
 
 test-stack: install
 	$(BIN)/pytest -q -m "stack and $(CHOSEN)" --durations=15

@@ -1,6 +1,8 @@
 import dataclasses
+import hashlib
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -18,6 +20,7 @@ ORANGE = encoded(Image.new("RGB", (50, 30), (255, 102, 0)))
 
 
 def model(tmp_path, graph, **metadata):
+    metadata = {key: value for key, value in ({"mean": "0.4", "std": "1"} | metadata).items() if value}
     parsed = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> model {graph}')
     onnx.helper.set_model_props(parsed, metadata)
     onnx.save(parsed, tmp_path / "model.onnx")
@@ -57,14 +60,34 @@ def test_a_flat_picture_has_no_sift_points(size):
 @pytest.mark.parametrize(
     ("graph", "metadata", "wanted"),
     [
-        (MEAN_COLOUR, {}, [(1 - 0.485) / 0.229, (0.4 - 0.456) / 0.224, -0.406 / 0.225]),
+        (MEAN_COLOUR.replace("N,3,H,W", "batch_size,num_channels,height,width"), {}, [0.6, 0, -0.4]),
+        ("(float[n,h,w,channels] x) => (float[n,h,w,channels] y) { y = Identity(x) }", {}, [0.6, 0, -0.4]),
         (MEAN_COLOUR, {"mean": "[0.5, 0.5, 0.5]", "std": "0.5"}, [1, -0.2, -1]),
-        ("(uint8[1,8,6,3] x) => (float[1,8,6,3] y) { y = Cast<to=1>(x) }", {}, [255, 102, 0]),
+        ("(uint8[1,8,6,3] x) => (float[1,8,6,3] y) { y = Cast<to=1>(x) }", {"mean": None, "std": None}, [255, 102, 0]),
     ],
 )
 def test_an_onnx_model_is_fed_as_it_asks(tmp_path, graph, metadata, wanted):
     found = choose_extractor(model(tmp_path, graph, **metadata)).extract(ORANGE)
     np.testing.assert_allclose(found.vectors, unit(wanted), atol=1e-3)
+
+
+@pytest.mark.parametrize("unknown", [{"mean": None}, {"std": None}, {"mean": None, "std": None}])
+def test_no_scaling_of_pixels_is_assumed(tmp_path, unknown):
+    with pytest.raises(UsageError, match=r"put its preprocessor_config\.json beside it"):
+        choose_extractor(model(tmp_path, MEAN_COLOUR, **unknown))
+
+
+def test_a_wide_photo_is_cropped_but_a_collection_of_format_1_keeps_its_vectors(tmp_path):
+    banner = Image.new("RGB", (300, 50), "blue")
+    banner.paste((255, 102, 0), (100, 0, 200, 50))
+    found = choose_extractor(model(tmp_path, MEAN_COLOUR, mean="0")).extract(encoded(banner))
+    np.testing.assert_allclose(found.vectors, unit([1, 0.4, 0]), atol=1e-3)
+
+    path = Path(model(tmp_path, MEAN_COLOUR, mean=None, std=None))
+    recorded = {"name": "onnx", "dim": 3, "dtype": "float32", "metric": "cosine", "model": str(path)}
+    earlier = rebuild_extractor(Description(**recorded, checksum=hashlib.sha256(path.read_bytes()).hexdigest()))
+    squashed = (np.array([1, 0.4, 2]) / 3 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    np.testing.assert_allclose(earlier.extract(encoded(banner)).vectors, unit(squashed), atol=1e-2)
 
 
 def test_a_vector_without_a_direction_refuses_its_image(tmp_path):
@@ -98,10 +121,12 @@ def test_an_unfit_model_is_refused(tmp_path, graph, reason):
         choose_extractor(model(tmp_path, graph))
 
 
-@pytest.mark.parametrize(("name", "module"), [("a.onnx", "onnxruntime"), ("timm/x", "timm")])
+@pytest.mark.parametrize(
+    ("name", "module"), [("a.onnx", "onnxruntime"), ("timm/x", "timm"), ("facebook/dinov2-small", "huggingface_hub")]
+)
 def test_a_missing_extra_is_named(monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UsageError, match=f"pip install '{module}>="):
+    with pytest.raises(UsageError, match=f"needs {module} .*pip install '"):
         choose_extractor(name)
 
 

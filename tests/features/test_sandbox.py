@@ -4,6 +4,8 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import onnx
+import onnx.parser
 import psutil
 import pytest
 
@@ -65,6 +67,18 @@ def test_a_crash_and_a_hang_each_cost_one_image():
     assert "did not finish it in 2 seconds" in str(hung)
     assert "empty" in str(empty)
     assert not workers()
+
+
+@pytest.mark.usefixtures("faulty_decoder")
+def test_a_crash_in_a_models_batch_costs_one_image(tmp_path):
+    graph = "(uint8[N,8,6,3] x) => (float[N,8,6,3] y) { y = Cast<to=1>(x) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> model {graph}'), tmp_path / "a.onnx")
+    extractor, batch = choose_extractor(str(tmp_path / "a.onnx")), PHOTOS * 7
+    with ExtractorSandbox(extractor.description) as sandbox:
+        outcomes = sandbox.extract([b"", *batch[:18], PHOTOS[0] + b"CRASH", *batch[18:]])
+    assert "crashed on it" in str(outcomes.pop(19))
+    assert "empty" in str(outcomes.pop(0))
+    assert [one.vectors.tolist() for one in outcomes] == [extractor.extract(one).vectors.tolist() for one in batch]
 
 
 def test_the_child_outlives_a_thread_and_its_death_is_not_blamed_on_an_image(tmp_path):

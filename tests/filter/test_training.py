@@ -28,7 +28,9 @@ def save_onnx(path, nodes, shape, weights):
     given = helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)
     output = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
     graph = helper.make_graph(nodes, "stage", [given], [output], [numpy_helper.from_array(np.float32(weights), "w")])
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+    helper.set_model_props(model, {"mean": "0.5", "std": "0.5"})
+    onnx.save(model, path)
 
 
 @pytest.mark.parametrize("classifier", ["kernel", "linear"])

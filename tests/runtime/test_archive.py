@@ -1,3 +1,5 @@
+import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -23,7 +25,7 @@ def on_a_worker(tmp_path, models, code):
     with zipfile.ZipFile(tmp_path / "archive.zip") as archive:
         archive.extractall(tmp_path / "worker")
     for model in models:
-        model.unlink()
+        (shutil.rmtree if model.is_dir() else os.unlink)(model)
     ran = subprocess.run([sys.executable, "-c", code], cwd=tmp_path / "worker", capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     return ran.stdout.split()
@@ -42,20 +44,25 @@ def test_models_of_one_name_in_two_folders_both_arrive(tmp_path):
 @pytest.mark.slow
 def test_workers_load_the_shipped_copies(tmp_path):
     model, stage = tmp_path / "model.onnx", tmp_path / "mine.py"
-    graph = "(float[1,3,2,2] x) => (float[1,12] y) { y = Flatten(x) }"
+    graph = "(uint8[1,3,2,2] x) => (uint8[1,12] y) { y = Flatten(x) }"
     onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> model {graph}'), model)
     stage.write_text(STAGE)
+    for name in ("config.json", "1_Pooling/pool.json", "README.md", ".cache/lock.json"):
+        ((folder := tmp_path / "saved") / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("{}")
     code = f"""
 from pathlib import Path
+from mediastorm.runtime.archive import shipped
 from mediastorm.filter.scorers import load_scorer
 from mediastorm.filter.scorers import user_scorer
 from mediastorm.features.extractors import choose_extractor
 from mediastorm.recognize.pipeline.stage import find_stage
+print(*sorted(file.name for file in shipped({str(folder)!r}).rglob("*.*")))
 print(choose_extractor({str(model)!r}).description.dim)
-print(load_scorer(user_scorer("", {f"{stage}:stage"!r}), False)(0, 0))
+print(load_scorer(user_scorer("", {f"{stage}:stage"!r}, False), False)(0, 0))
 print(find_stage("mine.py:stage", Path({str(tmp_path)!r}))(0, 0))
 """
-    assert on_a_worker(tmp_path, [model, stage], code) == ["12", "[]", "[]"]
+    assert on_a_worker(tmp_path, [model, stage, folder], code) == ["config.json", "pool.json", "12", "[]", "[]"]
 
 
 def test_a_model_that_is_gone_is_named_before_the_job_starts(tmp_path):
@@ -81,6 +88,8 @@ def test_a_job_brings_its_own_files_and_asks_for_their_libraries(home, tmp_path)
     assert job_files_of(home.settings, JOBS["extract"], "onnx") == JobFiles(("/models/a.onnx",), ("onnx",))
     assert job_files_of(home.settings, JOBS["search"], "timm") == JobFiles((), ("timm",))
     assert job_files_of(home.settings, JOBS["index"], "onnx") == JobFiles()
+    home.catalog.create("texts", Spec(4, features={"name": "sentence-transformers", "model": "/models/saved"}))
+    assert job_files_of(home.settings, JOBS["index"], "texts") == JobFiles(("/models/saved",), ("transformers",))
     (tmp_path / "mine.py").write_text(STAGE)
     save_setup(home.settings, "camera", Setup({"stages": {"mine": {"run": "mine.py:stage"}}}, tmp_path / "t.toml"))
     assert job_files_of(home.settings, JOBS["recognize"], "camera") == JobFiles((str(tmp_path / "mine.py"),))

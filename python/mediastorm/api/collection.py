@@ -6,7 +6,7 @@ import os
 import random
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -36,6 +36,7 @@ from mediastorm.records.spec import Spec
 from mediastorm.search.photo_search import options_for_vectors, photo_results
 from mediastorm.search.results import Results, UnevenResults
 from mediastorm.search.searcher import Searcher
+from mediastorm.search.text_search import embed_queries
 from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
@@ -56,10 +57,10 @@ class IncompleteAddError(InputError):
 
 
 class Answer(NamedTuple):
-    """To a block of vectors, or to one photo."""
+    """To a block of vectors, or to one photo or text."""
 
     results: Results
-    photo: str | None = None
+    name: str | None = None
     thumbnail: bytes | None = None
     error: str | None = None
 
@@ -109,7 +110,8 @@ class Collection:
             return self._add_photos(paths, wait, engine, prune, progress)
         if prune:
             raise UsageError("prune deletes photos whose files are gone; it goes only with a folder of photos")
-        with contextlib.closing(open_input(data, columns, choice)) as source, self.handle.writing:
+        reading = {**choice, "texts": bool(existing and existing.spec.of_texts)}
+        with contextlib.closing(open_input(data, columns, reading)) as source, self.handle.writing:
             write = self._start_write(lambda: Spec(**source.guess()._asdict()), progress)
             write.report.skipped, blocks = source.skipped, source.blocks(self.spec)
             if not self.handle.settings.embedded:
@@ -124,14 +126,14 @@ class Collection:
 
     def _add_photos(self, paths: list[Any], wait: bool, engine: str, prune: bool, progress: Progress) -> AddReport:
         from mediastorm.api.moves import Moves
-        from mediastorm.extract.photos import Photos, photo_spec
+        from mediastorm.extract.photos import Photos, feature_spec
 
         progress("Looking for photos", None)
         photos = Photos(paths)
         if prune and not photos.folders:
             raise UsageError("prune looks for missing files in the folders that are added; name a folder")
         with self.handle.writing:
-            write, spec = self._start_write(lambda: photo_spec("mpeg7"), progress), self.spec
+            write, spec = self._start_write(lambda: feature_spec("mpeg7"), progress), self.spec
             moves = Moves(self, photos)
             write.report.skipped = photos.skipped
             if not self.handle.settings.embedded:
@@ -165,9 +167,10 @@ class Collection:
 
     def search(
         self,
-        queries: Any,
+        queries: Any = None,
         k: int | None = None,
         *,
+        text: str | Sequence[str] | None = None,
         exact: bool = False,
         radius: float | None = None,
         where: str | None = None,
@@ -176,12 +179,18 @@ class Collection:
         refresh: bool = True,
         encoding: str | None = None,
     ) -> Results:
-        """The k nearest ids for one vector or many, for an image's bytes, or for each query in files and folders.
+        """The k nearest ids for one vector or many, for an image's bytes, for each query in files and folders, or
+        for one `text` or many.
 
         k is 10 unless told. With a radius and no k, all within it are given; with both, `more` says if k cut them.
         With `refresh=False` the store is not checked for new writes, and the answer is as of this object's last read.
         """
         options = SearchOptions(k, exact, radius, where, probes, window)
+        if (queries is None) == (text is None):
+            raise UsageError("give either queries (vectors, an image or paths) or text")
+        if text is not None:
+            _refuse_columns("text", encoding=encoding)
+            return self._search(embed_queries(self.spec, text), options, refresh)
         if not (paths := paths_in(queries)):
             _refuse_columns("arrays or images", encoding=encoding)
             if isinstance(queries, bytes):
@@ -190,7 +199,7 @@ class Collection:
         answers = []
         for answer in (answer for path in paths for answer in self.search_path(path, options, None, refresh, encoding)):
             if answer.error:
-                raise InputError(f"{answer.photo}: {answer.error}")
+                raise InputError(f"{answer.name}: {answer.error}")
             answers.append(answer.results)
         return _together(answers, options)
 
@@ -216,7 +225,7 @@ class Collection:
         yield from (Answer(Results.empty(1, 0), one.source, error=one.reason) for one in photos.refusals)
         for photo in photos.files:
             try:
-                yield self._search_photo(photo.path, options, refresh)._replace(photo=photo.id)
+                yield self._search_photo(photo.path, options, refresh)._replace(name=photo.id)
             except InputError as error:
                 yield Answer(Results.empty(1, 0), photo.id, error=str(error))
 

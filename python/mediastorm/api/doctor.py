@@ -19,7 +19,7 @@ from mediastorm.io.kafka.client import Topics
 from mediastorm.io.stores import open_store
 from mediastorm.runtime.job_files import is_shipped
 from mediastorm.runtime.jobs import Jobs
-from mediastorm.runtime.requirements import install_command, requirements, unmet
+from mediastorm.runtime.requirements import MODEL_EXTRAS, install_command, requirements, unmet
 from mediastorm.runtime.rest import Flink
 from mediastorm.settings import PASSWORD_VARIABLE, Settings, user_cache
 from mediastorm.stack import java
@@ -88,7 +88,7 @@ def _run(name: str, check: Callable[..., str], *arguments: object) -> Finding:
 def _python() -> str:
     if missing := unmet(requirements()):
         raise UsageError(f"libraries are missing or of other versions; run `{install_command(missing)}`")
-    lacking = {extra: unmet(requirements(extra)) for extra in ("onnx", "timm")}
+    lacking = {extra: unmet(requirements(extra)) for extra in MODEL_EXTRAS}
     extras = "".join(f"; for {extra} models, `{install_command(some)}`" for extra, some in lacking.items() if some)
     version = importlib.metadata.version("mediastorm")
     return f"mediastorm {version} on Python {platform.python_version()} at {sys.executable}{extras}"

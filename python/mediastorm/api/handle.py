@@ -30,11 +30,11 @@ class Opened:
 
     @functools.cached_property
     def extractor(self) -> "Extractor":
-        from mediastorm.features.extractors import Description, rebuild_extractor
+        from mediastorm.features.extractors import Description, shared_extractor
 
-        if not self.stored.spec.features:
-            raise UsageError(f"{self.stored.name} holds vectors, not photos; search it with vectors")
-        return rebuild_extractor(Description.from_json(self.stored.spec.features))
+        if not (spec := self.stored.spec).of_photos:
+            raise UsageError(f"{self.stored.name} holds {spec.contents}, not photos; search it with {spec.contents}")
+        return shared_extractor(Description.from_json(spec.features or {}))
 
     @functools.cached_property
     def verifier(self) -> "Verifier":

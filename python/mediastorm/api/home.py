@@ -99,15 +99,15 @@ class Home(contextlib.AbstractContextManager):
         ttl: float | None = None,
         encoding: str | None = None,
     ) -> Collection:
-        """A collection of vectors (`dim`; float32 and l2 unless told) or of photos (`features`).
+        """A collection of vectors (`dim`; float32 and l2 unless told) or of photos or texts (`features`).
 
         `sample`, a file or an array, gives the first codebook; without one it is learned from the records.
         """
         check_name(name)
         if features is not None and (dim, dtype, metric) == (None, None, None):
-            from mediastorm.extract.photos import photo_spec
+            from mediastorm.extract.photos import feature_spec
 
-            spec = photo_spec(features, thumbnails, key=key, versioned=versioned, ttl=ttl)
+            spec = feature_spec(features, thumbnails, key=key, versioned=versioned, ttl=ttl)
         elif features is None and dim is not None:
             spec = Spec(dim, dtype or "float32", metric or "l2", key, versioned, ttl)
         else:

@@ -28,7 +28,7 @@ def paths_in(data: object) -> list[Any]:
     return list(many) if all(isinstance(one, str | os.PathLike) for one in many) else []
 
 
-def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, str | None]) -> "Files | Rows":
+def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, Any]) -> "Files | Rows":
     """`columns` gives an array its id, tags and version; `choice` names a file's columns and encoding."""
     given = {name: values for name, values in columns.items() if values is not None}
     many = list(data) if isinstance(data, list | tuple) else [data]
@@ -46,7 +46,7 @@ def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, str |
 
 
 class Files:
-    def __init__(self, paths: Sequence[str | os.PathLike[str]], choice: Mapping[str, str | None]) -> None:
+    def __init__(self, paths: Sequence[str | os.PathLike[str]], choice: Mapping[str, Any]) -> None:
         self._paths, skipped = find_files(paths)
         self._sizes = [max(1, path.stat().st_size if path != Path("-") else 0) for path in self._paths]
         self._choice = choice

@@ -84,7 +84,7 @@ def snapshot(home: "Home") -> dict[str, Any]:
                 _add_backlog(job, topics, offsets, backlogs.get(job["name"], {}), found.get(job["name"]))
     known = {(job["job"], job["name"]) for job in jobs}
     for collection, (stored, _) in zip(collections, found.values(), strict=True):
-        needed = ingest_jobs(bool(stored.spec.features)) if collection["lag"] else []
+        needed = ingest_jobs(stored.spec.of_photos) if collection["lag"] else []
         collection["missing_jobs"] = [job.name for job in reversed(needed) if (job.name, stored.name) not in known]
     problems += [] if embedded else service_problems(status["services"]).values()
     problems += [LOST.format(job["job"], job["name"]) for job in jobs if job["state"] == "LOST"]
@@ -121,7 +121,7 @@ def _indexing_backlogs(offsets: Offsets, stored: StoredCollection, manifest: Man
         TopicPartition(*input_partition(stored.name, partition)): through + 1
         for partition, through in manifest.through(manifest.topic_epoch).items()
     }
-    jobs = ingest_jobs(bool(stored.spec.features))
+    jobs = ingest_jobs(stored.spec.of_photos)
     return {job.name: offsets.backlog(_inputs(job, stored.name), positions) for job in jobs}
 
 

@@ -114,8 +114,8 @@ def _features(collection: Collection, decoders: Decoders, image: bytes) -> Featu
 
 
 def _require_photos(name: str, spec: Spec) -> None:
-    if not spec.features:
-        raise UsageError(f"{name} holds vectors, not photos; send vectors, or create a collection with features")
+    if not spec.of_photos:
+        raise UsageError(f"{name} holds {spec.contents}, not photos; send those, or create a collection with features")
 
 
 def _send(collection: Collection, write: Write, batch: Batch, wait: bool) -> AddReport:

@@ -235,6 +235,7 @@ def spread(data: Data, count: Count = 1_000_000, warm: Warm = 20) -> None:
 def extract(
     data: Data,
     count: Annotated[int, typer.Option(min=1, help="Photos to use at most.")] = 10_000,
+    features: Annotated[str, typer.Option(help="With a model, the baseline is the bare model.")] = "mpeg7",
     warm: Warm = 20,
 ) -> None:
     """Photos a second: beside OpenCV's decoder on one core, and the job beside a plain loop."""
@@ -242,9 +243,10 @@ def extract(
     from mediastorm.extract.bench import speed
 
     photos = speed.read_photos(photo_folder(data), count)
-    show(speed.on_one_core(photos[:1000]))
+    if features == "mpeg7":
+        show(speed.on_one_core(photos[:1000]))
     with _cluster() as home:
-        show(speed.through_the_job(home, photos, warm, note))
+        show(speed.through_the_job(home, photos, features, warm, note))
 
 
 @command(app)

@@ -29,7 +29,10 @@ def _seconds(text: str | None) -> float | None:
 def create(
     name: Name,
     dim: Annotated[int | None, typer.Option(help="For vectors: their dimensions, up to 4096.")] = None,
-    features: Annotated[str | None, typer.Option(help="For photos: mpeg7, sift, FILE.onnx or a timm model.")] = None,
+    features: Annotated[
+        str | None,
+        typer.Option(help="For photos or texts: mpeg7, sift, FILE.onnx, or a model's folder or name on the Hub."),
+    ] = None,
     thumbnails: Annotated[bool, typer.Option(help="Keep a small copy of each photo.")] = True,
     dtype: Annotated[Literal["uint8", "float16", "float32"] | None, typer.Option(help="Else float32.")] = None,
     metric: Annotated[Literal["l2", "cosine", "ip"] | None, typer.Option(help="Else l2.")] = None,

@@ -20,7 +20,7 @@ from mediastorm.cli.output import (
     session,
     table,
 )
-from mediastorm.errors import InputError
+from mediastorm.errors import InputError, UsageError
 
 if TYPE_CHECKING:
     from mediastorm.api.collection import Answer, Collection
@@ -79,7 +79,12 @@ def add(
 @command(app, panel=_PANEL)
 def search(
     name: Name,
-    path: Annotated[Path, typer.Argument(help="Each vector or photo in it is a query; - is standard input.")],
+    path: Annotated[
+        Path | None, typer.Argument(help="Each vector or photo in it is a query; - is standard input.")
+    ] = None,
+    text: Annotated[
+        list[str] | None, typer.Option(metavar="WORDS", help="A query, if the collection's model has a text side.")
+    ] = None,
     k: Annotated[
         int | None, typer.Option("-k", help="Hits for each query, up to 1000. Else 10, or all within --radius.")
     ] = None,
@@ -97,17 +102,27 @@ def search(
     encoding: Encoding = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page of photos and hits.")] = None,
 ) -> None:
-    """Find the nearest records for each vector or photo in a file or a folder."""
+    """Find the nearest records for each vector or photo in a file or a folder, or for some words."""
+    from mediastorm.api.collection import Answer
     from mediastorm.records.search_options import SearchOptions
 
+    if (path is None) == (not text):
+        raise UsageError("give either the PATH of a file or a folder, or --text WORDS")
+    if text and (vector_column or encoding):
+        raise UsageError("--vector-column and --encoding are for a file of vectors; leave them out with --text")
     options, number, failed, shown = SearchOptions(k, exact, radius, where, probes, window), 0, 0, []
     with session.home() as home:
         collection = home.collection(name)
-        for answer in collection.search_path(path, options, vector_column, encoding=encoding):
-            if answer.error and not path.is_dir():
+        answers = (
+            collection.search_path(path, options, vector_column, encoding=encoding)
+            if path
+            else (Answer(collection.search(text=words, **vars(options)), words) for words in text or ())
+        )
+        for answer in answers:
+            if answer.error and path and not path.is_dir():
                 raise InputError(f"{path}: {answer.error}")
             for hits, method in zip(answer.results.as_json(), answer.results.methods(), strict=True):
-                query, number = answer.photo or number, number + 1
+                query, number = answer.name or number, number + 1
                 if answer.error:
                     failed += 1
                     emit({"query": query, "error": answer.error}, printable(f"query {query}: {answer.error}"))
@@ -131,7 +146,7 @@ def _write_sheet(path: Path, collection: "Collection", answers: list["Answer"]) 
     small = dict(zip(ids, collection.thumbnails(ids), strict=True))
     rows = [
         (
-            Shown(answer.photo or f"vector {number}", answer.thumbnail, label=f"Query: {_MORE}" if more else ""),
+            Shown(answer.name or f"vector {number}", answer.thumbnail, label=f"Query: {_MORE}" if more else ""),
             [Shown(hit.id, small[hit.id], hit.distance, hit.tags) for hit in hits],
         )
         for number, (answer, hits, more) in enumerate(queries)

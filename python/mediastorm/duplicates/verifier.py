@@ -45,8 +45,9 @@ class Photo(NamedTuple):
 
 
 def check_has_thumbnails(stored: StoredCollection) -> None:
-    if not stored.spec.features:
-        raise UsageError(f"{stored.name} holds vectors, not photos; `search --radius` finds vectors that are alike")
+    if not stored.spec.of_photos:
+        advice = "`search --radius` finds records that are alike"
+        raise UsageError(f"{stored.name} holds {stored.spec.contents}, not photos; {advice}")
     if not stored.spec.thumbnails:
         raise UsageError(
             f"{stored.name} keeps no thumbnails, and copies are confirmed by them; add the photos to one that does"

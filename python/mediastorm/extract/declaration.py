@@ -12,8 +12,8 @@ class ExtractJob(CollectionJob):
     files = staticmethod(feature_models)
 
     def own_topics(self, spec: Any) -> list[str]:
-        if not spec.features:
-            raise UsageError("the collection holds vectors, not photos; `create` a collection with --features")
+        if not spec.of_photos:
+            raise UsageError(f"the collection holds {spec.contents}, not photos; `create` a collection with --features")
         return []
 
 

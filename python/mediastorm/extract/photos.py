@@ -6,6 +6,7 @@ import os
 import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,12 +22,13 @@ from mediastorm.io.images.origins import origin_of
 from mediastorm.limits import MAX_MESSAGE_BYTES
 from mediastorm.records.block import Records, Refusal
 from mediastorm.records.parsing.images import ImageMessage, encode_image_message, frame_image_message
-from mediastorm.records.spec import Spec
+from mediastorm.records.spec import SENTENCES, Spec
 
 T = TypeVar("T")
 Batch = tuple[T, list[Refusal], float]
 
 _PHOTOS_A_BATCH = 256
+_PHOTOS_A_CALL = 16
 _FILES_SNIFFED = 200
 _LARGEST_ON_A_TOPIC = MAX_MESSAGE_BYTES - 2**20
 
@@ -43,9 +45,10 @@ def _looks_like_image(path: Path) -> bool:
 
 def are_photos(paths: Sequence[str | os.PathLike[str]], spec: Spec | None) -> bool:
     """Whether these paths mean photos, rather than files of vectors. `spec` is None for a missing collection."""
-    if spec and not spec.features:
+    if spec and not spec.of_photos:
         if photo := next((path for path in paths if _looks_like_image(Path(path))), None):
-            raise InputError(f"{photo} is a photo, but the collection holds vectors; `create` one with --features")
+            advice = "`create` one with --features"
+            raise InputError(f"{photo} is a photo, but the collection holds {spec.contents}; {advice}")
         return False
     if "-" in map(str, paths):
         return False
@@ -58,8 +61,9 @@ def are_photos(paths: Sequence[str | os.PathLike[str]], spec: Spec | None) -> bo
     return photos > 0 and photos >= min(len(vector_files), _FILES_SNIFFED) / 2
 
 
-def photo_spec(features: str, thumbnails: bool = True, **others: Any) -> Spec:
-    found = choose_extractor(features).description
+def feature_spec(features: str, thumbnails: bool = True, **others: Any) -> Spec:
+    found = choose_extractor(features, texts=True).description
+    thumbnails = thumbnails and found.name != SENTENCES
     return Spec(found.dim, found.dtype, found.metric, features=found.to_json(), thumbnails=thumbnails, **others)
 
 
@@ -98,12 +102,16 @@ class Photos:
         """Extracted here, by a few child processes."""
         sandboxes: queue.LifoQueue[ExtractorSandbox] = queue.LifoQueue()
 
-        def extract(photo: PhotoFile) -> extraction.Extracted:
+        def extract(photos: list[PhotoFile]) -> list[extraction.Extracted | InputError]:
             sandbox = sandboxes.get()
             try:
-                return extraction.extract(sandbox, spec, self._by_path(photo), None)
+                return [*extraction.extract_all(sandbox, spec, map(self._by_path, photos), None)]
             finally:
                 sandboxes.put(sandbox)
+
+        def extract_in_groups(photos: list[PhotoFile]) -> Iterable[extraction.Extracted | InputError]:
+            groups = (photos[start : start + _PHOTOS_A_CALL] for start in range(0, len(photos), _PHOTOS_A_CALL))
+            return itertools.chain.from_iterable(pool.map(extract, groups))
 
         with contextlib.ExitStack() as stack:
             # A child takes a second to start, which a few photos do not repay.
@@ -111,7 +119,7 @@ class Photos:
             for _ in range(workers):
                 sandboxes.put(stack.enter_context(open_sandbox(spec)))
             pool = stack.enter_context(ThreadPoolExecutor(workers))
-            for extracted, refusals, done in self._batches(extract, _PHOTOS_A_BATCH, pool.map):
+            for extracted, refusals, done in self._batches(extract_in_groups, _PHOTOS_A_BATCH):
                 yield extraction.records_of(extracted, spec), refusals, done
 
     def path_messages(self) -> Iterator[Batch[list[bytes]]]:
@@ -124,7 +132,7 @@ class Photos:
                 return encode_image_message(self._by_content(photo))
             return encode_image_message(self._by_path(photo))
 
-        return self._batches(message, 16)
+        return self._batches(partial(_each, message), 16)
 
     def image_messages(self) -> Iterator[Batch[list[tuple[str, bytes]]]]:
         """(id, bytes) for the `images` topic."""
@@ -135,7 +143,7 @@ class Photos:
                 raise InputError(f"it has {photo.size:,} bytes, and Kafka carries {_LARGEST_ON_A_TOPIC:,}; {advice}")
             return photo.id, frame_image_message(self._by_content(photo))
 
-        return self._batches(read, 4)
+        return self._batches(partial(_each, read), 4)
 
     def _by_path(self, photo: PhotoFile) -> ImageMessage:
         return ImageMessage(photo.id, path=str(photo.path), tags=self.tags.get(photo.id))
@@ -145,20 +153,22 @@ class Photos:
         return ImageMessage(photo.id, read_image_file(photo.path), tags=self.tags.get(photo.id), origin=origin)
 
     def _batches(
-        self, work: Callable[[PhotoFile], T], size: int, each: Callable[..., Iterable[Any]] = map
+        self, work: Callable[[list[PhotoFile]], Iterable[T | InputError]], size: int
     ) -> Iterator[Batch[list[T]]]:
-        def attempt(photo: PhotoFile) -> T | Refusal:
-            try:
-                return work(photo)
-            except InputError as error:
-                return Refusal(photo.id, str(error), photo.id)
-
         yield [], self.refusals, 0
         for start in range(0, len(self.files), size):
-            outcomes = list(each(attempt, self.files[start : start + size]))
-            refusals = [one for one in outcomes if isinstance(one, Refusal)]
+            photos = self.files[start : start + size]
+            outcomes = list(zip(photos, work(photos), strict=True))
             yield (
-                [one for one in outcomes if not isinstance(one, Refusal)],
-                refusals,
+                [one for _, one in outcomes if not isinstance(one, InputError)],
+                [Refusal(photo.id, str(one), photo.id) for photo, one in outcomes if isinstance(one, InputError)],
                 min(1, (start + size) / len(self.files)),
             )
+
+
+def _each(work: Callable[[PhotoFile], T], photos: list[PhotoFile]) -> Iterator[T | InputError]:
+    for photo in photos:
+        try:
+            yield work(photo)
+        except InputError as error:
+            yield error

@@ -27,7 +27,7 @@ class ExtractorSandbox(contextlib.AbstractContextManager["ExtractorSandbox"]):
 
     def __init__(self, description: Description, thumbnails: bool = False, seconds_per_image: float = 60) -> None:
         self._setup = (description, thumbnails, seconds_per_image)
-        self._seconds = seconds_per_image
+        self._seconds, self._batch = seconds_per_image, description.batch
         self._child: _Child | None = None
         self._turn = threading.Lock()
 
@@ -42,22 +42,22 @@ class ExtractorSandbox(contextlib.AbstractContextManager["ExtractorSandbox"]):
         An error is raised only for a fault that is no image's, such as a missing model.
         """
         outcomes: list[Features | InputError] = []
-        crashed_at = None
+        crashed_at, batch = None, self._batch
         with self._turn:
             while len(outcomes) < len(images):
                 child = self._started()
                 try:
-                    for outcome in child.answers(images[len(outcomes) :]):
+                    for outcome in child.answers(images[len(outcomes) :], batch):
                         outcomes.append(outcome)
-                except TimeoutError:
-                    self._stop()
-                    outcomes.append(_lost(f"the decoder did not finish it in {self._seconds:g} seconds"))
-                except _CHILD_DIED:
+                except (TimeoutError, *_CHILD_DIED) as error:
                     ending = self._stop()
-                    # The child may have been killed from outside, so an image is blamed only for a second death.
-                    if crashed_at == len(outcomes):
+                    if batch > 1:  # only one at a time shows which image it was
+                        batch = 1
+                    elif isinstance(error, TimeoutError):
+                        outcomes.append(_lost(f"the decoder did not finish it in {self._seconds:g} seconds"))
+                    elif crashed_at == len(outcomes):
                         outcomes.append(_lost(f"the decoder crashed on it ({ending})"))
-                    else:
+                    else:  # The child may have been killed from outside, so an image is blamed only for a second death.
                         crashed_at = len(outcomes)
                 except BaseException:
                     self._stop()  # Its unread answers would be taken for those of the next call.
@@ -109,9 +109,9 @@ class _Child:
             raise failure
         self._socket.settimeout(seconds_per_image)
 
-    def answers(self, images: Sequence[bytes | Path]) -> Iterator[Features | InputError]:
-        # The child reads the whole batch before it answers, so neither side can wait on a full buffer for ever.
-        self._socket.sendall(pickle.dumps(list(images)))
+    def answers(self, images: Sequence[bytes | Path], batch: int) -> Iterator[Features | InputError]:
+        # The child reads all of them before it answers, so neither side can wait on a full buffer for ever.
+        self._socket.sendall(pickle.dumps([list(images[at : at + batch]) for at in range(0, len(images), batch)]))
         for _ in images:
             yield pickle.load(self._replies)
 

@@ -1,4 +1,4 @@
-"""The child process of a sandbox. It answers each image at once, so that the parent knows which one killed it."""
+"""The child process of a sandbox. It answers each batch at once, so that the parent knows which one killed it."""
 
 import fcntl
 import math
@@ -28,7 +28,7 @@ def serve(channel: socket.socket) -> None:
     try:
         extractor = rebuild_extractor(description)
         # Compile and load now, so that the first image is not charged for it.
-        extractor.of_picture(Picture(np.arange(32 * 32 * 3).astype(np.uint8).reshape(32, 32, 3)))
+        extractor.of_pictures([Picture(np.arange(32 * 32 * 3).astype(np.uint8).reshape(32, 32, 3))])
     except MediastormError as error:
         channel.sendall(pickle.dumps(error))
         return
@@ -36,21 +36,21 @@ def serve(channel: socket.socket) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     channel.sendall(pickle.dumps(None))
     while requests.peek(1):
-        for image in pickle.load(requests):
+        for images in pickle.load(requests):
             # The parent's clock runs out first. This one ends a hung orphan on systems that ignore SIGIO.
             signal.alarm(math.ceil(2 * seconds_per_image) + 60)
-            outcome = _outcome(extractor, image, thumbnails)
+            outcomes = _outcomes(extractor, images, thumbnails)
             signal.alarm(0)
-            channel.sendall(pickle.dumps(outcome))
+            channel.sendall(b"".join(map(pickle.dumps, outcomes)))
 
 
-def _outcome(extractor: Extractor, image: bytes | Path, thumbnails: bool) -> Features | InputError:
+def _outcomes(extractor: Extractor, images: list[bytes | Path], thumbnails: bool) -> list[Features | InputError]:
     try:
-        return extractor.extract(image, thumbnails)
-    except InputError as error:
-        return error
+        return extractor.extract_all(images, thumbnails)
     except Exception as error:  # The extractor worked at the start, and a job that raised would meet this image again.
-        return InputError(f"its features could not be computed ({type(error).__name__}: {error})")
+        if len(images) > 1:
+            return [outcome for image in images for outcome in _outcomes(extractor, [image], thumbnails)]
+        return [InputError(f"its features could not be computed ({type(error).__name__}: {error})")]
 
 
 def _die_when_closed(lifeline: int) -> None:

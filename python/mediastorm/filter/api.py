@@ -134,7 +134,7 @@ def check_into(settings: Settings, chain: Chain) -> None:
         if not (stored := catalog.find(into)):
             return
     spec, advice = stored.spec, "change the stage file and train again"
-    if spec.dim != chain.dim if chain.dim else not spec.features:
+    if spec.dim != chain.dim if chain.dim else not spec.of_photos:
         passed = f"vectors of {chain.dim} dimensions" if chain.dim else "photos"
         raise UsageError(f"the filter passes {passed}, and into = {into!r} holds vectors of {spec.dim}; {advice}")
     if chain.dim and spec.versioned != chain.options.versioned:

@@ -42,13 +42,16 @@ class FilterJob(Job):
         return Binding(f"{chain.id} {ids}", self.group(name), topics)  # saved state belongs to one training
 
     def files(self, settings: Settings, name: str) -> Iterator[tuple[str, str]]:
+        from mediastorm.features.models.needs import model_needs
         from mediastorm.filter.model import UserScorer
 
         for stage in _chain(settings, name).stages:
-            if not isinstance(stage.features, str) and stage.features.model:
-                yield stage.features.name, stage.features.model
-            if isinstance(own := stage.scorer, UserScorer) and own.checksum:  # a function in a module has none
-                yield ("onnx", own.onnx) if own.onnx else ("python", own.function.rpartition(":")[0])
+            if not isinstance(stage.features, str):
+                yield from model_needs(stage.features.name, stage.features.model, stage.features.preprocessing)
+            if isinstance(own := stage.scorer, UserScorer) and own.onnx:
+                yield from model_needs("onnx", own.onnx, own.preprocessing)
+            elif isinstance(own, UserScorer) and own.checksum:  # a function in a module has none
+                yield "python", own.function.rpartition(":")[0]
 
     def status(self, settings: Settings, name: str) -> dict[str, Any] | None:
         """The last `status` message: counts, utility and operating points."""

@@ -104,7 +104,11 @@ def _fit_stage(
             )
     scorer: Any
     if own:
-        scorer, raw, seconds = user_scorer(spec.onnx, spec.function), inputs.values[held], inputs.seconds
+        scorer, raw, seconds = (
+            user_scorer(spec.onnx, spec.function, spec.features == PIXELS),
+            inputs.values[held],
+            inputs.seconds,
+        )
     else:
         scorer = fit_classifier(inputs.values[train], positive[train], spec.classifier, seed, spec.features != VECTOR)
         started = time.perf_counter()
@@ -127,7 +131,7 @@ class _FeatureReader:
     def inputs(self, spec: StageSpec) -> _Inputs:
         score = None
         if spec.onnx or spec.function:
-            score = load_scorer(user_scorer(spec.onnx, spec.function), spec.features == PIXELS)
+            score = load_scorer(user_scorer(spec.onnx, spec.function, spec.features == PIXELS), spec.features == PIXELS)
         if score and spec.features == PIXELS:  # Pixels are too large to keep.
             return self._of_photos(PIXELS, lambda rgb: _only(*raw_scores(score, [rgb])))
         if spec.features not in self._known:

@@ -22,6 +22,7 @@ class UserScorer:
     onnx: str
     function: str
     checksum: str
+    preprocessing: str = ""  # of an ONNX file that takes pixels
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from mediastorm.errors import InputError, UsageError
-from mediastorm.features import neural
 from mediastorm.features.extractors import Description, choose_extractor
+from mediastorm.features.models import onnx_model
 from mediastorm.features.sandbox import ExtractorSandbox
 from mediastorm.filter.algorithm.classifier import Classifier
 from mediastorm.filter.model import UserScorer
@@ -55,12 +55,17 @@ class PhotoFeatures:
         return np.concatenate([roots.mean(axis=0), roots.std(axis=0)])
 
 
-def user_scorer(onnx: str, function: str) -> UserScorer:
+def user_scorer(onnx: str, function: str, pixels: bool) -> UserScorer:
+    checksum = _checksum(onnx, function)
+    return UserScorer(onnx, function, checksum, onnx_model.choose_preprocessing(Path(onnx)) if onnx and pixels else "")
+
+
+def _checksum(onnx: str, function: str) -> str:
     file = onnx or function.rpartition(":")[0]
     if not onnx and not file.lower().endswith(".py"):
-        return UserScorer(onnx, function, "")
+        return ""
     try:
-        return UserScorer(onnx, function, hashlib.sha256(shipped(file).read_bytes()).hexdigest())
+        return hashlib.sha256(shipped(file).read_bytes()).hexdigest()
     except OSError as error:
         raise UsageError(f"{file} cannot be read: {error.strerror}; it must be there wherever the stage runs") from None
 
@@ -68,13 +73,16 @@ def user_scorer(onnx: str, function: str) -> UserScorer:
 def load_scorer(scorer: Classifier | UserScorer, pixels: bool) -> Score:
     if isinstance(scorer, Classifier):
         return scorer
-    if user_scorer(scorer.onnx, scorer.function) != scorer:
+    if _checksum(scorer.onnx, scorer.function) != scorer.checksum:
         raise UsageError(f"{scorer.onnx or scorer.function} has changed since training; train the filter again")
     if not scorer.onnx:
         return load_user_code(scorer.function, f"the function {scorer.function}")
     if pixels:
-        network = neural.load_onnx(Path(scorer.onnx))
-        return lambda pictures: [network.run(Image.fromarray(rgb)) for rgb in pictures]
+        network = onnx_model.load(Path(scorer.onnx), scorer.preprocessing)
+        network.tried(scorer.onnx)
+        of_images = network.of_images
+        assert of_images
+        return lambda pictures: of_images([*map(Image.fromarray, pictures)])
     return _onnx_on_rows(scorer.onnx)
 
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from mediastorm.features.models.needs import model_needs
 from mediastorm.runtime.contract import COLLECTION, Binding, Job
 from mediastorm.settings import Settings
 
@@ -47,11 +48,13 @@ def open_collection(settings: Settings, name: str) -> Iterator["StoredCollection
         yield Catalog(store).open(name)
 
 
-def feature_models(settings: Settings, name: str) -> list[tuple[str, str]]:
+def feature_models(settings: Settings, name: str, only_texts: bool = False) -> list[tuple[str, str]]:
     """The files of a job that extracts the collection's features."""
     with open_collection(settings, name) as stored:
-        features = stored.spec.features
-    return [(features["name"], features["model"])] if features and features["model"] else []
+        spec = stored.spec
+    if not spec.features or (only_texts and not spec.of_texts):
+        return []
+    return model_needs(spec.features["name"], spec.features["model"], spec.features.get("preprocessing", ""))
 
 
 class IndexJob(CollectionJob):
@@ -60,6 +63,9 @@ class IndexJob(CollectionJob):
     outputs = ("receipts", "refused")
     written = ("indexed",)
     ingests = True
+
+    def files(self, settings: Settings, name: str) -> list[tuple[str, str]]:
+        return feature_models(settings, name, only_texts=True)
 
 
 JOB = IndexJob()

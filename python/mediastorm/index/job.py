@@ -31,6 +31,7 @@ from mediastorm.runtime.flink.environment import STATELESS, Submission
 from mediastorm.runtime.flink.workers import Counters
 
 _MAP_1 = BatchLimits(ms=50)
+_MAP_1_OF_TEXTS = BatchLimits(ms=50, rows=256, size=2**18)  # a checkpoint waits for the model
 _COMBINE = BatchLimits(ms=100, rows=256, size=16 * 2**20)
 _REDUCE = BatchLimits(ms=20, rows=256)
 _CODEBOOK_SECONDS = 0.5
@@ -133,6 +134,7 @@ def build(submission: Submission) -> None:
     target, epoch = Target.named(submission.settings, submission.name), submission.binding.epoch
     env, start = submission.environment(config=STATELESS), target.resume_offsets(epoch, "records")
     map1 = Map1(target, epoch, submission.parallelism)
-    cut = submission.read_batches(env, "records", map1, "MAP 1", _MAP_1, start, routed=True, uid="records")
+    limits = _MAP_1_OF_TEXTS if target.spec.of_texts else _MAP_1
+    cut = submission.read_batches(env, "records", map1, "MAP 1", limits, start, routed=True, uid="records")
     submission.write({"refused": wire_after_map1(cut, target, epoch)})
     submission.start(env)

@@ -32,6 +32,7 @@ from mediastorm.records.watermarks import WHOLE, Spans, Watermark, Witnesses, jo
 
 _PASSED_BYTES = 48 * 2**20
 _ABSORBED_BYTES = 256 * 1024
+_TEXTS_A_PART = 4096
 
 Coverage = dict[str, dict[str, Spans]]  # by stream and shard
 
@@ -158,7 +159,7 @@ def reduce(stored: StoredCollection, *sublists: Sublist) -> Manifest:
 
 def write_block(stored: StoredCollection, records: Records, stamp: Stamp) -> Manifest:
     """All four phases for one block of checked records, in this process."""
-    return write_stamped(stored, stamped(records, stamp))
+    return [write_stamped(stored, part) for part in _with_vectors(stored.spec, stamped(records, stamp))][-1]
 
 
 def write_stamped(stored: StoredCollection, records: Records) -> Manifest:
@@ -220,7 +221,7 @@ def _read_small_segments(stored: StoredCollection, manifest: Manifest, shard: st
 
 def _parse(spec: Spec, topic: str, messages: StampedMessages) -> Iterator[Derived]:
     """Stamped records, a part of the batch at a time."""
-    if spec.features:
+    if spec.of_photos:
         plain = []
         for row, payload in enumerate(messages.payloads):
             if derived := parse_derived(payload, spec, messages.place(topic, row)):
@@ -232,7 +233,21 @@ def _parse(spec: Spec, topic: str, messages: StampedMessages) -> Iterator[Derive
         messages = messages.take(np.array(plain, int))
     source = partial(messages.place, topic)
     for records, owners, refusals in parse_messages(messages.payloads.tolist(), messages.keys.tolist(), spec, source):
-        yield Derived(stamped(records, messages.stamps(owners)), {}, {}, _refused(messages, refusals), [])
+        refused = _refused(messages, refusals)
+        for part in _with_vectors(spec, stamped(records, messages.stamps(owners))):
+            yield Derived(part, {}, {}, refused, [])
+            refused = []
+
+
+def _with_vectors(spec: Spec, records: Records) -> Iterator[Records]:
+    """In parts, since the vectors of short texts take many times their room."""
+    if not spec.of_texts or not len(records):
+        yield records
+        return
+    from mediastorm.features.words import with_texts_embedded
+
+    for start in range(0, len(records), _TEXTS_A_PART):
+        yield with_texts_embedded(spec, records.take(np.arange(start, min(len(records), start + _TEXTS_A_PART))))
 
 
 def _refused(messages: StampedMessages, refusals: list[tuple[int, Refusal]]) -> list[Refused]:

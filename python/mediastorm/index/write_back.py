@@ -28,7 +28,7 @@ _mirrors: weakref.WeakKeyDictionary[StoredCollection, Mirror] = weakref.WeakKeyD
 
 def with_pictures_kept(stored: StoredCollection, records: Records) -> Records:
     """`records` are stamped. One thread at a time may call this with one `stored`."""
-    if not stored.spec.features:
+    if not stored.spec.of_photos:
         return records
     bare = (column(records.table, "fingerprint") == 0) & ~column(records.table, "deleted")
     if not bare.any():

@@ -60,7 +60,7 @@ class Sieve(Metered, BatchFunction):
             self._pivots = pivot_sets.read_pivots(self._stored, self._stored.manifest().pivots)
             self._read_at = time.monotonic()
         self._passed, spec, plain = 0, self._target.spec, np.ones(len(batch), bool)
-        for row, message in enumerate(batch) if spec.features else ():
+        for row, message in enumerate(batch) if spec.of_photos else ():
             if derived := parse_derived(message.payload, spec, ""):
                 plain[row] = False
                 yield from self._far(derived.records.vectors)

@@ -10,6 +10,7 @@ from mediastorm.limits import MAX_DIMENSIONS
 DTYPES = ("uint8", "float16", "float32")
 METRICS = ("l2", "cosine", "ip")
 KEYS = ("cells", "dvc")
+SENTENCES = "sentence-transformers"
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,29 @@ class Spec:
     key: str = "cells"
     versioned: bool = False
     ttl: float | None = None  # seconds
-    features: dict[str, Any] | None = field(default=None, hash=False)  # for photos: the extractor's description
+    features: dict[str, Any] | None = field(default=None, hash=False)  # the extractor's description
     thumbnails: bool = False
 
+    @property
+    def of_texts(self) -> bool:
+        return bool(self.features and self.features["name"] == SENTENCES)
+
+    @property
+    def of_photos(self) -> bool:
+        return bool(self.features) and not self.of_texts
+
+    @property
+    def takes_words(self) -> bool:
+        return bool(self.features and self.features.get("words"))
+
+    @property
+    def contents(self) -> str:
+        return "photos" if self.of_photos else "texts" if self.of_texts else "vectors"
+
     def __str__(self) -> str:
-        photos = f"photos by {self.features['model'] or self.features['name']}, " if self.features else ""
+        by = f"{self.contents} by {self.features['model'] or self.features['name']}, " if self.features else ""
         versions = ", versioned" if self.versioned else ""
-        return f"{photos}{self.dim} x {self.dtype}, {self.metric}, key {self.key}{versions}"
+        return f"{by}{self.dim} x {self.dtype}, {self.metric}, key {self.key}{versions}"
 
     def __post_init__(self) -> None:
         if type(self.dim) is not int or not 1 <= self.dim <= MAX_DIMENSIONS:

@@ -10,6 +10,7 @@ from mediastorm.errors import UsageError
 
 _PACKAGE = Path(__file__).parents[1]
 _MODELS = "shipped-models"
+_MODEL_SUFFIXES = (".bin", ".json", ".model", ".safetensors", ".txt")
 _NOT_FOR_WORKERS = ("bench", "cli", "server")
 
 
@@ -22,16 +23,25 @@ def write_archive(target: Path, models: Iterable[str]) -> None:
                 archive.write(file, _PACKAGE.name / inside)
         for model in dict.fromkeys(models):
             try:
-                archive.write(model, _PACKAGE.name / _place(model))
+                for file in model_files(Path(model)):
+                    archive.write(file, _PACKAGE.name / _place(model) / file.relative_to(model))
             except OSError as error:
                 advice = "it must be at that path on the machine that submits the job"
                 raise UsageError(f"the model {model} cannot be read: {error.strerror}; {advice}") from None
 
 
+def model_files(model: Path) -> list[Path]:
+    """The file itself, or those of a folder that a model is loaded from."""
+    if not model.is_dir():
+        return [model]
+    files = (file for file in model.rglob("*") if file.suffix in _MODEL_SUFFIXES and file.is_file())
+    return sorted(file for file in files if not any(part.startswith(".") for part in file.relative_to(model).parts))
+
+
 def shipped(model: str | os.PathLike[str]) -> Path:
-    """The copy of this file that came with the job, or else the file itself."""
+    """The copy of this file or folder that came with the job, or else the original."""
     copy = _PACKAGE / _place(model)
-    return copy if copy.is_file() else Path(model)
+    return copy if copy.exists() else Path(model)
 
 
 def _place(model: str | os.PathLike[str]) -> Path:

@@ -87,7 +87,7 @@ class Job:
         return Binding(ids, self.group(name), topics)
 
     def files(self, settings: Settings, name: str) -> Iterable[tuple[str, str]]:
-        """(format, path) of each file to ship with the job. The formats "onnx" and "timm" need those extras."""
+        """(format, path) of each file to ship with the job. A format that names an extra needs it."""
         return ()
 
     def build(self, submission: Any) -> None:

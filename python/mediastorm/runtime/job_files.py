@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from mediastorm.runtime.contract import Job
+from mediastorm.runtime.requirements import MODEL_EXTRAS
 from mediastorm.settings import Settings
 from mediastorm.stack.local import LocalStack
 
 
 @dataclass(frozen=True)
 class JobFiles:
-    models: tuple[str, ...] = ()  # files, by their paths on this machine
+    models: tuple[str, ...] = ()  # files and folders, by their paths on this machine
     extras: tuple[str, ...] = ()  # of pyproject.toml, whose libraries the TaskManagers must have
 
 
@@ -20,5 +21,5 @@ def is_shipped(settings: Settings) -> bool:
 
 def job_files_of(settings: Settings, job: Job, name: str) -> JobFiles:
     models = list(job.files(settings, name))
-    files = tuple(model for kind, model in models if kind != "timm")
-    return JobFiles(files, tuple(sorted({kind for kind, _ in models} & {"onnx", "timm"})))
+    files = tuple(model for _, model in models if model)
+    return JobFiles(files, tuple(sorted({kind for kind, _ in models} & {*MODEL_EXTRAS})))

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from packaging.requirements import Requirement
 
+MODEL_EXTRAS = ("onnx", "timm", "transformers")
+
 
 def requirements(extra: str = "") -> list[str]:
     """Those of a plain install, or those that an extra adds."""

@@ -34,6 +34,7 @@ from mediastorm.runtime.flink.workers import Counters
 from mediastorm.search.photo_search import options_for_vectors, photo_results
 from mediastorm.search.results import Results
 from mediastorm.search.searcher import Searcher
+from mediastorm.search.text_search import with_vectors
 
 _HITS_A_PART = 20_000
 _BUNDLE_MS = 10
@@ -54,7 +55,7 @@ class ReadQueries(BatchFunction):
         for row in np.flatnonzero(arrow).tolist():
             yield pickle.dumps((batch.place("", row), batch.payloads[row]))
         if not arrow.all():
-            queries = parse_json_queries(batch.payloads[~arrow].tolist(), self._spec)
+            queries = with_vectors(self._spec, parse_json_queries(batch.payloads[~arrow].tolist(), self._spec))
             yield pickle.dumps((batch.place("", int(arrow.argmin())), queries))
 
 
@@ -80,7 +81,8 @@ class SearchShard(CollectionOperator, ProcessFunction):
 
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
         name, queries = pickle.loads(value)  # only READ wrote it, and aligned checkpoints never store it
-        queries = parse_queries(queries, self._target.spec) if isinstance(queries, bytes) else queries
+        if isinstance(queries, bytes):
+            queries = with_vectors(self._target.spec, parse_queries(queries, self._target.spec))
         for number, answer in enumerate(self._answers(queries)):
             yield f"{name}:{number}", answer
 

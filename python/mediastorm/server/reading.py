@@ -13,6 +13,7 @@ from mediastorm.errors import NoSuchCollectionError, UsageError
 from mediastorm.index.storage.lookup import Record
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.search.results import Results
+from mediastorm.search.text_search import embed_queries
 from mediastorm.server import schemas
 from mediastorm.server.backend import backend_of
 from mediastorm.server.replies import RequestError, reply
@@ -29,13 +30,16 @@ router = schemas.router("/v1/collections")
     openapi_extra=schemas.json_body(schemas.SearchRequest) | schemas.NAME_IN_PATH,
 )
 async def search(request: Request) -> Response:
-    """The nearest records to a vector, or to a record that the collection has."""
+    """The nearest records to a vector, to a text, or to a record that the collection has."""
     asked = vars(schemas.SearchRequest.of_body(request))
-    vector, id, backend = asked.pop("vector"), asked.pop("id"), backend_of(request)
+    vector, id, text = asked.pop("vector"), asked.pop("id"), asked.pop("text")
+    name, backend = request.path_params["name"], backend_of(request)
     if asked["radius"] is not None:
         asked = vars(SearchOptions(**asked).capped())
-    if (vector is None) == (id is None):
-        raise UsageError("give either vector or id; an image goes to /search/image")
+    if (vector, id, text).count(None) != 2:
+        raise UsageError("give either vector or id, or else text; an image goes to /search/image")
+    if text is not None:  # apart, so that the model holds up no other reader
+        vector = await backend.on(backend.images, name, lambda one: embed_queries(one.spec, text))
 
     def find(collection: Collection) -> Response:
         if id is None:
@@ -43,7 +47,7 @@ async def search(request: Request) -> Response:
         vectors = _record(collection, id).vectors
         return _hits(uploads.search_vectors_of_one(collection, vectors, SearchOptions(**asked), refresh=False))
 
-    return await backend.read(request.path_params["name"], find)
+    return await backend.read(name, find)
 
 
 @router.post("/{name}/search/image", tags=["search"], response_model=schemas.Hits, openapi_extra=schemas.IMAGE_BODY)

@@ -63,12 +63,13 @@ class SearchParameters(_Asked):
 
 
 class SearchRequest(SearchParameters):
-    """Give either `vector` or `id`."""
+    """Give one of `vector`, `id` and `text`."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"vector": [0.5, 1, 2], "k": 5}]})
 
     vector: list[float] | None = None
     id: Id | None = Field(None, description="Search with this record's vectors. It is among its own hits.")
+    text: str | None = Field(None, description="Words, for a collection whose model has a text side.")
 
 
 class WriteParameters(_Asked):

@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+import os
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import skimage.data
+from PIL import Image
 
 from mediastorm.api.home import Home
 from mediastorm.bench.feeds import Feed, Feeder
@@ -18,7 +20,8 @@ from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import Receipts, scratch_name
 from mediastorm.bench.turns import in_turns
 from mediastorm.errors import InputError
-from mediastorm.features.extractors import Extractor, choose_extractor
+from mediastorm.features.extractors import Description, Extractor, choose_extractor, shared_extractor
+from mediastorm.features.models.network import ImageSide, Inputs
 from mediastorm.io.images.decoder import decode
 from mediastorm.io.images.folders import PhotoFile, walk_photos
 from mediastorm.io.kafka.client import topic_name
@@ -56,17 +59,24 @@ def on_one_core(photos: Sequence[bytes]) -> Iterator[Figure]:
     yield Figure("that / the full decode", ours / theirs, at_most=1)
 
 
-def through_the_job(home: Home, photos: Sequence[bytes], warm: float, report: Report) -> Iterator[Figure]:
-    """From the first send until the last photo is searchable. Every round has new ids. The loop keeps nothing."""
+def through_the_job(
+    home: Home, photos: Sequence[bytes], features: str, warm: float, report: Report
+) -> Iterator[Figure]:
+    """From the first send until the last photo is searchable. Every round has new ids. The loop keeps nothing.
+
+    With a model, the loop is the bare model on pictures that are already prepared.
+    """
     name, partitions, ids = scratch_name(), home.settings.partitions, itertools.count()
-    home.create(name, features="mpeg7")
+    described = Description.from_json(home.create(name, features=features).spec.features or {})
+    groups = [photos[start : start + described.batch] for start in range(0, len(photos), described.batch)]
+    work = partial(_bare_model if described.model else _with_thumbnails, described)
     try:
         report("Submitting extract and index")
         for kind in ("extract", "index"):
             home.submit(kind, name)
         with (
             Receipts(home.settings, name, "images") as receipts,
-            multiprocessing.get_context("spawn").Pool(2, cv2.setNumThreads, (1,)) as pool,
+            multiprocessing.get_context("spawn").Pool(2, _use_one_core) as pool,
         ):
             feeder = Feeder(home.settings, topic_name(name, "images"), partitions)
             feed = Feed(len(photos), lambda start, stop: ((photo, b"%d" % next(ids)) for photo in photos[start:stop]))
@@ -76,16 +86,19 @@ def through_the_job(home: Home, photos: Sequence[bytes], warm: float, report: Re
                 receipts.wait(feeder.flush())
 
             rivals = {
-                "the loop": partial(_seconds, pool.map, _with_thumbnail, photos, 64),
+                "the loop": partial(_seconds, pool.map, work, groups, 1 if described.model else 64),
                 "the jobs": partial(_seconds, job),
             }
             loop, ours = in_turns(rivals, warm, report).values()
         yield Figure("photos that are not searchable", next(ids) - home.collection(name).info()["count"], at_most=0)
     finally:
         home.drop(name)
-    yield Figure("a plain loop in two processes, with thumbnails", len(photos) / loop, "photos a second")
+    baseline = (
+        "the bare model in two processes" if described.model else "a plain loop in two processes, with thumbnails"
+    )
+    yield Figure(baseline, len(photos) / loop, "photos a second")
     yield Figure("Kafka > extract > index > HBase, with thumbnails", len(photos) / ours, "photos a second")
-    yield Figure("that / the loop", loop / ours, at_least=0.6)
+    yield Figure("that / the loop", loop / ours, at_least=0.8 if described.model else 0.6)
 
 
 @cache
@@ -93,8 +106,27 @@ def _mpeg7() -> Extractor:
     return choose_extractor("mpeg7")
 
 
-def _with_thumbnail(photo: bytes) -> None:
-    _mpeg7().extract(photo, with_thumbnail=True)
+def _use_one_core() -> None:
+    cv2.setNumThreads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"  # which the models' libraries read when they load
+
+
+def _with_thumbnails(described: Description, photos: Sequence[bytes]) -> None:
+    shared_extractor(described).extract_all(photos, with_thumbnails=True)
+
+
+def _bare_model(described: Description, photos: Sequence[bytes]) -> None:
+    side, inputs = _prepared(described, len(photos))
+    side.run(inputs)
+
+
+@cache
+def _prepared(described: Description, count: int) -> tuple[ImageSide, Inputs]:
+    network = shared_extractor(described).network
+    assert network is not None
+    assert network.of_images
+    inputs = network.of_images.prepare(Image.fromarray(skimage.data.coffee()))
+    return network.of_images, {name: np.repeat(values, count, axis=0) for name, values in inputs.items()}
 
 
 def _decode_only(photo: bytes) -> None:

@@ -19,7 +19,7 @@ def stamp_partition(kind: str, partition: int) -> int:
 
 def bind_topics(settings: Settings, stored: StoredCollection, topics: Topics) -> int:
     """Create the topics that are missing, and return the epoch that the input topics' messages carry."""
-    inputs = ("records", "images") if stored.spec.features else ("records",)
+    inputs = ("records", "images") if stored.spec.of_photos else ("records",)
     counts = dict.fromkeys(("queries", "results", "receipts", "refused"), 1) | dict.fromkeys(
         inputs, settings.partitions
     )

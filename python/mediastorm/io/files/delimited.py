@@ -12,7 +12,7 @@ from mediastorm.io.files.content import Content
 from mediastorm.io.files.csv_table import CsvTable, filled
 from mediastorm.io.files.naming import EXPORT_HEADER, Choice, lay_out, numbered_runs
 from mediastorm.io.files.reader import Block, Reader, Rows, text_blocks
-from mediastorm.records.parsing.fields import FIELDS
+from mediastorm.records.parsing.fields import FIELDS, text_name
 
 _SAMPLE_CELLS, _SAMPLE_CHARACTERS = 30_000, 2**20
 _TOTAL = re.compile(r"\s*(totals?|grand total|sum)[ :]*$", re.IGNORECASE)
@@ -22,7 +22,7 @@ class DelimitedReader(Reader):
     def __init__(self, content: Content, choice: Choice) -> None:
         super().__init__(content, choice)
         chosen = [choice.id_column or "id", *(choice.vector_column or "vector").split(",")]
-        fields = {*FIELDS, "embedding", *(name.strip().lower() for name in chosen)}
+        fields = {*FIELDS, "embedding", *["text"] * choice.texts, *(name.strip().lower() for name in chosen)}
         self._table = table = CsvTable(content, lambda names: _known(names, fields), _is_data)
         if not table.line and not _begin_at_data(table):
             return
@@ -40,6 +40,8 @@ class DelimitedReader(Reader):
         read |= dict.fromkeys(("vector", "vectors", *["points"] * ("vectors" in kept.values())), cells.vector)
         exported = [name.lower() for name in names[: len(EXPORT_HEADER)]] == EXPORT_HEADER
         read["id"] = cells.unguard_text if exported else str.strip if table.padded else str
+        if choice.texts and (words := text_name(kept.values())):  # even if they look like numbers
+            read[words] = cells.unguard_text if exported else cells.text
         self._columns = []
         for name, field in kept.items():
             reader = read.get(field) or cells.tag_reader(samples[places[name]], table.delimiter, self._mark)

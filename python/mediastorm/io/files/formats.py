@@ -101,7 +101,7 @@ def open_reader(content: Content, choice: Choice) -> Reader:
     if magic == ".npz" and suffix != ".npz" and b".npy" not in head[:300]:
         raise InputError(f"{content.name} is a zip file or a workbook; unpack it, or save the sheet as CSV")
     suffix = magic or (suffix if suffix in _READERS else _sniff(content, head))
-    if suffix in (".npy", ".fvecs", ".bvecs", ".fbin", ".u8bin", ".i8bin") and choice != Choice():
+    if suffix in (".npy", ".fvecs", ".bvecs", ".fbin", ".u8bin", ".i8bin") and choice.names_any:
         raise InputError(f"{content.name} holds only vectors; leave out --id-column and --vector-column")
     if suffix in (".json", ".jsonl", ".csv", ".tsv") and (text := _start(content)).count("\0") > len(text) / 4:
         raise content.not_text(content.name)

@@ -34,7 +34,7 @@ class JsonReader(Reader):
         return text_blocks(self.content, ((self._record(value), line, size) for value, line, size in rows))
 
     def _record(self, value: object) -> object:
-        chosen = self.choice.vector_column is not None or self.choice.id_column is not None
+        chosen = self.choice.names_any
         if type(value) is list:
             return InputError("it is a bare vector, which has no columns to name") if chosen else {"vector": value}
         if type(value) is not dict or (not chosen and "id" in value and "vector" in value):
@@ -47,11 +47,11 @@ class JsonReader(Reader):
 @functools.lru_cache(1024)
 def _names(keys: tuple[str, ...], lists: tuple[str, ...], choice: Choice) -> dict[str, str] | InputError:
     if "delete" in find_fields(keys) and choice.vector_column not in keys:
-        choice = Choice(None, choice.id_column)
+        choice = Choice(None, choice.id_column, choice.texts)
     try:
         return lay_out("it", keys, lists, (), choice)[0]
     except InputError as error:
-        return {name: name for name in keys} if choice == Choice() and not lists else error
+        return {name: name for name in keys} if not choice.names_any and not lists else error
 
 
 def _parsed(content: Content, text: str) -> object:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from mediastorm.errors import InputError
-from mediastorm.records.parsing.fields import find_fields, shown
+from mediastorm.records.parsing.fields import find_fields, shown, text_name
 
 EXPORT_HEADER = ["id", "vector", "vectors", "points", "tags"]
 
@@ -19,6 +19,11 @@ class Choice:
 
     vector_column: str | None = None
     id_column: str | None = None
+    texts: bool = False  # whether a column of text can stand in for the vector
+
+    @property
+    def names_any(self) -> bool:
+        return self.vector_column is not None or self.id_column is not None
 
 
 def lay_out(
@@ -43,9 +48,13 @@ def lay_out(
         others = {*lists, *(found.pop(field, None) for field in ("vector", "vectors"))}
         kept = {name: kept[name] for name in names if name not in others or name == found.get("points")}
         found = {field: name for field, name in found.items() if name not in vector}
-    elif "vector" not in found and "vectors" not in found:
+    elif "vector" not in found and "vectors" not in found and not (choice.texts and text_name(free)):
         vector = _unnamed_vector(free, lists, numbers)
         if not vector and ("delete" not in found or set(free) & {*lists, *numbers}):
+            if choice.texts:
+                raise InputError(
+                    f"{file} has no column named text, only {listed(names)}; rename the one with the words"
+                )
             raise InputError(
                 f"{file} has no column named vector or embedding, and it is not clear which of {listed(names)} "
                 "hold the vector; name it with --vector-column NAME, or NAME,NAME,... for a column a dimension"

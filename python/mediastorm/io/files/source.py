@@ -48,12 +48,13 @@ def open_source(
     vector_column: str | None = None,
     id_column: str | None = None,
     encoding: str | None = None,
+    texts: bool = False,
 ) -> Iterator["Source"]:
     """Open a file, or standard input for "-". A text file is UTF-8 unless `encoding` names another."""
     with _explained(os.fspath(path)):
         content = Content(path, encoding)
     with content:
-        yield Source(content, Choice(vector_column, id_column))
+        yield Source(content, Choice(vector_column, id_column, texts))
 
 
 class Source:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mediastorm.errors import InputError
 from mediastorm.limits import MAX_RECORD_BYTES, MAX_VECTORS_PER_RECORD
 from mediastorm.records.arrays import from_numpy
 from mediastorm.records.block import COLUMNS, Records, Refusal
+from mediastorm.records.parsing.fields import text_in
 from mediastorm.records.parsing.vectors import GatheredVectors, convert
 from mediastorm.records.spec import Spec
 
@@ -70,10 +72,12 @@ class RecordsBuilder:
         return converted, owners[rows]
 
     def finish(self, source: Callable[[int], str]) -> Checked:
+        vectors, owners = self._merged_vectors()
+        if self.spec.of_texts:
+            self._check_texts(np.setdiff1d(np.flatnonzero(~self.deleted), owners))
         refused = sorted(self._reasons)
         kept = np.ones(self.size, bool)
         kept[refused] = False
-        vectors, owners = self._merged_vectors()
         if refused:
             vectors, owners = vectors[kept[owners]], owners[kept[owners]]
         points = None
@@ -89,6 +93,14 @@ class RecordsBuilder:
             columns = [column.filter(mask) for column in columns]
         refusals = [Refusal(source(row), self._reasons[row], self.ids[row].as_py()) for row in refused]
         return Records(pa.RecordBatch.from_arrays(columns, schema=COLUMNS), vectors, points), refusals
+
+    def _check_texts(self, rows: np.ndarray) -> None:
+        """These records go on without a vector, and get that of their text when they are indexed."""
+        for row in rows.tolist():
+            try:
+                text_in(self.tags[row].as_py())
+            except InputError as error:
+                self.refuse(row, str(error))
 
     def _merged_vectors(self) -> tuple[np.ndarray, np.ndarray]:
         parts = [part for part in self._vectors if len(part[1])]

@@ -19,6 +19,11 @@ from mediastorm.records.spec import Spec
 FIELDS = ("id", "vector", "vectors", "points", "tags", "version", "delete")
 NO_ID = "it has no id; give each record an id"
 NO_VECTOR = "it has no vector; give vector (or embedding), vectors, or delete: true"
+NO_TEXT = "it has no text; give text, vector, or delete: true"
+NO_TEXT_SIDE = (
+    "the collection's features take no text; that needs a collection whose model does, such as "
+    "google/siglip-base-patch16-224 for photos or sentence-transformers/all-MiniLM-L6-v2 for texts"
+)
 BOTH_VECTORS = "it has both vector and vectors; give one of them"
 LONE_POINTS = "it has points but no vectors; give its vectors as a list under vectors"
 
@@ -124,6 +129,30 @@ def check_tags(given: object, others: Iterable[tuple[object, object]] = ()) -> b
     if len(encoded) > MAX_TAGS_BYTES:
         raise InputError(f"its tags take {len(encoded)} bytes as JSON; the limit is {MAX_TAGS_BYTES}")
     return encoded if tags else None
+
+
+def text_name(names: Iterable[str]) -> str | None:
+    """Which of these tags or columns holds a record's text."""
+    return max((name for name in names if name.strip().lower() == "text"), key="text".__eq__, default=None)
+
+
+def text_in(tags: str | None) -> str:
+    found = orjson.loads(tags or "{}")
+    if not (name := text_name(found)):
+        raise InputError(NO_TEXT)
+    return check_text(found[name])
+
+
+def check_text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"its text is {shown(value)}; give some words")
+    try:
+        size = len(value.encode())
+    except UnicodeEncodeError:
+        raise InputError("its text is not valid UTF-8; save the input as UTF-8") from None
+    if size > MAX_TAGS_BYTES:
+        raise InputError(f"its text has {size} bytes; the limit is {MAX_TAGS_BYTES}")
+    return value
 
 
 def _tag_pairs(given: object) -> Iterable[tuple[object, object]]:

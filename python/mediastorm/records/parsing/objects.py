@@ -55,12 +55,13 @@ def check_objects(objects: Sequence[object], spec: Spec, source: Callable[[int],
                 builder.deleted[row] = True
                 continue
             if vectors is None:
-                if vector is None:
+                if vector is None and not spec.of_texts:
                     raise InputError(fields.NO_VECTOR)
                 if their_points is not None:
                     raise InputError(fields.LONE_POINTS)
-                single.items.append(vector)
-                single.rows.append(row)
+                if vector is not None:
+                    single.items.append(vector)
+                    single.rows.append(row)
             elif vector is not None:
                 raise InputError(fields.BOTH_VECTORS)
             elif builder.admits(row, _length("vectors", vectors), _length("points", their_points)):

@@ -12,7 +12,7 @@ import pyarrow as pa
 from mediastorm.errors import InputError, UsageError
 from mediastorm.limits import MAX_ID_BYTES
 from mediastorm.records.parsing.columns import safe_columns, values_at
-from mediastorm.records.parsing.fields import check_id, find_fields, shown
+from mediastorm.records.parsing.fields import NO_TEXT_SIDE, check_id, check_text, find_fields, shown
 from mediastorm.records.parsing.images import image_bytes
 from mediastorm.records.parsing.messages import unpack, unreadable
 from mediastorm.records.parsing.vectors import (
@@ -28,7 +28,7 @@ from mediastorm.records.spec import Spec
 
 _OPTIONS = tuple(field.name for field in dataclasses.fields(SearchOptions))
 _VECTOR_FIELDS = {"vector", "embedding"}
-_FIELDS = ("query_id", *_VECTOR_FIELDS, "image", *_OPTIONS)
+_FIELDS = ("query_id", *_VECTOR_FIELDS, "image", "text", *_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,19 @@ class ImageQuery:
 
 
 @dataclass(frozen=True)
+class TextQueries:
+    query_ids: list[str | int]
+    texts: list[str]
+    options: SearchOptions
+
+
+@dataclass(frozen=True)
 class QueryError:
     query_id: str | int | None
     reason: str
+
+
+Query = QueryBatch | TextQueries | ImageQuery | QueryError
 
 
 def check_queries(vectors: Any, spec: Spec) -> np.ndarray:
@@ -87,7 +97,7 @@ def _gather(vectors: Any, dim: int) -> GatheredVectors:
     return np.arange(len(matrix)), matrix, {}
 
 
-def parse_queries(payload: bytes | None, spec: Spec) -> list[QueryBatch | ImageQuery | QueryError]:
+def parse_queries(payload: bytes | None, spec: Spec) -> list[Query]:
     """The message's good queries, grouped by their options, and then its images and its bad ones. Never raises."""
     try:
         content = unpack(payload)
@@ -106,7 +116,7 @@ def parse_queries(payload: bytes | None, spec: Spec) -> list[QueryBatch | ImageQ
         return [QueryError(None, str(unreadable(error)))]
 
 
-def parse_json_queries(payloads: Sequence[bytes | None], spec: Spec) -> list[QueryBatch | ImageQuery | QueryError]:
+def parse_json_queries(payloads: Sequence[bytes | None], spec: Spec) -> list[Query]:
     """The same for many messages together, none of them Arrow."""
     try:
         queries, rows = list[object](), list[int | None]()
@@ -133,7 +143,7 @@ def _vector(query: dict) -> Any:
 def _as_one_batch(columns: dict[str, pa.Array], gathered: GatheredVectors, spec: Spec) -> QueryBatch | None:
     """The usual message, good vectors with the same options, needs no object for each query."""
     rows, matrix, faults = convert(gathered, "float32", spec.metric == "cosine")
-    if faults or not len(rows) or "query_id" not in columns or not columns.keys() <= {*_FIELDS} - {"image"}:
+    if faults or not len(rows) or "query_id" not in columns or not columns.keys() <= {*_FIELDS} - {"image", "text"}:
         return None
     if columns.keys() >= _VECTOR_FIELDS:
         return None
@@ -149,12 +159,13 @@ def _as_one_batch(columns: dict[str, pa.Array], gathered: GatheredVectors, spec:
 
 def _group(
     queries: Sequence[object], gathered: GatheredVectors, spec: Spec, places: Sequence[int | None] | None = None
-) -> list[QueryBatch | ImageQuery | QueryError]:
+) -> list[Query]:
     """`places` has each query's row in its own message, or None if it is alone there."""
     places = places or (range(len(queries)) if len(queries) > 1 else [None])
     rows, matrix, faults = convert(gathered, "float32", spec.metric == "cosine")
     groups: dict[SearchOptions, dict[int, str | int]] = defaultdict(dict)
     known: dict[str, SearchOptions] = {}
+    worded: dict[SearchOptions, TextQueries] = {}
     others: list[ImageQuery | QueryError] = []
     for row, query in enumerate(queries):
         query_id = None
@@ -163,8 +174,18 @@ def _group(
                 raise query if isinstance(query, InputError) else InputError(f"it is {shown(query)}, not an object")
             query_id = _query_id(query.get("query_id"))
             given = _given_options(query)
+            if query.get("text") is not None:
+                if query.get("image") is not None or _vector(query) is not None:
+                    raise InputError("it has text and also an image or a vector; give one of them")
+                if not spec.takes_words:
+                    raise InputError(NO_TEXT_SIDE)
+                text, options = check_text(query["text"]), SearchOptions(**given)
+                alike = worded.setdefault(options, TextQueries([], [], options))
+                alike.query_ids.append(query_id)
+                alike.texts.append(text)
+                continue
             if query.get("image") is not None:
-                if not spec.features or _vector(query) is not None:
+                if not spec.of_photos or _vector(query) is not None:
                     raise InputError("it has an image; only a collection of photos takes one, instead of a vector")
                 others.append(ImageQuery(query_id, image_bytes(query["image"]), SearchOptions(**given)))
                 continue
@@ -179,7 +200,7 @@ def _group(
     batches = [
         QueryBatch(list(ids.values()), matrix[rows.searchsorted(list(ids))], options) for options, ids in groups.items()
     ]
-    return [*batches, *others]
+    return [*batches, *worded.values(), *others]
 
 
 def _query_id(value: object) -> str | int:

@@ -90,7 +90,8 @@ def _read_vectors(
         np.zeros(builder.size, bool) if column is None else valid(column) & ~builder.deleted
         for column in (single, many, points)
     )
-    builder.refuse_where(~(has_single | has_many | builder.deleted), fields.NO_VECTOR)
+    if not builder.spec.of_texts:
+        builder.refuse_where(~(has_single | has_many | builder.deleted), fields.NO_VECTOR)
     builder.refuse_where(has_single & has_many, fields.BOTH_VECTORS)
     builder.refuse_where(has_points & ~has_many, fields.LONE_POINTS)
     if has_single.any():

@@ -53,3 +53,7 @@ export async function watch(place, draw) {
     while (document.hidden && place.isConnected);
   } while (place.isConnected);
 }
+
+export function holdsPhotos({ features }) {
+  return Boolean(features) && features.name !== "sentence-transformers";
+}

@@ -1,6 +1,6 @@
 // Look through a collection: its records, its duplicate groups, and what it refused.
 
-import { ask, pathOf } from "./api.js";
+import { ask, holdsPhotos, pathOf } from "./api.js";
 import { card } from "./cards.js";
 import { counted, element, empty, field, form, heading, link, paged, percent, row, show, table } from "./dom.js";
 
@@ -15,7 +15,7 @@ export function browseView(collection, parameters) {
     return [records.map((record) => card(collection, record)), next];
   };
   show(place, "Loading records", async () => {
-    count.textContent = `${counted((await ask(pathOf(collection, ""))).count, collection.features ? "photo" : "record")}. `;
+    count.textContent = `${counted((await ask(pathOf(collection, ""))).count, holdsPhotos(collection) ? "photo" : "record")}. `;
     const nothing = where.trim()
       ? empty("No matches", "No record passes the filter.")
       : empty("This collection is empty", "Add files or a folder:", `mediastorm add ${collection.name} PATH`);

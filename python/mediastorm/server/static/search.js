@@ -1,6 +1,6 @@
 // Drop a photo, or name a record, and see its matches.
 
-import { ask, pathOf } from "./api.js";
+import { ask, holdsPhotos, pathOf } from "./api.js";
 import { card, picture, thumbnail } from "./cards.js";
 import { counted, element, empty, field, fill, form, heading, number, paged, show } from "./dom.js";
 
@@ -9,20 +9,26 @@ const CARDS_A_PAGE = 60;
 
 export function searchView(collection, parameters, signal) {
   const results = element("section.results", { "aria-label": "Matches", "aria-live": "polite" });
-  const preview = element("div.preview", {}, element("span.glyph", { "aria-hidden": "true" }, "+"));
-  const caption = element("bdi.caption", {}, "or paste one, or choose a file");
+  const [glyph, invitation] = [element("span.glyph", { "aria-hidden": "true" }, "+"), "or paste one, or choose a file"];
+  const preview = element("div.preview", {}, glyph);
+  const caption = element("bdi.caption", {}, invitation);
+  const [photos, words] = [holdsPhotos(collection), collection.features?.words];
   let photo = null;
 
   function search() {
-    const { id, vector, where, radius } = Object.fromEntries(new FormData(fields));
+    const { id, vector, text, where, radius } = Object.fromEntries(new FormData(fields));
     const options = { ...(radius ? { radius: Number(radius) } : { k: HITS }), ...(where.trim() && { where }) };
-    if (id) {
+    if (text?.trim()) {
+      photo = null;
+      fill(preview, glyph);
+      fill(caption, invitation);
+    } else if (id) {
       fill(preview, collection.thumbnails && thumbnail(collection, id));
       fill(caption, id);
     }
-    if (id || vector?.trim() || photo) {
+    if (id || vector?.trim() || text?.trim() || photo) {
       show(results, "Searching", async () => {
-        const query = id ? { id } : photo ? { photo } : { vector: numbersIn(vector) };
+        const query = id ? { id } : text?.trim() ? { text } : photo ? { photo } : { vector: numbersIn(vector) };
         return matches(collection, query, options);
       }).then(reveal);
     }
@@ -36,7 +42,7 @@ export function searchView(collection, parameters, signal) {
   function take(file) {
     if (!file) return;
     photo = file;
-    fields.elements.id.value = "";
+    clearAllBut(null);
     fill(caption, file.name);
     const frame = element("div.picture");
     fill(preview, frame);
@@ -46,21 +52,24 @@ export function searchView(collection, parameters, signal) {
 
   const fields = form(
     search,
-    field(collection.features ? "Or the id of a photo" : "The id of a record", "id", { value: parameters.get("id") }),
+    words && field(photos ? "Or some words" : "Some words", "text"),
+    field(photos ? "Or the id of a photo" : `${words ? "Or the" : "The"} id of a record`, "id", { value: parameters.get("id") }),
     !collection.features && field(`Or a vector of ${collection.dim} numbers`, "vector", { rows: 3 }, "textarea"),
     field("Only where", "where", { placeholder: "site = 'a' AND year >= 2020" }),
     field("All within the distance", "radius", { type: "number", step: "any", placeholder: `else the nearest ${HITS}` }),
     element("button.primary", {}, "Search"),
   );
-  // Only one of the two is searched for, so the one that is typed clears the other.
-  fields.elements.vector?.addEventListener("input", () => (fields.elements.id.value = ""));
-  fields.elements.id.addEventListener("input", () => fields.elements.vector && (fields.elements.vector.value = ""));
-  const advice = collection.features ? "Drop a photo anywhere on this page. It is not stored." : "Give an id or a vector.";
+  // Only one query is searched for, so the one that is typed clears the others.
+  const queries = ["id", "vector", "text"].flatMap((name) => fields.elements[name] ?? []);
+  const clearAllBut = (kept) => queries.forEach((one) => one === kept || (one.value = ""));
+  for (const one of queries) one.addEventListener("input", () => clearAllBut(one));
+  const typed = words ? "Give some words or an id." : "Give an id or a vector.";
+  const advice = photos ? "Drop a photo anywhere on this page. It is not stored." : typed;
   fill(results, empty("Matches appear here", advice));
   search();
-  const zone = collection.features && dropZone(take, signal, preview, element("b", {}, "Drop a photo"), caption);
+  const zone = photos && dropZone(take, signal, preview, element("b", {}, "Drop a photo"), caption);
   return [
-    heading("Search", `The nearest ${collection.features ? "photos" : "records"} in ${collection.name}.`),
+    heading("Search", `The nearest ${photos ? "photos" : "records"} in ${collection.name}.`),
     element("div.split", {}, element("section.panel.query", { "aria-label": "Query" }, zone, fields), results),
   ];
 }
@@ -96,7 +105,7 @@ async function matches(collection, { photo, ...query }, options) {
     photo
       ? ask(pathOf(collection, "/search/image"), options, photo)
       : ask(pathOf(collection, "/search"), {}, JSON.stringify({ ...query, ...options })),
-    collection.thumbnails && verdictOn(collection, photo, query.id, options.where),
+    collection.thumbnails && !query.text && verdictOn(collection, photo, query.id, options.where),
   ]);
   // A copy that is turned or cropped may be far from the nearest, and is shown all the same.
   const copies = new Map(verdict ? verdict.duplicates.map((copy) => [copy.id, copy]) : []);

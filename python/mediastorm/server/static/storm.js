@@ -1,6 +1,6 @@
 // A collection's input, live: what arrives, what is indexed, and how much waits.
 
-import { watch } from "./api.js";
+import { holdsPhotos, watch } from "./api.js";
 import { element, empty, heading, number } from "./dom.js";
 
 const SHOWN_SECONDS = 120;
@@ -8,7 +8,7 @@ const RATE_SECONDS = 4; // receipts come in bursts, so a rate is over a few snap
 
 export function stormView(collection) {
   const [place, samples] = [element("section"), []];
-  const unit = collection.features ? "photos" : "messages";
+  const unit = holdsPhotos(collection) ? "photos" : "messages";
   watch(place, (status) => {
     if (status.store === "embedded") {
       const why = "The embedded store indexes each write at once, so nothing queues. To take a stream through Kafka:";
