@@ -116,6 +116,15 @@ def test_models_whose_vectors_would_be_random_are_refused(library, tmp_path):
         choose_extractor(str(tmp_path / "cut"))
 
 
+def test_a_models_bfloat16_output_is_added_as_it_is(home):
+    import torch
+
+    vectors = torch.tensor([[0.1, 3e30], [1, 2]], dtype=torch.bfloat16, requires_grad=True)
+    (collection := home.collection("c")).add(vectors, ["a", "b"])
+    assert collection.get("a")[0].vector.tolist() == vectors[0].tolist()
+    assert collection.search(vectors[1])[0][0].id == "b"
+
+
 def test_a_wrong_name_says_what_to_check(tmp_path):
     with pytest.raises(UsageError, match="check the name"):
         choose_extractor("facebook/dinov2-smal")

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -45,6 +46,31 @@ def test_exact_search_equals_a_numpy_scan_and_lists_need_no_tuning(home, dtype, 
     if key == "cells":
         assert 0 < collection.info()["probes"] < collection.info()["cells"]
         assert recall(collection, vectors, queries) >= 0.9
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_packed_bits_are_ranked_by_how_many_differ(home, key):
+    vectors, queries = np.split(np.packbits(clustered(np.random.default_rng(1), 11_040, 256) > 0, axis=1), [11_000])
+    collection = filled(home, vectors, metric="hamming", key=key)
+    truths = np.array([scan_distances("hamming", query, vectors) for query in queries])
+    assert np.array_equal(collection.search(queries, exact=True).distances, np.sort(truths)[:, :10])
+    found = collection.search(queries)
+    assert np.array_equal(found.distances, np.take_along_axis(truths, found.ids.astype(int), 1))
+    assert key == "dvc" or recall(collection, vectors, queries) >= 0.9
+    assert [len(hits) for hits in collection.search(queries, radius=31)] == (truths <= 31).sum(axis=1).tolist()
+    with pytest.raises(InputError, match="whole numbers from 0 to 255"):
+        collection.search(queries[0] + 0.5)
+    with pytest.raises(UsageError, match="packed bits"):
+        home.create("floats", 32, dtype="float32", metric="hamming")
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.int8])
+def test_narrow_types_are_taken_exactly(home, dtype):
+    vectors = np.random.default_rng(0).uniform(-128, 127, (3, 5)).astype(dtype)
+    collection = home.collection("c")
+    assert collection.add(vectors[:2], [0, 1]).indexed + collection.add([{"id": 2, "vector": vectors[2]}]).indexed == 3
+    assert np.array_equal([record.vector for record in collection.get(range(3))], vectors.astype(np.float32))
+    assert collection.search(vectors, k=1).distances.tolist() == [[0]] * 3
 
 
 def test_real_sift_finds_the_published_neighbours(home, shared):

@@ -6,6 +6,8 @@ import pytest
 
 def scan_distances(metric, query, vectors):
     query, vectors = np.asarray(query, np.float64), np.asarray(vectors, np.float64)
+    if metric == "hamming":
+        return np.bitwise_count(vectors.astype(int) ^ query.astype(int)).sum(axis=1).astype(float)
     if metric == "ip":
         return -(vectors @ query)
     if metric == "cosine":

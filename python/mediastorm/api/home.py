@@ -109,7 +109,9 @@ class Home(contextlib.AbstractContextManager):
 
             spec = feature_spec(features, thumbnails, key=key, versioned=versioned, ttl=ttl)
         elif features is None and dim is not None:
-            spec = Spec(dim, dtype or "float32", metric or "l2", key, versioned, ttl)
+            spec = Spec(
+                dim, dtype or ("uint8" if metric == "hamming" else "float32"), metric or "l2", key, versioned, ttl
+            )
         else:
             raise UsageError("give either dim for vectors, or features for photos, which sets dim, dtype and metric")
         if encoding and not paths_in(sample):

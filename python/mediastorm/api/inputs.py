@@ -17,6 +17,7 @@ from mediastorm.errors import InputError, UsageError
 from mediastorm.io.files.formats import find_files
 from mediastorm.io.files.source import Guess, Source, check_rows, open_source, survey
 from mediastorm.records.arrays import from_rows, numbered_texts
+from mediastorm.records.parsing.vectors import widened
 from mediastorm.records.spec import Spec
 
 _BLOCK_BYTES = 4 * 2**20
@@ -118,7 +119,7 @@ def _stored_type(dtype: np.dtype) -> str:
 
 def _array_rows(data: Any, columns: dict[str, Any]) -> Any:
     try:
-        vectors = np.atleast_2d(data)
+        vectors = np.atleast_2d(widened(data))
     except ValueError:
         vectors = np.empty(0, object)
     if vectors.ndim != 2 or vectors.dtype.kind not in "iuf" or not vectors.shape[1]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mediastorm.errors import UsageError
 from mediastorm.index.pivots.selection import Rule
+from mediastorm.index.pivots.space import reported_distance
 from mediastorm.index.storage import pivot_sets
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.loads import read_loads
@@ -36,7 +37,7 @@ def describe(collection: "Collection") -> dict[str, Any]:
         "name": stored.name,
         "pivots": count,
         **dataclasses.asdict(Rule() if found is None else found.rule),
-        "max_distance": (largest**2 / 2 if stored.spec.metric == "cosine" else largest) or None,
+        "max_distance": reported_distance(stored.spec.metric, largest) or None,
         "filled": _filled(manifest, count),
         "stages": [dataclasses.asdict(load) for load in loads],
         "parallelism": max((load.parallelism for load in loads), default=None),

@@ -35,7 +35,7 @@ def create(
     ] = None,
     thumbnails: Annotated[bool, typer.Option(help="Keep a small copy of each photo.")] = True,
     dtype: Annotated[Literal["uint8", "float16", "float32"] | None, typer.Option(help="Else float32.")] = None,
-    metric: Annotated[Literal["l2", "cosine", "ip"] | None, typer.Option(help="Else l2.")] = None,
+    metric: Annotated[Literal["l2", "cosine", "ip", "hamming"] | None, typer.Option(help="Else l2.")] = None,
     key: Annotated[Literal["cells", "dvc"], typer.Option(help="dvc is the paper's; its recall is low.")] = "cells",
     sample: Annotated[Path | None, typer.Option(metavar="FILE", help="Learn the first codebook from this.")] = None,
     encoding: Encoding = None,

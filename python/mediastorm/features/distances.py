@@ -7,12 +7,19 @@ def _squares(vectors: np.ndarray) -> np.ndarray:
     return np.einsum("...d,...d->...", vectors, vectors)
 
 
+def unpacked_bits(vectors: np.ndarray) -> np.ndarray:
+    """Their squared Euclidean distance is the Hamming distance."""
+    return np.unpackbits(vectors.astype(np.uint8), axis=-1)
+
+
 def euclidean_form(metric: str, vectors: np.ndarray) -> np.ndarray:
     """The vectors that IVF centroids are trained on."""
     if metric == "mpeg7":
         from mediastorm.features import mpeg7
 
         return mpeg7.euclidean_form(vectors)
+    if metric == "hamming":
+        return unpacked_bits(vectors).astype(np.float64)
     wide = vectors.astype(np.float64)
     if metric == "cosine":
         wide /= np.sqrt(_squares(wide))[..., None]
@@ -25,6 +32,8 @@ def to_candidates(metric: str, queries: np.ndarray, candidates: np.ndarray) -> n
         from mediastorm.features import mpeg7
 
         return mpeg7.distances(queries, candidates).astype(np.float64)
+    if metric == "hamming":
+        return unpacked_bits(queries.astype(np.uint8)[:, None] ^ candidates).sum(axis=2, dtype=np.float64)
     left, right = euclidean_form(metric, queries), euclidean_form(metric, candidates)
     if metric == "ip":
         return 0.0 - np.einsum("qd,qcd->qc", left, right)

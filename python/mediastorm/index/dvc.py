@@ -46,7 +46,7 @@ def primary_keys(keys: np.ndarray) -> np.ndarray:
 def full_keys(codebook: Codebook, vectors: np.ndarray) -> np.ndarray:
     """The paper's reordered descriptors, as byte strings that compare in the order of the list."""
     reordered = codebook.encode(vectors).take(codebook.priority, axis=1)
-    return reordered.view(f"S{codebook.spec.dim}")[:, 0]
+    return reordered.view(f"S{codebook.spec.code_dim}")[:, 0]
 
 
 def shards(codebook: Codebook, records: Records, keys: np.ndarray, count: int) -> np.ndarray:

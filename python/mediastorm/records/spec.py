@@ -8,7 +8,7 @@ from mediastorm.errors import UsageError
 from mediastorm.limits import MAX_DIMENSIONS
 
 DTYPES = ("uint8", "float16", "float32")
-METRICS = ("l2", "cosine", "ip")
+METRICS = ("l2", "cosine", "ip", "hamming")
 KEYS = ("cells", "dvc")
 SENTENCES = "sentence-transformers"
 
@@ -23,6 +23,11 @@ class Spec:
     ttl: float | None = None  # seconds
     features: dict[str, Any] | None = field(default=None, hash=False)  # the extractor's description
     thumbnails: bool = False
+
+    @property
+    def code_dim(self) -> int:
+        """How many 8-bit codes the index scans for a vector."""
+        return 8 * self.dim if self.metric == "hamming" else self.dim
 
     @property
     def of_texts(self) -> bool:
@@ -52,5 +57,8 @@ class Spec:
         for name, choices in (("dtype", DTYPES), ("metric", metrics), ("key", KEYS)):
             if getattr(self, name) not in choices:
                 raise UsageError(f"{name} is {getattr(self, name)!r}; choose one of {', '.join(choices)}")
+        if self.metric == "hamming" and (self.dtype != "uint8" or self.code_dim > MAX_DIMENSIONS):
+            most = MAX_DIMENSIONS // 8
+            raise UsageError(f"hamming compares packed bits; give dtype uint8, and as dim 1 to {most} bytes of 8 bits")
         if self.ttl is not None and not 0 < self.ttl < math.inf:
             raise UsageError(f"ttl is {self.ttl!r}; give a number of seconds above 0")

@@ -89,7 +89,7 @@ class LayoutManager:
         for number, segment in self._segments.items():
             sorted_by[self._lists(segment)[0]][number] = segment
         self.layouts = [new for old in self.layouts if (new := old.following(sorted_by[old.codebook.id]))]
-        cheap = [one for one in self._thin() if _rows(one.segments) * one.codebook.spec.dim <= _AT_ONCE_BYTES]
+        cheap = [one for one in self._thin() if _rows(one.segments) * one.codebook.spec.code_dim <= _AT_ONCE_BYTES]
         self.layouts = [layout for layout in self.layouts if layout not in cheap]
         laid_out = {segment.number for layout in self.layouts for segment in layout.segments}
         for id, segments in sorted_by.items():
@@ -99,14 +99,14 @@ class LayoutManager:
         self.is_tidy = not (self._stale() or self._thin() or self._joinable())
 
     def _most_rows(self, codebook: Codebook) -> int:
-        return self._memory.budget // 8 // (codebook.spec.dim + 20)
+        return self._memory.budget // 8 // (codebook.spec.code_dim + 20)
 
     def _lay_out(self, codebook: Codebook, loose: list[FlatView]) -> Iterator[int]:
         """Like a binary counter, a layout joins the new segments unless it is much bigger, or that takes too long."""
         most = self._most_rows(codebook)
         for layout in sorted((one for one in self.layouts if one.codebook.id == codebook.id), key=lambda one: one.rows):
             if layout.rows > 2 * _rows(loose) or (
-                _rows(layout.segments + loose) > min(most, _AT_ONCE_BYTES // codebook.spec.dim)
+                _rows(layout.segments + loose) > min(most, _AT_ONCE_BYTES // codebook.spec.code_dim)
             ):
                 break
             self.layouts.remove(layout)

@@ -34,12 +34,12 @@ def scan_nanoseconds(spec: Spec, queries: int) -> float:
     if spec.metric == "mpeg7":
         return 35 + 400 / queries
     if is_lossless(spec) and spec.key == "cells":
-        return spec.dim * (0.025 + 0.03 / queries)
-    return 2 + spec.dim * (0.08 + 1.5 / queries)
+        return spec.code_dim * (0.025 + 0.03 / queries)
+    return 2 + spec.code_dim * (0.08 + 1.5 / queries)
 
 
 def _distance_nanoseconds(spec: Spec) -> float:
-    return 400 if spec.metric == "mpeg7" else 60 + 1.5 * spec.dim
+    return 400 if spec.metric == "mpeg7" else 60 + 1.5 * spec.code_dim
 
 
 @dataclass

@@ -37,7 +37,7 @@ class SegmentSet:
     def scan(self, queries: np.ndarray, k: int, where: Filter | None) -> Found:
         """Every allowed vector, by its true distance."""
         top = TopK(len(queries), k, self.has_many_vectors, np.float64)
-        step = max(1, STEP_VALUES // max(self.spec.dim, min(len(queries), 256)))
+        step = max(1, STEP_VALUES // max(self.spec.code_dim, min(len(queries), 256)))
         for segment in self.segments.values():
             allowed = np.flatnonzero(segment.allowed(where)[segment.owners])
             for rows in (allowed[start : start + step] for start in range(0, len(allowed), step)):

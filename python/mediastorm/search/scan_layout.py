@@ -42,7 +42,7 @@ class ScanLayout:
             sizes += np.bincount(list_ids[segment.number][segment.live[segment.owners]], minlength=self._nlist)
         self.rows = self.live_rows = int(sizes.sum())
         self.lists = InvertedLists(
-            sizes, codebook.spec.dim, memory.allocate, any(segment.has_many_vectors for segment in segments)
+            sizes, codebook.spec.code_dim, memory.allocate, any(segment.has_many_vectors for segment in segments)
         )
         self._places: dict[int, np.ndarray] = {}
         self._live = Selection(self.lists.bias, sizes)
@@ -94,7 +94,7 @@ class ScanLayout:
         return self._filtered[where]
 
     def _steps(self, segment: FlatView) -> list[slice]:
-        rows = max(1, _STEP_BYTES // self.codebook.spec.dim)
+        rows = max(1, _STEP_BYTES // self.codebook.spec.code_dim)
         return [slice(start, start + rows) for start in range(0, segment.info.rows, rows)]
 
     def _fill(self, segment: FlatView, step: slice) -> int:

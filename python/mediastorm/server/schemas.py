@@ -39,7 +39,7 @@ class NewCollection(_Asked):
     name: str = Field(json_schema_extra={"pattern": _NAME})
     dim: int | None = Field(None, ge=1, le=MAX_DIMENSIONS)
     dtype: Literal["uint8", "float16", "float32"] | None = None
-    metric: Literal["l2", "cosine", "ip"] | None = None
+    metric: Literal["l2", "cosine", "ip", "hamming"] | None = None
     # A model is a path or a download on the server, which is not a caller's to choose.
     features: Literal["mpeg7", "sift"] | None = None
     thumbnails: bool = True

@@ -95,13 +95,16 @@ def test_writes_replays_and_compactions_keep_to_a_dictionary(clocked, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("dtype", "metric"), [("uint8", "l2"), ("uint8", "ip"), ("float16", "cosine"), ("float32", "l2")]
+    ("dtype", "metric"),
+    [("uint8", "l2"), ("uint8", "ip"), ("float16", "cosine"), ("float32", "l2"), ("uint8", "hamming")],
 )
 def test_searches_equal_a_scan(home, monkeypatch, dtype, metric):
     shrink_limits(monkeypatch, 2048, 4096, 2**18)
     monkeypatch.setattr(scan, "_ROWS_A_PART", 2500)
     random = np.random.default_rng(1)
     vectors, queries = clustered(random, 9000, 21, dtype), clustered(random, 30, 21, dtype)
+    if metric == "hamming":
+        vectors, queries = np.split(np.packbits(clustered(random, 9030, 168) > 0, axis=1), [9000])
     collection = filled(home, vectors, metric=metric)
     truths = np.array([scan_distances(metric, query, vectors) for query in queries])
     nearest = np.sort(truths, axis=1)

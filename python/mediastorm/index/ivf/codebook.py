@@ -5,13 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from mediastorm.features.distances import euclidean_form
+from mediastorm.features.distances import euclidean_form, unpacked_bits
 from mediastorm.index.ivf import kernels
 from mediastorm.index.ivf.centroids import FEW_LISTS, Grouped
 from mediastorm.index.ivf.lists import InvertedLists, signed, squared_distances
 from mediastorm.records.spec import Spec
 
 IDENTITY = ""  # the id of the codebook that a collection starts with
+
+_BIT_CODES = np.array([64, 192], np.uint8)  # far apart, so that a centroid can lie anywhere between
 
 
 def is_lossless(spec: Spec) -> bool:
@@ -32,12 +34,14 @@ class Codebook:
     @classmethod
     def identity(cls, spec: Spec) -> "Codebook":
         centre, step = (128.0, 1.0) if is_lossless(spec) else (0.0, 1 / 127)
-        nothing = np.empty((0, spec.dim), np.uint8)
-        return cls(IDENTITY, spec, np.full(spec.dim, centre), step, np.arange(spec.dim), nothing)
+        nothing = np.empty((0, spec.code_dim), np.uint8)
+        return cls(IDENTITY, spec, np.full(spec.code_dim, centre), step, np.arange(spec.code_dim), nothing)
 
     def encode(self, vectors: np.ndarray) -> np.ndarray:
         if vectors.dtype == np.uint8 and is_lossless(self.spec):
             return vectors
+        if self.spec.metric == "hamming":
+            return _BIT_CODES[unpacked_bits(vectors)]
         codes = np.empty(vectors.shape, np.uint8)
         vectors = euclidean_form("mpeg7", vectors) if self.spec.metric == "mpeg7" else vectors
         floats = np.ascontiguousarray(vectors, np.float32)
@@ -74,8 +78,9 @@ class Codebook:
         Clipping needs no allowance: it only makes a Euclidean distance seem shorter.
         """
         dim = self.spec.dim
-        if self.spec.metric == "mpeg7":
-            return np.full(len(queries), np.inf)  # its codes bound nothing, so it gets more candidates instead
+        # The codes of bits are exact. Those of MPEG-7 bound nothing, so it gets more candidates instead.
+        if self.spec.metric in ("hamming", "mpeg7"):
+            return np.full(len(queries), np.inf)
         if self.spec.metric == "ip":
             wide = scan_queries.astype(np.float64)
             noise = 4 * np.sqrt(((wide * wide).sum(axis=1) + dim * 64**2) / 12)
@@ -92,7 +97,7 @@ class Codebook:
 
     def list_scores(self, scan_queries: np.ndarray) -> np.ndarray:
         """(queries, lists): what `nearest_lists` takes the lowest of."""
-        products = scan_queries[:, : self.spec.dim].astype(np.float64) @ self.centroids.T.astype(np.float64)
+        products = scan_queries[:, : self.spec.code_dim].astype(np.float64) @ self.centroids.T.astype(np.float64)
         return self._probe_bias[: len(self.centroids)] - 2 * products
 
     @cached_property

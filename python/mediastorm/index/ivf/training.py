@@ -30,7 +30,7 @@ def list_count(rows: int) -> int:
 
 def sample_size(spec: Spec, rows: int, as_codes: bool = False) -> int:
     """A list needs ten of these, so this also keeps a codebook under HBase's limit for one value."""
-    width = spec.dim * (1 if as_codes else np.dtype(spec.dtype).itemsize)
+    width = spec.code_dim * (1 if as_codes else np.dtype(spec.dtype).itemsize)
     return min(rows, _SAMPLE_PER_LIST * list_count(rows), _MAX_SAMPLE_BYTES // width)
 
 
@@ -45,7 +45,7 @@ def train(id: str, spec: Spec, sample: np.ndarray, rows: int, more: Iterable[np.
     """A codebook for a collection of `rows` vectors that look like `sample`. Centroids also learn from `more`."""
     random = np.random.default_rng(0)
     codebook = dataclasses.replace(Codebook.identity(spec), id=id)
-    if not is_lossless(spec):
+    if not is_lossless(spec) and spec.metric != "hamming":
         few = sample[:: -(-len(sample) // _RANGE_SAMPLE)]
         codebook = dataclasses.replace(codebook, **_quantiser(euclidean_form(spec.metric, few)))
     codes = codebook.encode(sample)
@@ -56,11 +56,11 @@ def train(id: str, spec: Spec, sample: np.ndarray, rows: int, more: Iterable[np.
 
     # Copies of one vector would draw many centroids to one place.
     codes = np.concatenate([codes, *map(codebook.encode, more)])
-    distinct = np.unique(codes.view(f"S{spec.dim}")[:, 0], return_index=True)[1]
+    distinct = np.unique(codes.view(f"S{spec.code_dim}")[:, 0], return_index=True)[1]
     random.shuffle(distinct)
     held_out = np.flatnonzero(distinct < len(sample))[: min(_TRIAL_QUERIES, len(distinct) // 10)]
     trial, learning = distinct[held_out], np.delete(distinct, held_out)
-    nlist = max(1, min(list_count(rows), min(len(learning), _MAX_SAMPLE_BYTES // spec.dim) // 10))
+    nlist = max(1, min(list_count(rows), min(len(learning), _MAX_SAMPLE_BYTES // spec.code_dim) // 10))
     codebook = dataclasses.replace(codebook, centroids=k_means(codes[learning], nlist, random))
     codes = codes[learning]
     probes = _probes_needed(codebook, sample[trial], codes)

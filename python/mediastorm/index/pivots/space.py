@@ -1,4 +1,4 @@
-"""The metric behind each ranking distance. For cosine that is the chord between unit vectors."""
+"""The metric behind each ranking distance. For cosine that is the chord, and for Hamming its square root."""
 
 import math
 
@@ -6,8 +6,10 @@ import numpy as np
 
 from mediastorm.features.distances import euclidean_form
 
-METRICS = ("l2", "cosine", "mpeg7")  # the inner product is none
-EUCLIDEAN = ("l2", "cosine")
+METRICS = ("l2", "cosine", "hamming", "mpeg7")  # the inner product is none
+EUCLIDEAN = ("l2", "cosine", "hamming")
+
+_OF_SQUARES = {"cosine": 0.5, "hamming": 1.0}
 
 
 def metric_distances(metric: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -24,4 +26,8 @@ def metric_distances(metric: str, left: np.ndarray, right: np.ndarray) -> np.nda
 
 def metric_radius(metric: str, distance: float) -> float:
     """From a distance as it is reported."""
-    return math.sqrt(2 * max(distance, 0)) if metric == "cosine" else max(distance, 0)
+    return math.sqrt(max(distance, 0) / _OF_SQUARES[metric]) if metric in _OF_SQUARES else max(distance, 0)
+
+
+def reported_distance(metric: str, radius: float) -> float:
+    return radius**2 * _OF_SQUARES[metric] if metric in _OF_SQUARES else radius

@@ -123,7 +123,7 @@ class StoredCollection:
                 np.frombuffer(centre, "<f8").copy(),
                 header["step"],
                 np.frombuffer(priority, "<u2").astype(np.int64),
-                np.frombuffer(centroids, np.uint8).reshape(-1, self.spec.dim).copy(),
+                np.frombuffer(centroids, np.uint8).reshape(-1, self.spec.code_dim).copy(),
                 header["probes"],
             )
             recent = list(self._codebooks.items())[1:][-_CACHED_CODEBOOKS:]

@@ -21,6 +21,7 @@ from mediastorm.records.parsing.vectors import (
     convert,
     gather_arrow,
     gather_objects,
+    widened,
     wrong_length,
 )
 from mediastorm.records.search_options import SearchOptions
@@ -73,7 +74,13 @@ def check_queries(vectors: Any, spec: Spec) -> np.ndarray:
 
 def query_matrix(vectors: Any, spec: Spec) -> tuple[np.ndarray, Faults]:
     """The queries as float32, which is of use only if there are no faults, and the faults."""
-    return convert(_gather(vectors, spec.dim), "float32", spec.metric == "cosine")[1:]
+    return _as_queries(_gather(vectors, spec.dim), spec)[1:]
+
+
+def _as_queries(gathered: GatheredVectors, spec: Spec) -> GatheredVectors:
+    if spec.metric == "hamming":  # a fraction has no bits
+        gathered = convert(gathered, "uint8", False)
+    return convert(gathered, "float32", spec.metric == "cosine")
 
 
 def _gather(vectors: Any, dim: int) -> GatheredVectors:
@@ -86,7 +93,7 @@ def _gather(vectors: Any, dim: int) -> GatheredVectors:
         return gather_arrow(columns[name], dim)
     if isinstance(vectors, list | tuple):
         return gather_objects(vectors, dim)
-    matrix = np.asarray(vectors)
+    matrix = np.asarray(widened(vectors))
     if matrix.dtype == object and matrix.ndim:
         return _gather(matrix.tolist(), dim)
     if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "iuf":
@@ -142,7 +149,7 @@ def _vector(query: dict) -> Any:
 
 def _as_one_batch(columns: dict[str, pa.Array], gathered: GatheredVectors, spec: Spec) -> QueryBatch | None:
     """The usual message, good vectors with the same options, needs no object for each query."""
-    rows, matrix, faults = convert(gathered, "float32", spec.metric == "cosine")
+    rows, matrix, faults = _as_queries(gathered, spec)
     if faults or not len(rows) or "query_id" not in columns or not columns.keys() <= {*_FIELDS} - {"image", "text"}:
         return None
     if columns.keys() >= _VECTOR_FIELDS:
@@ -162,7 +169,7 @@ def _group(
 ) -> list[Query]:
     """`places` has each query's row in its own message, or None if it is alone there."""
     places = places or (range(len(queries)) if len(queries) > 1 else [None])
-    rows, matrix, faults = convert(gathered, "float32", spec.metric == "cosine")
+    rows, matrix, faults = _as_queries(gathered, spec)
     groups: dict[SearchOptions, dict[int, str | int]] = defaultdict(dict)
     known: dict[str, SearchOptions] = {}
     worded: dict[SearchOptions, TextQueries] = {}

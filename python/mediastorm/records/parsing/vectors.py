@@ -32,6 +32,13 @@ def wrong_length(length: int, width: int) -> str:
     return f"has {length} values where {width} are needed"
 
 
+def widened(values: Any) -> Any:
+    """bfloat16, which NumPy and Arrow lack, as the float32 that holds it exactly. Anything else stays as it is."""
+    if not str(getattr(values, "dtype", "")).endswith("bfloat16"):
+        return values
+    return values.float().numpy(force=True) if hasattr(values, "float") else np.asarray(values).astype(np.float32)
+
+
 def gather_arrow(lists: pa.Array, width: int) -> GatheredVectors:
     """The rows that are lists of `width` numbers, their matrix, and the faults of all other rows."""
     if not (is_list(lists.type) and is_number(lists.type.value_type)):
@@ -65,7 +72,7 @@ def gather_objects(vectors: Sequence[object], width: int) -> GatheredVectors:
             return np.arange(len(vectors)), _matrix(vectors, width), {}
     rows, packed, faults = [], [], {}
     for row, vector in enumerate(vectors):
-        if isinstance(vector, np.ndarray):
+        if isinstance(vector := widened(vector), np.ndarray):
             if vector.shape == (width,) and vector.dtype.kind in "iuf":
                 rows.append(row)
                 packed.append(vector.astype(np.float64).tobytes())

@@ -172,7 +172,7 @@ class PagedReader:
 
     @cached_property
     def block_bytes(self) -> int:
-        return 4 * layout.block_words(self.stored.spec.dim)
+        return 4 * layout.block_words(self.stored.spec.code_dim)
 
     def accept(self, number: int, stored: memoryview) -> None:
         name = self._names[bisect.bisect_right(self._firsts, number) - 1]

@@ -55,7 +55,7 @@ def write_paged(
         if texts is not None:
             out.texts(name, texts.take(from_numpy(chosen)))
 
-    order, step = vectors[ranked], max(1, _STEP_BYTES // stored.spec.dim // BLOCK_ROWS) * BLOCK_ROWS
+    order, step = vectors[ranked], max(1, _STEP_BYTES // stored.spec.code_dim // BLOCK_ROWS) * BLOCK_ROWS
     steps = [order[start : start + step] for start in range(0, len(order), step)]
     out.section("codes", (_blocks(codebook, records.vectors.take(some, axis=0)) for some in steps))
     for name, values in (
