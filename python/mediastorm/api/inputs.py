@@ -15,8 +15,10 @@ import pyarrow as pa
 from mediastorm.api.writers import Batch
 from mediastorm.errors import InputError, UsageError
 from mediastorm.io.files.formats import find_files
+from mediastorm.io.files.hive import HivePartitions
 from mediastorm.io.files.source import Guess, Source, check_rows, open_source, survey
 from mediastorm.records.arrays import from_rows, numbered_texts
+from mediastorm.records.parsing.fields import find_fields
 from mediastorm.records.parsing.vectors import widened
 from mediastorm.records.spec import Spec
 
@@ -37,6 +39,8 @@ def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, Any])
         source: Files | Rows = Files(many, choice)
     elif isinstance(data, pa.Table | pa.RecordBatch):
         source = Rows(data)
+    elif hasattr(data, "columns") and (hasattr(data, "iloc") or hasattr(data, "__arrow_c_stream__")):
+        source = Rows(_pandas_rows(data) if hasattr(data, "iloc") else pa.table(data))
     elif all(isinstance(row, Mapping) for row in many):
         source = Rows(many)
     else:
@@ -66,13 +70,13 @@ class Files:
         return self._first.guess()
 
     def blocks(self, spec: Spec) -> Iterator[Batch]:
-        before = 0
+        before, partitions = 0, HivePartitions()
         for path, size in zip(self._paths, self._sizes, strict=True):
             first, self._first = self._first, None
             try:
                 with self._open:
                     source = first or self._open.enter_context(open_source(path, **self._choice))
-                    for records, refusals, done in source.records(spec):
+                    for records, refusals, done in source.records(spec, partitions.columns_of(path)):
                         yield records, refusals, (before + done * size) / self.file_bytes
             except InputError as error:
                 self.errors.append(str(error))
@@ -107,6 +111,18 @@ class Rows:
 
     def close(self) -> None:
         pass
+
+
+def _pandas_rows(frame: Any) -> Any:
+    """As its Parquet file would be read: an index counts if it has a name, or is text."""
+    if any(frame.index.names):
+        frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
+    elif frame.index.inferred_type == "string":
+        frame = frame.reset_index(names="index" if "id" in find_fields(tuple(frame.columns)) else "id")
+    try:
+        return pa.Table.from_pandas(frame, preserve_index=False)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        return frame.to_dict("records")  # mixed or bad values, which are judged one by one
 
 
 def _row_name(first: int, at: int) -> str:

@@ -15,7 +15,7 @@ from mediastorm.io.files.naming import Choice, lay_out
 from mediastorm.io.files.reader import Block, Reader, gathered, rows_per_block
 from mediastorm.records.arrays import bitmap, from_numpy, to_numpy, valid
 from mediastorm.records.parsing.columns import safe_columns
-from mediastorm.records.parsing.ipc import BATCH_TYPES, FILE_MAGIC, batch_header
+from mediastorm.records.parsing.ipc import BATCH_TYPES, FILE_MAGIC, STREAM_MAGIC, batch_header
 from mediastorm.records.parsing.vectors import is_list, is_number
 
 _PANDAS_INDEX = "__index_level_0__"
@@ -97,14 +97,24 @@ class ParquetReader(_ColumnarReader):
 
 
 class ArrowReader(_ColumnarReader):
+    @property
+    def _has_bare_schema(self) -> bool:
+        """Polars leaves out the length of a file's first message, so only the footer leads to the rest."""
+        return self.content.head(12) == FILE_MAGIC + b"\0\0\4\0\0\0"
+
     def _schema(self) -> pa.Schema:
+        if self._has_bare_schema:
+            with pa.memory_map(bytes(self.content.plain_path)) as file:
+                return pa.ipc.open_file(file).schema
         with self.content.open() as stream:
             return pa.ipc.open_stream(self._past_mark(stream)).schema
 
     def _past_mark(self, stream: Any) -> Any:
         """An Arrow file is a stream between a mark and a footer, and read so, it needs no footer."""
-        head = self.content.head(72)
-        if head.startswith(FILE_MAGIC):
+        head = self.content.head(2**20 if self._has_bare_schema else 72)
+        if self._has_bare_schema:
+            stream.read(next((at for at in range(8, len(head), 8) if head.startswith(STREAM_MAGIC, at)), 0))
+        elif head.startswith(FILE_MAGIC):
             stream.read(len(head) - len(head[len(FILE_MAGIC) :].lstrip(b"\0")))
         return stream
 
@@ -126,10 +136,10 @@ class ArrowReader(_ColumnarReader):
             try:
                 for batch, begin, end in self._batches(file):
                     batch.validate()
-                    step = rows_per_block(batch.get_total_buffer_size() / max(1, len(batch)))
+                    step = rows_per_block(row_bytes := batch.get_total_buffer_size() / max(1, len(batch)))
                     for start in range(0, len(batch), step):
                         part = batch.slice(start, step)
-                        size = 2 * max(part.nbytes, 64 * len(part))  # from half a block up, it is not worth a copy
+                        size = 2 * len(part) * max(int(row_bytes), 64)  # from half a block up, it is not worth a copy
                         yield part, begin + (end - begin) * (start + len(part)) / len(batch), size
                     row += len(batch)
             except (pa.ArrowException, OSError) as error:

@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,11 +84,16 @@ class Source:
             raise InputError(f"{self.name} has vectors of {dim} dimensions; the limit is {MAX_DIMENSIONS}")
         return Guess(dim, dtype, versioned)
 
-    def records(self, spec: Spec) -> Iterator[tuple[Records, list[Refusal], float]]:
-        """Blocks of records, each with its refusals and the share of the file that is done."""
+    def records(
+        self, spec: Spec, constants: Mapping[str, object] | None = None
+    ) -> Iterator[tuple[Records, list[Refusal], float]]:
+        """Blocks of records, each with its refusals and the share of the file that is done.
+
+        `constants` are columns with one value for the whole file. A column of the file's own wins.
+        """
         self._check_width(spec)
         return (
-            (*check_rows(self._with_ids(block.rows, first), spec, name), block.done)
+            (*check_rows(self._with_ids(_with_constants(block.rows, constants or {}), first), spec, name), block.done)
             for block, first, name in self._blocks(self._reader.blocks())
         )
 
@@ -169,6 +174,14 @@ def _explained(file: str) -> Iterator[None]:
         ) from error
 
 
+def _with_constants(rows: pa.Table | list[object], constants: Mapping[str, object]) -> pa.Table | list[object]:
+    if isinstance(rows, list):
+        return [{**constants, **row} if type(row) is dict else row for row in rows] if constants else rows
+    for name in [name for name in constants if name not in rows.column_names]:
+        rows = rows.append_column(name, pa.repeat(constants[name], len(rows)))
+    return rows
+
+
 def _row_name(file: str, first: int, lines: Sequence[int] | None, at: int) -> str:
     # Where records share a line, as in compact JSON, the line would not tell them apart.
     if lines is None or lines[max(0, at - 1) : at + 2].count(lines[at]) > 1:
@@ -195,7 +208,7 @@ def survey(rows: pa.Table | list[object]) -> tuple[Counter[int], str, bool]:
         return lengths, "float32", any(_field(row, "version") is not None for row in rows)
     columns, dtype = safe_columns(rows), "float32"
     for field in _VECTOR_FIELDS:
-        lists = columns.get(field)
+        lists = columns.get(find_fields(tuple(columns)).get(field, field))
         if field == "vectors" and lists is not None and is_list(lists.type):
             lists = lists.flatten()
         if lists is not None and is_list(lists.type) and lists.null_count < len(lists):

@@ -112,7 +112,11 @@ def _growth(array: pa.Array) -> int:
         words = array.dictionary
         if words.type in _TEXTS:
             return int(np.diff(offsets(words))[to_numpy(array.indices)[valid(array.indices)]].sum(dtype=np.int64))
-        each = words.type.bit_width // 8 if pa.types.is_primitive(words.type) else words.nbytes + _growth(words)
+        each = (
+            words.type.bit_width // 8
+            if pa.types.is_primitive(words.type)
+            else words.get_total_buffer_size() + _growth(words)
+        )
         return len(array) * each
     if kind in (pa.string_view(), pa.binary_view()) and len(array):
         return int(np.frombuffer(array.buffers()[1], np.uint32, 4 * len(array))[::4].sum(dtype=np.int64))
