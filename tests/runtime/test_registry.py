@@ -27,6 +27,7 @@ OTHER_MEANINGS = {
     "shed": {"api/monitoring.py", "api/prometheus.py", "cli/cluster.py", "runtime/contract.py"},  # a count
     "search": {"server/app.py", "server/reading.py", "server/static/cards.js", "server/static/main.js"},  # a verb
     "pivots": {"api/pivots.py"},  # their number
+    "index": {"api/inputs.py"},  # a data frame's
 }
 # The registry, and what adds the features' own commands and benchmarks.
 MAY_NAME_JOBS = {"runtime/registry.py", "cli/main.py", "cli/bench_index.py"}
