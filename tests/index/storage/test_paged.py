@@ -123,6 +123,22 @@ def test_searches_equal_a_scan(home, monkeypatch, dtype, metric):
     assert np.array_equal([record.vector for record in collection.get(range(0, 9000, 700))], vectors[::700])
 
 
+@pytest.mark.parametrize(("dtype", "where"), [("uint8", None), ("uint8", "n = 7"), ("float32", None)])
+def test_lists_that_outgrow_memory_are_read_from_their_files_with_the_same_answers(home, monkeypatch, dtype, where):
+    shrink_limits(monkeypatch, 2048, 4096, 2**18)
+    random = np.random.default_rng(1)
+    vectors, queries = clustered(random, 9000, 21, dtype), clustered(random, 30, 21, dtype).astype("f4")
+    collection = filled(home, vectors)
+    searcher = Searcher(Mirror(collection.handle.current().stored, Memory(2**16)))
+    for options in ({}, {"exact": True}):
+        mapped = collection.search(queries, where=where, **options)
+        read = searcher.search(queries, SearchOptions(where=where, **options))
+        assert np.array_equal(read.distances, mapped.distances)
+        assert (read.ids == mapped.ids).mean() > 0.95  # but for ties
+    assert min(view.fetched.reader.pages.descriptor for view in searcher.mirror.paged.values()) >= 0
+    searcher.close()
+
+
 def test_a_new_reader_fetches_a_small_part(home, monkeypatch):
     shrink_limits(monkeypatch, 2048, 2048, 2**22)
     vectors = np.random.default_rng(2).integers(0, 256, (60_000, 64), np.uint8)
