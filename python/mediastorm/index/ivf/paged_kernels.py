@@ -14,8 +14,8 @@ from mediastorm.jit import kernel, reads, writes
 CODES, ALLOWED, OWNERS, FIRST_NAME, FILE, OFFSET = range(6)
 
 _i8, _u16, _u32, _i32, _i64 = types.int8, types.uint16, types.uint32, types.int32, types.int64
-_pread = types.ExternalFunction("pread", _i64(_i32, _i64, _i64, _i64))
-_fadvise = types.ExternalFunction("posix_fadvise", _i32(_i32, _i64, _i64, _i32))
+_pread: Any = types.ExternalFunction("pread", _i64(_i32, _i64, _i64, _i64))
+_fadvise: Any = types.ExternalFunction("posix_fadvise", _i32(_i32, _i64, _i64, _i32))
 _WILL_NEED = os.POSIX_FADV_WILLNEED
 _GAP_BYTES = 2**14  # cheaper to read than to ask around
 _REQUEST_BYTES = 2**17  # Linux ignores the rest of a much longer one
