@@ -34,7 +34,9 @@ def wrong_length(length: int, width: int) -> str:
 
 def widened(values: Any) -> Any:
     """bfloat16, which NumPy and Arrow lack, as the float32 that holds it exactly. Anything else stays as it is."""
-    if not str(getattr(values, "dtype", "")).endswith("bfloat16"):
+    dtype = getattr(values, "dtype", "")
+    # The kind first: naming a NumPy type is slow, and every query comes here.
+    if getattr(dtype, "kind", "V") in "iuf" or not str(dtype).endswith("bfloat16"):
         return values
     return values.float().numpy(force=True) if hasattr(values, "float") else np.asarray(values).astype(np.float32)
 
