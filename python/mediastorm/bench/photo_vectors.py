@@ -32,21 +32,31 @@ def vectors_of_folder(
     The queries come from photos that are in no base. A smaller count gives a prefix of a larger one, and there
     are fewer rows than asked if the photos run out. `kind` names the cache: change it when `describe` changes.
     """
-    photos = sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
-    if len(photos) < 2:
-        raise InputError(f"{folder} holds {len(photos)} photos; give a folder with two or more")
-    listing = b"".join(b"%s\0%d\0" % (os.fsencode(path.relative_to(folder)), path.stat().st_size) for path in photos)
-    cache = user_cache() / "bench" / f"{kind}-{hashlib.sha256(listing).hexdigest()[:16]}"
-    cache.mkdir(parents=True, exist_ok=True)
+    photos = photos_under(folder)
+    cache = cache_folder(kind, folder, photos)
     random.Random(_SEED).shuffle(photos)
     held_out = min(_HELD_OUT, max(1, len(photos) // 10))
 
     queries = cache / "queries.npy"
     if not queries.exists():
         rows = np.concatenate(list(_described(describe, photos[:held_out])))
-        _save(queries, np.random.default_rng(_SEED).permutation(rows))
+        save_rows(queries, np.random.default_rng(_SEED).permutation(rows))
     base = _cached_base(cache, base_count) or _make_base(cache, describe, photos[held_out:], base_count, report)
     return np.load(base, mmap_mode="r")[:base_count], np.load(queries, mmap_mode="r")[:query_count]
+
+
+def photos_under(folder: Path) -> list[Path]:
+    photos = sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
+    if len(photos) < 2:
+        raise InputError(f"{folder} holds {len(photos)} photos; give a folder with two or more")
+    return photos
+
+
+def cache_folder(kind: str, folder: Path, photos: list[Path]) -> Path:
+    listing = b"".join(b"%s\0%d\0" % (os.fsencode(path.relative_to(folder)), path.stat().st_size) for path in photos)
+    cache = user_cache() / "bench" / f"{kind}-{hashlib.sha256(listing).hexdigest()[:16]}"
+    cache.mkdir(parents=True, exist_ok=True)
+    return cache
 
 
 def sift_of_folder(folder: Path, base_count: int, query_count: int, report: Report) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +86,7 @@ def _make_base(cache: Path, describe: Describe, photos: list[Path], count: int, 
         if len(parts) % 500 == 0:
             report(f"{total:,} of {count:,} vectors, from {len(parts):,} photos")
     path = cache / ("base-whole.npy" if len(parts) == len(photos) else "base-part.npy")
-    _save(path, np.concatenate(parts))
+    save_rows(path, np.concatenate(parts))
     return path
 
 
@@ -90,6 +100,6 @@ def _prepare_worker() -> None:
     keep_freed_memory()
 
 
-def _save(path: Path, rows: np.ndarray) -> None:
+def save_rows(path: Path, rows: np.ndarray) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
         np.save(file, rows)
