@@ -6,8 +6,11 @@ import pyarrow.parquet as pq
 import pytest
 import skimage.data
 from PIL import Image
+from playwright.sync_api import expect
 
+from mediastorm.api import pivots
 from mediastorm.errors import UsageError
+from mediastorm.io.waiting import wait_until
 from support.homes import fresh_name
 from support.server import photo, reason, serving
 from support.topics import ask, await_receipt, produce
@@ -80,6 +83,9 @@ def test_on_the_topics(cluster):
     await_receipt(kafka, topic, produce(kafka, topic, {"id": "none"}, {"id": "soup", "text": NOTES["soup"]}))
     assert [one.id for one in notes.refused()] == ["none"]
     cluster.submit("search", notes.name)
+    notes.add([{"id": number, "text": f"Invoice number {number} is overdue."} for number in range(2500)])
+    cluster.submit("pivots", notes.name)
+    assert wait_until(lambda: pivots.describe(notes)["pivots"], 120)
     answers = ask(kafka, notes.name, *({"query_id": id, "text": text} for id, text in QUESTIONS.items()))
     assert [answers[id]["hits"][0]["id"] for id in QUESTIONS] == [*QUESTIONS]
 
@@ -93,3 +99,12 @@ def test_photos_go_through_a_model_in_the_extract_job(cluster):
     await_receipt(kafka, topic, [produce(kafka, topic, photo(name), key=name.encode()) for name in CAPTIONS][-1])
     (hit,) = album.search(photo("coffee"), 1)[0]
     assert (hit.id, hit.distance < 1e-4) == ("coffee", True)
+
+
+def test_the_page_searches_by_words(home, page):
+    home.create("notes", features=MINILM).add([{"id": id, "text": text} for id, text in NOTES.items()])
+    with serving(home.settings.home) as api:
+        page.goto(f"{api.url}/#search?collection=notes")
+        page.get_by_label("Some words").fill(QUESTIONS["soup"])
+        page.keyboard.press("Enter")
+        expect(page.locator(".id").first).to_have_text("soup")

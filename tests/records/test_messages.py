@@ -113,6 +113,14 @@ def accounted(payload):
     return len(records) + len(refusals)
 
 
+def test_a_dictionary_of_views_as_polars_writes_costs_only_the_words_that_are_used():
+    words = pa.array([f"a label that is long, number {number}" for number in range(5000)], pa.string_view())
+    labels = pa.DictionaryArray.from_arrays(np.arange(5000, dtype=np.uint32), words)
+    table = pa.table({"id": range(5000), "vector": [[1.0, 2.0]] * 5000, "label": labels})
+    assert accounted(stream(table)) == 5000
+    assert parse_message(stream(table), SPEC, "m")[1] == []
+
+
 def test_damaged_messages_never_raise():
     table = pa.table(
         {

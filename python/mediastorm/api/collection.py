@@ -290,6 +290,7 @@ class Collection:
                 **dataclasses.asdict(stored.spec),
                 "cells": len(codebook.centroids),
                 "probes": codebook.probes,
+                "code_bytes": codebook.width,
                 "runs": len(manifest.listed),
                 "stored_bytes": manifest.size,
             }

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from mediastorm.errors import NoSuchCollectionError, UsageError
+from mediastorm.errors import DamagedError, NoSuchCollectionError, UsageError
 from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.compaction import Compactor
@@ -79,11 +79,14 @@ class Handle:
         """On the collection as it is now. A read of some ids alone need not `resolve` all."""
 
         def refreshed(opened: Opened) -> T:
-            def attempt(_: object) -> T:
+            def attempt(_: object = None) -> T:
                 opened.mirror.refresh(resolve=resolve)
                 return read(opened.mirror)
 
-            return opened.stored.consistently(attempt)
+            try:
+                return attempt()
+            except DamagedError:  # or only swept meanwhile
+                return opened.stored.consistently(attempt)
 
         return self.read(refreshed)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mediastorm.bench.float_data import floats_of_photo
-from mediastorm.bench.photo_vectors import sift_of_folder, vectors_of_folder
+from mediastorm.bench.embeddings import embeddings
+from mediastorm.bench.photo_vectors import sift_of_folder
 from mediastorm.errors import InputError
 from mediastorm.features.distances import euclidean_form, to_candidates
 from mediastorm.io.files.source import open_source
@@ -27,6 +27,7 @@ class Dataset:
     base: np.ndarray
     queries: np.ndarray
     metric: str
+    other_queries: np.ndarray | None = None  # of another kind than the data
 
     @property
     def rows_a_message(self) -> int:
@@ -45,18 +46,19 @@ class Dataset:
         return messages
 
 
-def load(data: Path, count: int, report: Report, floats: bool = False) -> Dataset:
-    """From a file of vectors, whose last rows become the queries, or from the photos under a folder."""
+def load(data: Path, count: int, report: Report, model: str | None = None) -> Dataset:
+    """From a file of vectors, whose last rows become the queries, or as SIFT or a `model` makes them from a folder."""
     if data.is_file():
         with open_source(data) as source:
             vectors = np.concatenate(list(source.vectors()))
         held = min(_HELD_OUT, len(vectors) // 10)
         if not held:
             raise InputError(f"{data} has {len(vectors)} vectors; a benchmark needs thousands")
-        return Dataset(data.name, vectors[:-held][:count], vectors[-held:], "cosine" if floats else "l2")
+        return Dataset(data.name, vectors[:-held][:count], vectors[-held:], "cosine" if model else "l2")
     folder = photo_folder(data)
-    if floats:
-        return Dataset("floats", *vectors_of_folder("floats1", floats_of_photo, folder, count, 1000, report), "cosine")
+    if model:
+        made = embeddings(model, folder, report)
+        return Dataset(model, made["base"][:count], made["queries"], "cosine", made.get("other"))
     return Dataset("SIFT", *sift_of_folder(folder, count, _HELD_OUT, report), "l2")
 
 
@@ -77,7 +79,7 @@ class Truth:
         for some in (rows[start : start + 4096] for start in range(0, len(rows), 4096)):
             right = euclidean_form(data.metric, data.base[some]).astype(np.float32)
             latest = left @ right.T
-            latest += (right * right).sum(axis=1)
+            latest += (right * right).sum(axis=1) * (data.metric != "ip")
             for query in np.flatnonzero(latest.min(axis=1) < scores.max(axis=1)):
                 better = np.flatnonzero(latest[query] < scores[query].max())
                 joined = np.concatenate([scores[query], latest[query, better]])
@@ -91,9 +93,8 @@ class Truth:
             found = np.array([[-1 if id is None else int(id) for id in ids] for ids in found.ids[: len(self.queries)]])
         rows = np.sort(found[: len(self.queries), :10], axis=1)
         distinct = (rows >= 0) & (np.diff(rows, axis=1, prepend=-1) != 0)
-        return float(
-            (distinct & (self._distances(rows) <= self.nearest_distances[: len(rows), 9:] * (1 + 1e-9))).mean()
-        )
+        tenths = self.nearest_distances[: len(rows), 9:]
+        return float((distinct & (self._distances(rows) <= tenths + 1e-9 * np.abs(tenths))).mean())
 
     def _distances(self, rows: np.ndarray) -> np.ndarray:
         return to_candidates(

@@ -45,7 +45,8 @@ def embeddings(kind: str, folder: Path, report: Report) -> Embedded:
 
 
 def _resnet(torch: Any, _: Path, photos: list[Path]) -> Embedded:
-    model = import_extra("timm", "timm").create_model("resnet18.a1_in1k", pretrained=True, num_classes=0, global_pool="")
+    library = import_extra("timm", "timm")
+    model = library.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0, global_pool="")
     model = torch.fx.experimental.optimization.fuse(model.eval()).to(memory_format=torch.channels_last)
     mean, deviation = (torch.tensor(values) for values in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
 

@@ -1,6 +1,7 @@
 """The benchmarks of indexing, search and photos."""
 
 import contextlib
+import dataclasses
 import enum
 import importlib.util
 import tempfile
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 Count = Annotated[int, typer.Option(min=10_000, help="Vectors to index.")]
 Warm = Annotated[float, typer.Option(min=0, help="Seconds to run each job before it is timed.")]
-Floats = Annotated[bool, typer.Option("--floats", help="384 floats under cosine, instead of SIFT under l2.")]
 Seconds = Annotated[float, typer.Option(min=1, help="How long vectors arrive.")]
 
 
@@ -31,6 +31,17 @@ class IngestPart(enum.StrEnum):
     blocks = "blocks"
     floats = "floats"
     dvc = "dvc"
+
+
+class Model(enum.StrEnum):
+    resnet = "resnet"
+    minilm = "minilm"
+    siglip = "siglip"
+
+
+class EmbeddingsPart(enum.StrEnum):
+    add = "add"
+    search = "search"
 
 
 class Key(enum.StrEnum):
@@ -52,10 +63,10 @@ class ScalePart(enum.StrEnum):
     whole = "whole"
 
 
-def _load(data: Path, count: int, floats: bool = False) -> "Dataset":
+def _load(data: Path, count: int, model: Model | None = None) -> "Dataset":
     from mediastorm.bench.datasets import load
 
-    return load(data, count, note, floats)
+    return load(data, count, note, model and model.value)
 
 
 def _cluster() -> contextlib.AbstractContextManager["Home"]:
@@ -92,7 +103,7 @@ def ingest(
         if IngestPart.blocks in parts:
             show(ingest.blocks(home, vectors, warm, note))
         if IngestPart.floats in parts:
-            floats = _load(data, count // 10, floats=True)
+            floats = _load(data, count // 4, Model.resnet)
             show(ingest.json_records(home, floats.first(count // 20), earlier, warm, note))
             show(ingest.blocks(home, floats, warm, note))
         if IngestPart.dvc in parts:
@@ -120,16 +131,38 @@ def faults(
 def search(
     data: Data,
     count: Count = 1_000_000,
-    floats: Floats = False,
     graphs: Annotated[bool, typer.Option("--graphs", help="Add the HNSW peers, which are slow to build.")] = False,
     plots: Plots = Path(),
 ) -> None:
     """Queries a second against recall, beside Faiss and LanceDB, and in little memory."""
     from mediastorm.search.bench import speed
 
-    vectors = _load(data, count, floats)
+    vectors = _load(data, count)
     with _cluster() as home:
         show(speed.measure(home, vectors, graphs, plots, note))
+
+
+@command(app)
+def embeddings(
+    data: Data,
+    model: Annotated[Model, typer.Option(help="Whose embeddings to make, unless --data is a file.")] = Model.resnet,
+    count: Count = 1_000_000,
+    ip: Annotated[bool, typer.Option("--ip", help="Rank by the inner product, not by cosine.")] = False,
+    part: Annotated[list[EmbeddingsPart] | None, typer.Option(help="Only these.", show_default=False)] = None,
+    peer: Annotated[list[str] | None, typer.Option(help="Search beside only these.", show_default=False)] = None,
+    plots: Plots = Path(),
+) -> None:
+    """Add and search neural embeddings, beside Faiss, ScaNN, USearch, LanceDB and Qdrant."""
+    from mediastorm.search.bench.embeddings import PEERS, adding, searching
+
+    if unknown := set(peer or ()) - set(PEERS):
+        raise UsageError(f"there is no peer {unknown.pop()!r}; choose among {', '.join(PEERS)}")
+    vectors = dataclasses.replace(_load(data, count, model), metric="ip" if ip else "cosine")
+    with _scratch_home() as home:
+        if EmbeddingsPart.add in (part or EmbeddingsPart):
+            show(adding(home, vectors, note))
+        if EmbeddingsPart.search in (part or EmbeddingsPart):
+            show(searching(home, vectors, peer or PEERS, plots, note))
 
 
 @command(app)
@@ -165,12 +198,17 @@ def trickle(data: Data, seconds: Seconds = 30, warm: Warm = 20) -> None:
 
 
 @command(app)
-def churn(data: Data, count: Count = 1_000_000, floats: Floats = False, plots: Plots = Path()) -> None:
+def churn(
+    data: Data,
+    count: Count = 1_000_000,
+    model: Annotated[Model | None, typer.Option(help="Its embeddings instead of SIFT, beside ScaNN.")] = None,
+    plots: Plots = Path(),
+) -> None:
     """Recall while the data is inserted and deleted cluster by cluster, on the embedded store."""
     from mediastorm.search.bench import churn
 
     with _scratch_home() as home:
-        show(churn.measure(home, _load(data, count, floats), plots, note))
+        show(churn.measure(home, _load(data, count, model), plots, note))
 
 
 @command(app)

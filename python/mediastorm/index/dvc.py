@@ -30,6 +30,9 @@ class SortedSegment:
 
 def sort_keys(codebook: Codebook, vectors: np.ndarray, primary: np.ndarray | None = None) -> np.ndarray:
     """A uint64 a vector: the primary key in the top 32 bits, then the leading values in priority order."""
+    if codebook.projection:  # its axes are turned at random, so none leads
+        primary = codebook.lists_of(vectors) if primary is None else primary
+        return primary.astype(np.uint64) << np.uint64(32)
     codes = codebook.encode(vectors)
     leading = codes.take(codebook.priority[:_LEADING_VALUES], axis=1)
     digits = np.zeros((len(codes), 4), np.uint8)

@@ -56,7 +56,7 @@ class Sublist:
 
     segment: SegmentInfo | None
     absorbed: list[str]
-    new_rows: int
+    new_rows: int  # as they count towards the next training
     coverage: Coverage
     refusals: list[Refusal]
     witnesses: dict[str, Witnesses] = field(default_factory=dict)
@@ -134,7 +134,8 @@ def map2(stored: StoredCollection, manifest: Manifest, gathered: Gathered) -> Su
     segment = write_segment(
         stored, dvc.multi_sort(codebook, records, keys), gathered.shard, codebook.id, manifest.sequence
     )
-    return Sublist(segment, list(absorbed), len(gathered.keys), gathered.coverage, refusals, gathered.witnesses)
+    wear = codebook.wear(dvc.primary_keys(gathered.keys))
+    return Sublist(segment, list(absorbed), wear, gathered.coverage, refusals, gathered.witnesses)
 
 
 def reduce(stored: StoredCollection, *sublists: Sublist) -> Manifest:
@@ -159,7 +160,7 @@ def reduce(stored: StoredCollection, *sublists: Sublist) -> Manifest:
 
 def write_block(stored: StoredCollection, records: Records, stamp: Stamp) -> Manifest:
     """All four phases for one block of checked records, in this process."""
-    return [write_stamped(stored, part) for part in _with_vectors(stored.spec, stamped(records, stamp))][-1]
+    return [write_stamped(stored, part) for part in with_vectors(stored.spec, stamped(records, stamp))][-1]
 
 
 def write_stamped(stored: StoredCollection, records: Records) -> Manifest:
@@ -234,12 +235,12 @@ def _parse(spec: Spec, topic: str, messages: StampedMessages) -> Iterator[Derive
     source = partial(messages.place, topic)
     for records, owners, refusals in parse_messages(messages.payloads.tolist(), messages.keys.tolist(), spec, source):
         refused = _refused(messages, refusals)
-        for part in _with_vectors(spec, stamped(records, messages.stamps(owners))):
+        for part in with_vectors(spec, stamped(records, messages.stamps(owners))):
             yield Derived(part, {}, {}, refused, [])
             refused = []
 
 
-def _with_vectors(spec: Spec, records: Records) -> Iterator[Records]:
+def with_vectors(spec: Spec, records: Records) -> Iterator[Records]:
     """In parts, since the vectors of short texts take many times their room."""
     if not spec.of_texts or not len(records):
         yield records

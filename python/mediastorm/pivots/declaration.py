@@ -1,7 +1,7 @@
 from typing import Any
 
 from mediastorm.errors import UsageError
-from mediastorm.index.declaration import CollectionJob, open_collection
+from mediastorm.index.declaration import CollectionJob, feature_models, open_collection
 from mediastorm.runtime.contract import JobOption
 from mediastorm.settings import Settings
 
@@ -23,6 +23,9 @@ class PivotsJob(CollectionJob):
 
     def own_topics(self, spec: Any) -> list[str]:
         return ["duplicates"] if spec.features and spec.thumbnails else []
+
+    def files(self, settings: Settings, name: str) -> list[tuple[str, str]]:
+        return feature_models(settings, name, only_texts=True)
 
     def prepare(self, settings: Settings, name: str, parallelism: int | None, **options: Any) -> int | None:
         from mediastorm.index.storage.loads import read_loads

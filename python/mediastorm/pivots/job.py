@@ -18,6 +18,7 @@ from pyflink.table.udf import FunctionContext
 
 from mediastorm.errors import InputError
 from mediastorm.index.derived import Derived, parse_derived
+from mediastorm.index.phases import with_vectors
 from mediastorm.index.pivots.selection import SAMPLE
 from mediastorm.index.storage import pivot_sets, rows
 from mediastorm.index.storage.loads import Meter
@@ -67,7 +68,8 @@ class Sieve(Metered, BatchFunction):
                 yield from self._uploads(message, derived)
         if not self._pivots.is_full:
             for parsed in parse_messages(batch.payloads[plain], batch.keys[plain], spec, str):
-                yield from self._far(parsed.records.vectors)
+                for records in with_vectors(spec, parsed.records):
+                    yield from self._far(records.vectors)
 
     def _far(self, vectors: np.ndarray) -> list[bytes]:
         """`index` reports what is bad, and no answer depends on which vectors become pivots."""

@@ -6,13 +6,13 @@ that sorted them until `tidy` has moved them, and neither a cold start nor a new
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from mediastorm.index.ivf.codebook import Codebook, is_lossless
 from mediastorm.index.storage.memory import Memory
-from mediastorm.index.storage.views import FlatView
+from mediastorm.index.storage.views import FlatView, MirroredSegment, PagedView
 from mediastorm.search.scan_layout import ScanLayout
 
 _AT_ONCE_PRODUCTS = 10**9  # about 25 ms of moving
@@ -30,14 +30,14 @@ class LayoutManager:
         self._moved: dict[int, tuple[str, np.ndarray]] = {}  # by a segment's number: a codebook, and its rows' lists
         self.is_tidy = True
 
-    def follow(self, codebook: Codebook, segments: list[FlatView]) -> None:
+    def follow(self, codebook: Codebook, segments: Sequence[MirroredSegment]) -> None:
         """Make every segment searchable."""
         self._codebook, self._segments = codebook, {segment.number: segment for segment in segments}
         self._moved = {number: lists for number, lists in self._moved.items() if number in self._segments}
-        stale = [segment for segment in segments if self._lists(segment)[0] != codebook.id]
-        if _rows(stale) * codebook.centroids.size > _AT_ONCE_PRODUCTS:
+        stale = [segment for segment in segments if self._sorted_by(segment) != codebook.id]
+        if _rows(stale) * (codebook.centroids.size + 8 * codebook.spec.dim * codebook.width) > _AT_ONCE_PRODUCTS:
             # The identity's quantiser may fit nothing, so its segments cannot wait.
-            stale = [segment for segment in stale if not self._lists(segment)[0] and not is_lossless(codebook.spec)]
+            stale = [segment for segment in stale if not self._sorted_by(segment) and not is_lossless(codebook.spec)]
         _finish(self._move(stale))
         _finish(self._update_layouts())
 
@@ -52,8 +52,12 @@ class LayoutManager:
         self.layouts = [layout for layout in self.layouts if layout not in replaced]
         yield from self._update_layouts()
 
-    def _lists(self, segment: FlatView) -> tuple[str, np.ndarray]:
-        return self._moved.get(segment.number) or (segment.info.codebook, segment.fetched.list_ids)
+    def _list_ids(self, segment: MirroredSegment) -> np.ndarray:
+        assert isinstance(segment, FlatView)
+        return self._moved[segment.number][1] if segment.number in self._moved else segment.fetched.list_ids
+
+    def _sorted_by(self, segment: MirroredSegment) -> str:
+        return self._moved[segment.number][0] if segment.number in self._moved else segment.info.codebook
 
     def _stale(self) -> list[ScanLayout]:
         return [layout for layout in self.layouts if layout.codebook.id != self._codebook.id]
@@ -63,7 +67,8 @@ class LayoutManager:
 
     def _joinable(self) -> list[ScanLayout]:
         """The smallest that are alike in size, and fit in one."""
-        ordered, most = sorted(self.layouts, key=lambda layout: layout.rows), self._most_rows(self._codebook)
+        current = (layout for layout in self.layouts if layout.codebook.id == self._codebook.id)
+        ordered, most = sorted(current, key=lambda layout: layout.rows), self._most_rows(self._codebook)
         for start in range(len(ordered)):
             chosen = [ordered[start]]
             for layout in ordered[start + 1 :]:
@@ -74,20 +79,20 @@ class LayoutManager:
                 return chosen
         return []
 
-    def _move(self, segments: list[FlatView]) -> Iterator[int]:
+    def _move(self, segments: list[MirroredSegment]) -> Iterator[int]:
         codebook, self._moved = self._codebook, dict(self._moved)
         for segment in segments:
             list_ids = self._memory.allocate(segment.info.rows, np.uint32)
             for step in (slice(start, start + _STEP_ROWS) for start in range(0, segment.info.rows, _STEP_ROWS)):
-                list_ids[step] = codebook.assign(codebook.encode(segment.vectors[step]))
+                list_ids[step] = codebook.lists_of(segment.vectors[step])
                 self._memory.used(segment.vectors[step].nbytes)
                 yield len(list_ids[step])
             self._moved[segment.number] = codebook.id, list_ids
 
     def _update_layouts(self) -> Iterator[int]:
-        sorted_by: dict[str, dict[int, FlatView]] = defaultdict(dict)
+        sorted_by: dict[str, dict[int, MirroredSegment]] = defaultdict(dict)
         for number, segment in self._segments.items():
-            sorted_by[self._lists(segment)[0]][number] = segment
+            sorted_by[self._sorted_by(segment)][number] = segment
         self.layouts = [new for old in self.layouts if (new := old.following(sorted_by[old.codebook.id]))]
         cheap = [one for one in self._thin() if _rows(one.segments) * one.codebook.spec.code_dim <= _AT_ONCE_BYTES]
         self.layouts = [layout for layout in self.layouts if layout not in cheap]
@@ -99,9 +104,9 @@ class LayoutManager:
         self.is_tidy = not (self._stale() or self._thin() or self._joinable())
 
     def _most_rows(self, codebook: Codebook) -> int:
-        return self._memory.budget // 8 // (codebook.spec.code_dim + 20)
+        return self._memory.budget // 8 // (codebook.width + 20)
 
-    def _lay_out(self, codebook: Codebook, loose: list[FlatView]) -> Iterator[int]:
+    def _lay_out(self, codebook: Codebook, loose: list[MirroredSegment]) -> Iterator[int]:
         """Like a binary counter, a layout joins the new segments unless it is much bigger, or that takes too long."""
         most = self._most_rows(codebook)
         for layout in sorted((one for one in self.layouts if one.codebook.id == codebook.id), key=lambda one: one.rows):
@@ -113,11 +118,43 @@ class LayoutManager:
             loose += layout.segments
         while loose:
             count = max(1, int((np.cumsum([segment.info.rows for segment in loose]) <= most).sum()))
-            list_ids = {segment.number: self._lists(segment)[1] for segment in loose[:count]}
+            list_ids = {segment.number: self._list_ids(segment) for segment in loose[:count]}
             layout = ScanLayout(codebook, loose[:count], list_ids, self._memory)
             yield from layout.fill()
             self.layouts.append(layout)
             loose = loose[count:]
+
+
+class PagedLayouts(LayoutManager):
+    """The same for the codes of paged embeddings. Their segments hold so few rows that a list is in many small pieces.
+
+    It does nothing at once, since a paged segment can be scanned as it is, and it leaves old codebooks to compaction.
+    """
+
+    def follow(self, codebook: Codebook, segments: Sequence[MirroredSegment]) -> None:
+        self._codebook, self._segments = codebook, {segment.number: segment for segment in segments}
+        self.layouts = [new for old in self.layouts if (new := old.following(self._segments))]
+        self._note_tidiness()
+
+    def tidy(self) -> Iterator[int]:
+        if not self._loose():
+            replaced = self._thin()[:1] or self._joinable()
+            self.layouts = [layout for layout in self.layouts if layout not in replaced]
+        loose, self.layouts = self._loose(), list(self.layouts)
+        id = loose[0].info.codebook
+        yield from self._lay_out(self._load(id), [segment for segment in loose if segment.info.codebook == id])
+        self._note_tidiness()
+
+    def _loose(self) -> list[MirroredSegment]:
+        laid_out = {segment.number for layout in self.layouts for segment in layout.segments}
+        return [segment for number, segment in self._segments.items() if number not in laid_out]
+
+    def _list_ids(self, segment: MirroredSegment) -> np.ndarray:
+        assert isinstance(segment, PagedView)
+        return self._memory.keep(segment.fetched.reader.primary_keys())
+
+    def _note_tidiness(self) -> None:
+        self.is_tidy = not (self._loose() or self._thin() or self._joinable())
 
 
 def _finish(steps: Iterator[int]) -> None:
@@ -125,5 +162,5 @@ def _finish(steps: Iterator[int]) -> None:
         pass
 
 
-def _rows(segments: list[FlatView]) -> int:
+def _rows(segments: list[MirroredSegment]) -> int:
     return sum(segment.info.rows for segment in segments)

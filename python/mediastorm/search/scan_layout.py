@@ -6,16 +6,18 @@ A scan then pays for each list once, not once a segment.
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from mediastorm.index.ivf import kernels
 from mediastorm.index.ivf.codebook import Codebook
-from mediastorm.index.ivf.lists import InvertedLists
+from mediastorm.index.ivf.lists import InvertedLists, TopK
 from mediastorm.index.storage.memory import Memory
-from mediastorm.index.storage.views import FlatView
+from mediastorm.index.storage.views import MirroredSegment, PagedView
 from mediastorm.records.where import Filter
 
+_MEMORY_SHARE = 0.6  # every query reads these, so they stay in memory before all else
 _STEP_BYTES = 2**20
 _REMEMBERED_FILTERS = 4
 
@@ -32,7 +34,7 @@ class ScanLayout:
     """Of no use until `fill` has run to its end. After that its rows never change."""
 
     def __init__(
-        self, codebook: Codebook, segments: list[FlatView], list_ids: dict[int, np.ndarray], memory: Memory
+        self, codebook: Codebook, segments: list[MirroredSegment], list_ids: dict[int, np.ndarray], memory: Memory
     ) -> None:
         """`list_ids` has the IVF list of each row, by the segment's number."""
         self.codebook, self.segments, self._list_ids, self._memory = codebook, segments, list_ids, memory
@@ -41,9 +43,8 @@ class ScanLayout:
         for segment in segments:
             sizes += np.bincount(list_ids[segment.number][segment.live[segment.owners]], minlength=self._nlist)
         self.rows = self.live_rows = int(sizes.sum())
-        self.lists = InvertedLists(
-            sizes, codebook.spec.code_dim, memory.allocate, any(segment.has_many_vectors for segment in segments)
-        )
+        allocate, owned = partial(memory.allocate, share=_MEMORY_SHARE), any(one.has_many_vectors for one in segments)
+        self.lists = InvertedLists(sizes, codebook.width, allocate, owned)
         self._places: dict[int, np.ndarray] = {}
         self._live = Selection(self.lists.bias, sizes)
         self._filtered: dict[Filter, Selection] = {}
@@ -55,7 +56,7 @@ class ScanLayout:
             for step in self._steps(segment):
                 yield self._fill(segment, step)
 
-    def following(self, listed: dict[int, FlatView]) -> "ScanLayout | None":
+    def following(self, listed: dict[int, MirroredSegment]) -> "ScanLayout | None":
         """A layout that hides the segments that are gone and the records that died. None if a new one is needed."""
         if all(listed.get(segment.number) is segment for segment in self.segments):
             return self
@@ -76,6 +77,11 @@ class ScanLayout:
         layout._live = Selection(bias, self._live.list_sizes - np.bincount(list_ids, minlength=self._nlist))
         return layout
 
+    def scan(self, queries: np.ndarray, probes: np.ndarray | None, top: TopK, where: Filter | None) -> None:
+        self.lists.scan(queries, probes, top, self.select(where).bias)
+        share = 1 if probes is None else min(1, 2 * probes.size / self._nlist)
+        self._memory.used(int(share * self.lists.blocks.nbytes))
+
     def select(self, where: Filter | None) -> Selection:
         if where is None:
             return self._live
@@ -93,13 +99,17 @@ class ScanLayout:
             self._filtered[where] = Selection(bias, sizes)
         return self._filtered[where]
 
-    def _steps(self, segment: FlatView) -> list[slice]:
+    def _steps(self, segment: MirroredSegment) -> list[slice]:
         rows = max(1, _STEP_BYTES // self.codebook.spec.code_dim)
         return [slice(start, start + rows) for start in range(0, segment.info.rows, rows)]
 
-    def _fill(self, segment: FlatView, step: slice) -> int:
+    def _fill(self, segment: MirroredSegment, step: slice) -> int:
         lists, spec = self.lists, self.codebook.spec
-        codes = self.codebook.encode(segment.vectors[step])
+        if isinstance(segment, PagedView):
+            codes = segment.fetched.codes(step, self.codebook.width)
+        else:
+            codes = self.codebook.encode(segment.vectors[step])
+            self._memory.used(segment.vectors[step].nbytes)
         rows = np.flatnonzero(segment.live[segment.owners[step]])
         list_ids = self._list_ids[segment.number][step][rows]
         places = self._places[segment.number][rows + step.start] = lists.fill(codes, rows, list_ids)
@@ -108,5 +118,5 @@ class ScanLayout:
             lists.owners[places] = segment.owners[step][rows].astype(np.int64) + segment.first_name
         if spec.metric == "ip":
             lists.bias[places] = self.codebook.biases(codes[rows], lists.bias[places])
-        self._memory.used(segment.vectors[step].nbytes)
+        self._memory.used(codes.nbytes)
         return len(codes)

@@ -178,7 +178,8 @@ class Searcher:
 
     def _find(self, queries: np.ndarray, k: int, options: SearchOptions, where: Filter | None) -> Found:
         if self._snapshot.ivfs:
-            parts = [ivf.find(queries, k, self._probes(ivf, options), where) for ivf in self._snapshot.ivfs]
+            adapts = options.probes is None
+            parts = [ivf.find(queries, k, self._probes(ivf, options), where, adapts) for ivf in self._snapshot.ivfs]
             return parts[0] if len(parts) == 1 else nearest_of(parts, k)
         if (
             self._spec.key == "dvc"

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import statistics
 import subprocess
 import sys
@@ -18,7 +17,7 @@ import numpy as np
 import orjson
 
 from mediastorm.api.home import Home
-from mediastorm.bench.curves import Search, race, rate_at
+from mediastorm.bench.curves import Search, best_rates, families, race
 from mediastorm.bench.datasets import Dataset
 from mediastorm.bench.feeds import Feed
 from mediastorm.bench.figures import Figure
@@ -181,12 +180,11 @@ class AtSize:
             call(reader.warm)
             searches |= {name: partial(by_row, search) for name, search in others.items()}
             curves = race(searches, truth.scan, _RECALLS, self._report, first=2)
-        families = itertools.groupby(curves.items(), lambda named: named[0].split(" x")[0])
-        grouped = {name: [curve for _, curve in own] for name, own in families}
-        for name, own in grouped.items():
-            yield self._figure(f"{name}: highest recall@10", max(point.recall for curve in own for point in curve))
+        for family, own in families(curves).items():
+            highest = max(point.recall for name in own for point in curves[name])
+            yield self._figure(f"{family}: highest recall@10", highest)
         for recall in _RECALLS:
-            rates = {name: rate for name, own in grouped.items() if not np.isnan(rate := rate_at(recall, own))}
+            rates = best_rates(recall, curves)
             for name, rate in rates.items():
                 yield self._figure(f"at recall {recall:.2f}: {name}", rate, "queries a second")
             if "mediastorm" in rates and (best := [rate for name, rate in rates.items() if name.startswith("Faiss")]):

@@ -44,7 +44,7 @@ def blocks(home: Home, data: Dataset, warm: float, report: Report) -> Iterator[F
             if floats:
                 yield Figure(f"{label}: LanceDB, with its index", rates["LanceDB"], "a second")
                 yield Figure(
-                    f"{label}: {_OURS} / LanceDB", rates[_OURS][-1] / rates["LanceDB"], at_least=2.5 if sift else None
+                    f"{label}: {_OURS} / LanceDB", rates[_OURS][-1] / rates["LanceDB"], at_least=2.5 if sift else 1.3
                 )
             yield Figure(f"{label}: recall@10", truth.recall(pipe.collection.search(truth.queries)), at_least=0.9)
 

@@ -1,4 +1,4 @@
-"""A codebook says how vectors are sorted: an 8-bit quantiser, a priority vector and, for `cells`, centroids."""
+"""A codebook says how vectors are sorted: a projection, an 8-bit quantiser, a priority vector and centroids."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,13 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from mediastorm.features.distances import euclidean_form, unpacked_bits
-from mediastorm.index.ivf import kernels
-from mediastorm.index.ivf.centroids import FEW_LISTS, Grouped
-from mediastorm.index.ivf.lists import InvertedLists, signed, squared_distances
+from mediastorm.index.ivf import encoding_kernels, kernels
+from mediastorm.index.ivf.centroids import Grouped, are_few
+from mediastorm.index.ivf.lists import InvertedLists, signed
+from mediastorm.index.ivf.projection import Projection
+from mediastorm.index.ivf.simd import DIMENSION_MULTIPLE
 from mediastorm.records.spec import Spec
 
 IDENTITY = ""  # the id of the codebook that a collection starts with
 
+_STRAY_WEIGHT = 40  # so that the list of strays stays within a few hundredths of the collection
+_NO_LINES = np.empty((0, 2))
 _BIT_CODES = np.array([64, 192], np.uint8)  # far apart, so that a centroid can lie anywhere between
 
 
@@ -21,15 +25,21 @@ def is_lossless(spec: Spec) -> bool:
     return spec.dtype == "uint8" and spec.metric == "l2"
 
 
+def is_embedding(spec: Spec) -> bool:
+    """Whether codes only approximate the vectors, under one of the usual metrics."""
+    return spec.metric in ("l2", "cosine", "ip") and not is_lossless(spec)
+
+
 @dataclass(frozen=True, eq=False)
 class Codebook:
     id: str
     spec: Spec
-    centre: np.ndarray  # (dim,) float64: the value of code 128
+    centre: np.ndarray  # (width,) float64: the value of code 128
     step: float  # one for all dimensions, which keeps distances in proportion
-    priority: np.ndarray  # (dim,) dimensions by falling value cardinality
-    centroids: np.ndarray  # (lists, dim) codes; none for the identity and for `dvc`
+    priority: np.ndarray  # (width,) dimensions by falling value cardinality
+    centroids: np.ndarray  # (lists, width) codes; none for the identity and for `dvc`
     probes: int = 0  # how many lists a search reads unless told otherwise
+    projection: Projection | None = None
 
     @classmethod
     def identity(cls, spec: Spec) -> "Codebook":
@@ -37,72 +47,106 @@ class Codebook:
         nothing = np.empty((0, spec.code_dim), np.uint8)
         return cls(IDENTITY, spec, np.full(spec.code_dim, centre), step, np.arange(spec.code_dim), nothing)
 
+    @classmethod
+    def from_parts(cls, id: str, spec: Spec, header: dict, parts: list[memoryview]) -> "Codebook":
+        kinds = "<f8", "<u2", "u1", "<f8", "<f4"
+        centre, priority, centroids, *axes = (np.frombuffer(*pair).copy() for pair in zip(parts, kinds, strict=False))
+        projection = Projection(axes[0], header["unit"], axes[1].reshape(-1, spec.dim), header["cap"]) if axes else None
+        ordering = priority.astype(np.int64), centroids.reshape(-1, len(centre))
+        return cls(id, spec, centre, header["step"], *ordering, header["probes"], projection)
+
+    def to_parts(self) -> tuple[dict, list[np.ndarray]]:
+        header = {"step": self.step, "probes": self.probes}
+        parts = [self.centre.astype("<f8"), self.priority.astype("<u2"), self.centroids]
+        if own := self.projection:
+            header |= {"unit": own.unit, "cap": own.cap}
+            parts += [own.origin.astype("<f8"), own.basis.astype("<f4")]
+        return header, parts
+
+    @property
+    def width(self) -> int:
+        """How many bytes a vector's code has."""
+        return len(self.centre)
+
     def encode(self, vectors: np.ndarray) -> np.ndarray:
         if vectors.dtype == np.uint8 and is_lossless(self.spec):
             return vectors
         if self.spec.metric == "hamming":
             return _BIT_CODES[unpacked_bits(vectors)]
-        codes = np.empty(vectors.shape, np.uint8)
         vectors = euclidean_form("mpeg7", vectors) if self.spec.metric == "mpeg7" else vectors
-        floats = np.ascontiguousarray(vectors, np.float32)
-        kernels.quantise(floats, self.spec.metric == "cosine", self.centre, self.step, codes)
-        return codes
+        if self.projection:
+            return self._quantised(self.projection.apply(vectors, self.spec.metric)[0], False)
+        return self._quantised(np.ascontiguousarray(vectors, np.float32), self.spec.metric == "cosine")
+
+    def lists_of(self, vectors: np.ndarray) -> np.ndarray:
+        """Under a projection, the last list has no centroid. It is for strays, and every query reads it."""
+        if not self.projection:
+            return self.assign(self.encode(vectors))
+        coordinates, rests = self.projection.apply(vectors, self.spec.metric)
+        list_ids = self.assign(self._quantised(coordinates, False))
+        return np.where(self.projection.strays(rests), len(self.centroids) - 1, list_ids)
 
     def assign(self, codes: np.ndarray) -> np.ndarray:
         """Each code's nearest centroid, or among many centroids one that is nearly so."""
-        if len(self.centroids) > FEW_LISTS:
-            return self._grouped.near(signed(codes))
         if not len(self.centroids):
             return np.zeros(len(codes), np.int64)
-        return self._centroids.nearest(signed(codes), 1)[:, 0]
+        if are_few(self.centroids, is_embedding(self.spec)):
+            return self._homes.nearest(signed(codes), 1)[:, 0]
+        return self._grouped.near(signed(codes))
+
+    def wear(self, list_ids: np.ndarray) -> int:
+        """How far new vectors of these lists bring the next training."""
+        strays = np.count_nonzero(list_ids == len(self.centroids) - 1) if self.projection else 0
+        return len(list_ids) + _STRAY_WEIGHT * int(strays)
+
+    def onto_sphere(self, codes: np.ndarray) -> np.ndarray:
+        """Under cosine, centroids of length 1 rank by their direction alone, however far the query is from all."""
+        if self.spec.metric != "cosine":
+            return codes
+        zero, radius = 128 - self.centre / self.step, 1 / self.step
+        if projection := self.projection:
+            zero = zero - projection.basis @ projection.origin / projection.unit / self.step
+            radius /= projection.unit
+        lengths = np.linalg.norm(codes - zero, axis=1, keepdims=True)
+        return np.clip(zero + (codes - zero) * radius / np.maximum(lengths, 1e-9), 0, 255)
 
     def biases(self, codes: np.ndarray, norms: np.ndarray) -> np.ndarray:
         """What a scan adds to these rows' products. Clipping hides how large one is, so such rows are always kept."""
         if self.spec.metric != "ip":
             return norms
+        if self.projection:  # many of them are strays, which every query would have to measure
+            return np.zeros_like(norms)
         return np.where((codes.min(axis=1) == 0) | (codes.max(axis=1) == 255), np.int32(kernels.FAVOURED_BIAS), 0)
 
-    def scan_queries(self, queries: np.ndarray) -> np.ndarray:
-        """Queries as a scan takes them. For the inner product only their direction matters."""
-        if self.spec.metric == "ip":
-            return signed((np.rint(queries / _query_steps(queries)[:, None]) + 128).astype(np.uint8))
-        return signed(self.encode(queries))
+    def scan_queries(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Queries as a scan takes them and, for the inner product, the lines from their scores to distances."""
+        if self.spec.metric != "ip":
+            return signed(self.encode(queries)), _NO_LINES
+        floats = self.projection.directions(queries) if self.projection else np.ascontiguousarray(queries, np.float32)
+        codes = np.zeros((len(floats), self.width + -self.width % DIMENSION_MULTIPLE), np.int8)
+        encoding_kernels.quantise_directions(floats, self.centre, self.step, codes, lines := np.empty((len(codes), 2)))
+        return codes, lines
 
-    def candidates(self, k: int) -> int:
-        """How many of the best codes to rank by their true distance, for k hits."""
-        return 50 + 5 * k if self.spec.metric == "mpeg7" else k + 6 + k // 2
-
-    def least_distances(self, queries: np.ndarray, scan_queries: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """How near a row can truly be whose code scored this or worse, allowing for rounding noise.
-
-        Clipping needs no allowance: it only makes a Euclidean distance seem shorter.
-        """
-        dim = self.spec.dim
-        # The codes of bits are exact. Those of MPEG-7 bound nothing, so it gets more candidates instead.
-        if self.spec.metric in ("hamming", "mpeg7"):
-            return np.full(len(queries), np.inf)
-        if self.spec.metric == "ip":
-            wide = scan_queries.astype(np.float64)
-            noise = 4 * np.sqrt(((wide * wide).sum(axis=1) + dim * 64**2) / 12)
-            products = -scores / 2 - 128 * wide.sum(axis=1) + noise
-            return -(queries @ self.centre + products * self.step * _query_steps(queries))
-        # Rounding both ends adds 1/6 a dimension to a square, and noise of deviation 0.41 to its root.
-        squares = squared_distances(scores[:, None], scan_queries)[:, 0] - dim / 6
-        least = np.maximum(np.sqrt(np.maximum(squares, 0)) - 1.5, 0) * self.step
-        return least**2 / 2 if self.spec.metric == "cosine" else least
-
-    def nearest_lists(self, scan_queries: np.ndarray, count: int) -> np.ndarray:
-        """In any order."""
-        return self._centroids.nearest_unordered(scan_queries, min(count, len(self.centroids)), self._probe_bias)
+    def nearest_lists(self, scan_queries: np.ndarray, count: int, leading: int = 0) -> np.ndarray:
+        """The `leading` nearest come first, and otherwise there is no order."""
+        return self._centroids.nearest_unordered(scan_queries, count, self._probe_bias, leading)
 
     def list_scores(self, scan_queries: np.ndarray) -> np.ndarray:
         """(queries, lists): what `nearest_lists` takes the lowest of."""
-        products = scan_queries[:, : self.spec.code_dim].astype(np.float64) @ self.centroids.T.astype(np.float64)
+        products = scan_queries[:, : self.width].astype(np.float64) @ self.centroids.T.astype(np.float64)
         return self._probe_bias[: len(self.centroids)] - 2 * products
+
+    def _quantised(self, floats: np.ndarray, normalise: bool) -> np.ndarray:
+        encoding_kernels.quantise(floats, normalise, self.centre, self.step, codes := np.empty(floats.shape, np.uint8))
+        return codes
+
+    @cached_property
+    def _homes(self) -> InvertedLists:
+        return InvertedLists.of(self.centroids[:-1]) if self.projection else self._centroids
 
     @cached_property
     def _grouped(self) -> Grouped:
-        return Grouped(self.centroids)
+        return Grouped(self.centroids[:-1] if self.projection else self.centroids, is_embedding(self.spec))
 
     @cached_property
     def _centroids(self) -> InvertedLists:
@@ -110,12 +154,10 @@ class Codebook:
 
     @cached_property
     def _probe_bias(self) -> np.ndarray:
-        return ranking_bias(self.spec, self._centroids.bias)
-
-
-def _query_steps(queries: np.ndarray) -> np.ndarray:
-    largest = np.abs(queries.astype(np.float64)).max(axis=1)
-    return np.where(largest > 0, largest, 1) / 127
+        bias = ranking_bias(self.spec, self._centroids.bias).copy()
+        if self.projection:
+            bias[len(self.centroids) - 1] = -kernels.NO_SCORE
+        return bias
 
 
 def ranking_bias(spec: Spec, bias: np.ndarray) -> np.ndarray:

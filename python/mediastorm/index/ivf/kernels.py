@@ -1,13 +1,12 @@
 """Compiled loops over 8-bit codes."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numba import njit, types
 from numba.cpython.unsafe import numbers
 
-from mediastorm.index.ivf.simd import BLOCK_ROWS, score_block, takes_bytes
+from mediastorm.index.ivf.simd import BLOCK_ROWS, SHIFTED, lanes_below, score_block, shift_in, takes_bytes
 from mediastorm.jit import kernel, reads, writes
 
 # With 4,096 dimensions a real score stays within +-2**29, so these never meet one.
@@ -21,21 +20,6 @@ trailing_zeros: Any = numbers.trailing_zeros
 
 
 _u8, _i8, _u32, _i32, _i64 = types.uint8, types.int8, types.uint32, types.int32, types.int64
-
-
-@kernel(reads(types.float32, 2), types.boolean, reads(types.float64), types.float64, writes(_u8, 2))
-def quantise(vectors: Any, normalise: bool, centre: Any, step: float, codes: Any) -> None:
-    for row in range(len(vectors)):
-        vector, scale = vectors[row], 1.0
-        if normalise:
-            squares = 0.0
-            for dimension in range(len(vector)):
-                squares += float(np.float64(vector[dimension]) ** 2)
-            scale = 1.0 / math.sqrt(squares)
-        inverse = 1.0 / step
-        for dimension in range(len(vector)):
-            value = (vector[dimension] * scale - centre[dimension]) * inverse + 128.5
-            codes[row, dimension] = np.int32(min(max(value, 0.0), 255.0))
 
 
 @kernel(reads(_u8, 2), reads(_i64), reads(_i32), writes(_u32, 3), writes(_i32))
@@ -81,6 +65,13 @@ def keep(scores: Any, found: Any, owned: Any, query: int, score: int, name: int,
                 last = held
                 break
     if score < scores[query, last]:
+        while owner < 0 and last >= SHIFTED:
+            last -= SHIFTED
+            place = query * scores.shape[1] + last + 1
+            at = np.int64(scores.ctypes.data) + place * scores.itemsize, np.int64(found.ctypes.data) + place * 8
+            shift_in(at[0], at[1], score, name)
+            if scores[query, last] <= score:
+                return
         while last > 0 and scores[query, last - 1] > score:
             scores[query, last], found[query, last] = scores[query, last - 1], found[query, last - 1]
             if owner >= 0:
@@ -160,31 +151,48 @@ def scan(
 
 
 @njit(inline="always")
-def _lowest(scores: Any, chosen: Any) -> None:
-    """Fill `chosen` with the places of the lowest scores. Halving a threshold has no branch for each score."""
-    low, high, wanted = np.int64(scores.min()), np.int64(NO_SCORE), len(chosen)
-    below = np.int64(0)  # how many are under `low`
-    while high - low > 1:
+def _threshold(scores: Any, wanted: int) -> Any:
+    """The score that so many are below, with the help of some ties, and how many ties. No score needs a branch."""
+    least = np.int32(NO_SCORE)
+    for place in range(len(scores)):
+        least = min(least, scores[place])
+    low, high, below = np.int64(least), np.int64(NO_SCORE), np.int64(0)
+    while high - low > 1 and below < wanted:
         middle, count = np.int32((low + high) // 2), np.int32(0)
         for place in range(len(scores)):
             count = np.int32(count + np.int32(scores[place] < middle))
         if count <= wanted:
             low, below = np.int64(middle), np.int64(count)
-            if count == wanted:
-                break
         else:
             high = np.int64(middle)
-    taken, ties = 0, wanted - below
-    for place in range(len(scores)):
-        if scores[place] < low or (ties and scores[place] == low):
-            ties -= scores[place] == low
-            chosen[taken] = place
-            taken += 1
+    return np.int32(low), wanted - below
 
 
-@kernel(reads(_u32, 3), reads(_i32), reads(_i8, 2), writes(_i64, 2))
-def nearest_unordered(blocks: Any, bias: Any, queries: Any, found: Any) -> None:
-    """Each query's best places, in any order. For few rows and many places, where a sorted best costs too much."""
+@njit(inline="always")
+def _lowest(scores: Any, chosen: Any, leading: int, spare: Any) -> None:
+    """Fill `chosen` with the places of the lowest scores, the `leading` lowest first. Of ties, the earlier is lower."""
+    low, ties = _threshold(scores, len(chosen))
+    taken, places, own = 0, spare[0], spare[1]
+    for first in range(0, len(scores), BLOCK_ROWS):
+        bits = lanes_below(np.int64(scores.ctypes.data) + 4 * first, np.int32(low + (ties > 0)))
+        while bits:
+            place = first + trailing_zeros(bits)
+            bits &= bits - 1
+            if scores[place] < low or ties:
+                ties -= scores[place] == low
+                places[taken], own[taken] = place, scores[place]
+                taken += 1
+    low, ties = _threshold(own, leading)
+    front, back = 0, leading
+    for index in range(len(chosen)):
+        leads = own[index] < low or (ties > 0 and own[index] == low)
+        chosen[front if leads else back] = places[index]
+        front, back, ties = front + leads, back + 1 - leads, ties - (leads and own[index] == low)
+
+
+@kernel(reads(_u32, 3), reads(_i32), reads(_i8, 2), _i64, writes(_i64, 2))
+def nearest_unordered(blocks: Any, bias: Any, queries: Any, leading: int, found: Any) -> None:
+    """Each query's best places, as `_lowest` orders them. For many places, where a sorted best costs too much."""
     width, last, asked = queries.shape[1], len(queries) - 1, for_blocks(queries)
     latest, scores = np.empty((4, BLOCK_ROWS), np.int32), np.empty((4, len(bias)), np.int32)
     blocks_at, bias_at, latest_at = (
@@ -192,7 +200,7 @@ def nearest_unordered(blocks: Any, bias: Any, queries: Any, found: Any) -> None:
         np.int64(bias.ctypes.data),
         np.int64(latest.ctypes.data),
     )
-    unused = np.int32(0)
+    unused, spare = np.int32(0), np.empty((2, found.shape[1]), np.int32)
     for first in range(0, len(queries), 4):
         count = min(4, len(queries) - first)
         at = addresses_of(asked, first, min(first + 1, last), min(first + 2, last), min(first + 3, last))
@@ -206,7 +214,7 @@ def nearest_unordered(blocks: Any, bias: Any, queries: Any, found: Any) -> None:
                 for row in range(BLOCK_ROWS):
                     scores[query, np.uint64(place + row)] = latest[query, row]
         for query in range(count):
-            _lowest(scores[query], found[first + query])
+            _lowest(scores[query], found[first + query], leading, spare)
 
 
 @kernel(reads(types.float64, 2), reads(_i64), reads(_i64), writes(types.float64, 2), writes(_i64, 2), writes(_i64, 2))

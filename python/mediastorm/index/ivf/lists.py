@@ -1,5 +1,6 @@
 """IVF lists, with their codes in blocks of 16 rows for scanning, and the top k rows of a scan."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -36,6 +37,18 @@ class TopK:
         self.scores: np.ndarray = np.full((queries, size), kernels.NO_SCORE if kind is np.int32 else np.inf, kind)
         self.names = np.full((queries, size), -1, np.int64)
         self.owners = np.full((queries if distinct else 0, size), -1, np.int64)
+
+    def of(self, queries: np.ndarray) -> "TopK":
+        """A copy for some of the queries, which `put` takes back."""
+        some = copy.copy(self)
+        some.scores, some.names = self.scores[queries], self.names[queries]
+        some.owners = self.owners[queries] if len(self.owners) else self.owners
+        return some
+
+    def put(self, queries: np.ndarray, some: "TopK") -> None:
+        self.scores[queries], self.names[queries] = some.scores, some.names
+        if len(self.owners):
+            self.owners[queries] = some.owners
 
     def keep(self, scores: np.ndarray, names: np.ndarray, owners: np.ndarray, which: slice = slice(None)) -> None:
         """Take in float64 scores, a row for each query in `which` and a column for each name."""
@@ -88,8 +101,8 @@ class InvertedLists:
         self.scan(queries, None, top, bias)
         return top.names
 
-    def nearest_unordered(self, queries: np.ndarray, count: int, bias: np.ndarray) -> np.ndarray:
-        """For lists made by `of`, with at least `count` rows."""
+    def nearest_unordered(self, queries: np.ndarray, count: int, bias: np.ndarray, leading: int = 0) -> np.ndarray:
+        """For lists made by `of`, with at least `count` rows. The `leading` nearest come before the others."""
         found = np.empty((len(queries), count), np.int64)
-        kernels.nearest_unordered(self.blocks, bias, queries, found)
+        kernels.nearest_unordered(self.blocks, bias, queries, leading, found)
         return found

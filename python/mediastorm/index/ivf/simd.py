@@ -14,6 +14,8 @@ from numba.extending import intrinsic
 BLOCK_ROWS = 16
 DIMENSION_MULTIPLE = 16  # a turn of the loop takes up to four loads of four dimensions
 
+SHIFTED = 8  # places of a sorted best that one step of an insertion moves
+
 _PREFETCH_BYTES = 2048
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
@@ -31,16 +33,16 @@ def _load(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
 
 def _prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
     """The processor's own prefetcher stops at each page. Any address is safe to ask for."""
-    pointer = _I8.as_pointer()
+    kind = _I8.as_pointer()
     hint = builder.module.declare_intrinsic(
-        "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, *[_I32] * 3])
+        "llvm.prefetch", [kind], ir.FunctionType(ir.VoidType(), [kind, *[_I32] * 3])
     )
-    builder.call(hint, [builder.inttoptr(address, pointer), _I32(0), _I32(3), _I32(1)])  # read, keep, data
+    builder.call(hint, [builder.inttoptr(address, kind), _I32(0), _I32(3), _I32(1)])  # read, keep, data
 
 
-def _spread(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    single = builder.insert_element(ir.Constant(_LANES, None), value, _I32(0))
-    return _pick(builder, single, single, [0] * BLOCK_ROWS)
+def _spread(builder: ir.IRBuilder, value: ir.Value, lanes: int = BLOCK_ROWS) -> ir.Value:
+    single = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, _I32(0))
+    return _pick(builder, single, single, [0] * lanes)
 
 
 def _multiplies_bytes(context: Any) -> bool:
@@ -126,6 +128,53 @@ def _word_at(_typing: Any, address: Any, bits: Any) -> Any:
     return types.int64(types.int64, bits), generate
 
 
+def _shift_in(_typing: Any, scores: Any, names: Any, score: Any, name: Any) -> Any:
+    """At these addresses, move up the SHIFTED sorted scores that exceed `score`, and put it in the gap if that is here.
+
+    The place before them is read too. `score` has the type of those in memory.
+    """
+
+    def generate(context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> ir.Value:
+        exceeds: list[ir.Value] = []
+        for address, value in zip(arguments[:2], arguments[2:], strict=True):
+            kind, new = ir.VectorType(value.type, SHIFTED), _spread(builder, value, SHIFTED)
+            before = builder.sub(address, _I64(context.get_abi_sizeof(value.type)))
+            own, previous = _load(builder, address, kind), _load(builder, before, kind)
+            compare = builder.icmp_signed if isinstance(value.type, ir.IntType) else builder.fcmp_ordered
+            exceeds = exceeds or [compare(">", own, new), compare(">", previous, new)]
+            moved = builder.select(exceeds[1], previous, builder.select(exceeds[0], new, own))
+            builder.store(moved, builder.inttoptr(address, kind.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64, score, types.int64), generate
+
+
+def _lanes_below(_typing: Any, address: Any, limit: Any) -> Any:
+    """A bit for each of the 16 int32 at an address that is below the limit."""
+
+    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> ir.Value:
+        below = builder.icmp_signed("<", _load(builder, arguments[0], _LANES), _spread(builder, arguments[1]))
+        return builder.zext(builder.bitcast(below, _I16), _I64)
+
+    return types.int64(types.int64, types.int32), generate
+
+
+def _pointer(_typing: Any, address: Any) -> Any:
+    return types.voidptr(types.int64), lambda _, builder, __, values: builder.inttoptr(values[0], _I8.as_pointer())
+
+
+def _ask_for(_typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> ir.Value:
+        _prefetch(builder, arguments[0])
+        return context.get_dummy_value()
+
+    return types.void(types.int64), generate
+
+
+shift_in: Any = intrinsic(_shift_in)
+lanes_below: Any = intrinsic(_lanes_below)
+pointer: Any = intrinsic(_pointer)
+prefetch: Any = intrinsic(_ask_for)
 word_at: Any = intrinsic(_word_at)
 score_block: Any = intrinsic(_score_block)
 takes_bytes: Any = intrinsic(_takes_bytes)

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from mediastorm.features.distances import euclidean_form
+from mediastorm.index.ivf import projection
 from mediastorm.index.ivf.centroids import k_means
-from mediastorm.index.ivf.codebook import Codebook, is_lossless, ranking_bias
+from mediastorm.index.ivf.codebook import Codebook, is_embedding, is_lossless, ranking_bias
 from mediastorm.index.ivf.lists import InvertedLists
 from mediastorm.records.spec import Spec
 
@@ -47,7 +48,10 @@ def train(id: str, spec: Spec, sample: np.ndarray, rows: int, more: Iterable[np.
     codebook = dataclasses.replace(Codebook.identity(spec), id=id)
     if not is_lossless(spec) and spec.metric != "hamming":
         few = sample[:: -(-len(sample) // _RANGE_SAMPLE)]
-        codebook = dataclasses.replace(codebook, **_quantiser(euclidean_form(spec.metric, few)))
+        if fitted := projection.fit(spec, sample, rows) if is_embedding(spec) else None:
+            few = fitted.apply(few, spec.metric)[0]
+        quantiser = _quantiser(few if fitted else euclidean_form(spec.metric, few))
+        codebook = dataclasses.replace(codebook, projection=fitted, **quantiser)
     codes = codebook.encode(sample)
     counted = codes if spec.key == "dvc" else codes[:: -(-len(codes) // DVC_SAMPLE)]
     codebook = dataclasses.replace(codebook, priority=np.argsort(-value_cardinalities(counted), kind="stable"))
@@ -56,13 +60,16 @@ def train(id: str, spec: Spec, sample: np.ndarray, rows: int, more: Iterable[np.
 
     # Copies of one vector would draw many centroids to one place.
     codes = np.concatenate([codes, *map(codebook.encode, more)])
-    distinct = np.unique(codes.view(f"S{spec.code_dim}")[:, 0], return_index=True)[1]
+    distinct = np.unique(codes.view(f"S{codebook.width}")[:, 0], return_index=True)[1]
     random.shuffle(distinct)
     held_out = np.flatnonzero(distinct < len(sample))[: min(_TRIAL_QUERIES, len(distinct) // 10)]
     trial, learning = distinct[held_out], np.delete(distinct, held_out)
     nlist = max(1, min(list_count(rows), min(len(learning), _MAX_SAMPLE_BYTES // spec.code_dim) // 10))
-    codebook = dataclasses.replace(codebook, centroids=k_means(codes[learning], nlist, random))
     codes = codes[learning]
+    centroids = k_means(codes, nlist, random, is_embedding(spec), codebook.onto_sphere)
+    if codebook.projection:
+        centroids = np.pad(centroids, ((0, 1), (0, 0)), constant_values=128)
+    codebook = dataclasses.replace(codebook, centroids=centroids)
     probes = _probes_needed(codebook, sample[trial], codes)
     if rows >= _SPARSE_SAMPLE_ROWS and len(codes) >= 80:
         # Neighbours are nearer in the collection than in a sample. An eighth of the sample shows by how much.
@@ -83,7 +90,7 @@ def _probes_needed(codebook: Codebook, queries: np.ndarray, codes: np.ndarray) -
     nlist = len(codebook.centroids)
     if nlist <= _MIN_PROBES or not len(queries):
         return nlist
-    scan_queries = codebook.scan_queries(queries)
+    scan_queries = codebook.scan_queries(queries)[0]
     lists = InvertedLists.of(codes)
     neighbours = lists.nearest(scan_queries, 10, ranking_bias(codebook.spec, lists.bias))
     homes = codebook.assign(codes[neighbours.ravel()]).reshape(neighbours.shape)

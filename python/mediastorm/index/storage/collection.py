@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import numpy as np
 import orjson
 
 from mediastorm.errors import DamagedError, NoSuchCollectionError, ServiceError
@@ -116,24 +115,14 @@ class StoredCollection:
     def codebook(self, id: str) -> Codebook:
         if (codebook := self._codebooks.get(id)) is None:
             key = rows.codebook_key(self.uid, id)
-            header, (centre, priority, centroids) = rows.unframe(rows.unseal(key, self.store.get([key])[0]))
-            codebook = Codebook(
-                id,
-                self.spec,
-                np.frombuffer(centre, "<f8").copy(),
-                header["step"],
-                np.frombuffer(priority, "<u2").astype(np.int64),
-                np.frombuffer(centroids, np.uint8).reshape(-1, self.spec.code_dim).copy(),
-                header["probes"],
-            )
+            codebook = Codebook.from_parts(id, self.spec, *rows.unframe(rows.unseal(key, self.store.get([key])[0])))
             recent = list(self._codebooks.items())[1:][-_CACHED_CODEBOOKS:]
             self._codebooks = {IDENTITY: self._codebooks[IDENTITY], **dict(recent), id: codebook}
         return codebook
 
     def put_codebook(self, codebook: Codebook) -> None:
         key = rows.codebook_key(self.uid, codebook.id)
-        parts = codebook.centre.astype("<f8"), codebook.priority.astype("<u2"), codebook.centroids
-        self.store.put([(key, rows.seal(key, rows.frame({"step": codebook.step, "probes": codebook.probes}, parts)))])
+        self.store.put([(key, rows.seal(key, rows.frame(*codebook.to_parts())))])
 
     def _read(self) -> bytes:
         (value,) = self.store.get([self._key])

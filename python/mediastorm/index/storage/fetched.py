@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from mediastorm.index.ivf.codebook import is_embedding
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import SegmentInfo
 from mediastorm.index.storage.memory import Memory
@@ -39,6 +40,11 @@ class FetchedSegment:
 
     def take(self, records: np.ndarray) -> pa.RecordBatch:
         return take(self.table, records)
+
+    @property
+    def descriptor(self) -> int:
+        """The file that single vectors are better read from than taken from `vectors`, or -1."""
+        return self._memory.descriptor(self._content)
 
     def vectors_at(self, rows: np.ndarray) -> np.ndarray:
         return self.vectors.take(rows, axis=0)
@@ -83,12 +89,12 @@ class FetchedSegment:
         owners[reader.stored_rows()] = np.repeat(np.arange(len(self.table)), column(self.table, "count"))
         self.owners, self.list_ids = memory.keep(owners), memory.keep(reader.primary_keys())
         start, stop = self.info.span("vectors")
-        content, filled = memory.allocate(stop - start, np.uint8), 0
+        content, filled = memory.allocate(stop - start, np.uint8, bulk=is_embedding(spec)), 0
         for piece in reader.pieces(start, stop, 8 if memory.is_ample else 1):
             content[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
             filled += len(piece)
             memory.used(len(piece))
-        self.vectors = content.view(spec.dtype).reshape(-1, spec.dim)
+        self._content, self.vectors = content, content.view(spec.dtype).reshape(-1, spec.dim)
         self._owners = self.owners.data
         self.has_vectors = True
 

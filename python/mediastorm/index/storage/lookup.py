@@ -8,7 +8,6 @@ import orjson
 
 from mediastorm.index.storage.fetched import python_texts
 from mediastorm.index.storage.mirror import Mirror
-from mediastorm.index.storage.paged.layout import BY_RECORD
 from mediastorm.index.storage.paged.rivals import find
 from mediastorm.index.storage.readers import reader_of
 from mediastorm.index.storage.views import MirroredSegment
@@ -79,9 +78,7 @@ def located(
             same = np.array([id in wanted for id in own])
             found.append((flat, places[same], own[same]))
     readers = [paged.fetched.reader for paged in mirror.paged.values()]
-    for paged, (asked, places) in zip(
-        mirror.paged.values(), find(readers, hashes, texts, BY_RECORD if whole else ()), strict=True
-    ):
+    for paged, (asked, places) in zip(mirror.paged.values(), find(readers, hashes, texts, whole), strict=True):
         found.append((paged, places, names[asked]))
     found = [
         (one, places[live], own[live]) for one, places, own in found if len(places) for live in [one.is_live(places)]

@@ -110,6 +110,8 @@ def _growth(array: pa.Array) -> int:
     if pa.types.is_dictionary(kind):
         array = validated(array)
         words = array.dictionary
+        if words.type in (pa.string_view(), pa.binary_view()):
+            return int(_view_lengths(words)[to_numpy(array.indices)[valid(array.indices)]].sum(dtype=np.int64))
         if words.type in _TEXTS:
             return int(np.diff(offsets(words))[to_numpy(array.indices)[valid(array.indices)]].sum(dtype=np.int64))
         each = (
@@ -118,8 +120,8 @@ def _growth(array: pa.Array) -> int:
             else words.get_total_buffer_size() + _growth(words)
         )
         return len(array) * each
-    if kind in (pa.string_view(), pa.binary_view()) and len(array):
-        return int(np.frombuffer(array.buffers()[1], np.uint32, 4 * len(array))[::4].sum(dtype=np.int64))
+    if kind in (pa.string_view(), pa.binary_view()):
+        return int(_view_lengths(array).sum(dtype=np.int64))
     if pa.types.is_struct(kind):
         return sum(len(field.name) * len(array) + _growth(array.field(at)) for at, field in enumerate(kind))
     if is_list(kind) or pa.types.is_map(kind):
@@ -127,3 +129,7 @@ def _growth(array: pa.Array) -> int:
     if pa.types.is_nested(kind) or pa.types.is_run_end_encoded(kind):
         raise InputError(f"it has a column of type {str(kind)[:80]}, which cannot be read; cast it to a plain type")
     return 0
+
+
+def _view_lengths(views: pa.Array) -> np.ndarray:
+    return np.frombuffer(views.buffers()[1] or b"", np.uint32, 4 * len(views))[::4]

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import multiprocessing
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ import psutil
 from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
 from mediastorm.bench import feeds
-from mediastorm.bench.curves import Curve, Search, plot, race, rate_at
+from mediastorm.bench.curves import Curve, Search, best_rates, plot, race
 from mediastorm.bench.datasets import Dataset, Truth
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import Pipe, Watcher
@@ -46,8 +45,8 @@ def measure(home: Home, data: Dataset, graphs: bool, plots: Path | None, report:
             collection.handle.current().searcher.tidy()  # `bench ingest` times this
             recall = truth.recall(collection.search(truth.queries))
             yield Figure(f"{ours}: recall@10 at defaults", recall, at_least=0.9)
-            searches[f"{ours}, batched"] = partial(_batched, collection, data.queries[:_BATCH])
-            searches[f"{ours}, one at a time"] = partial(_one_at_a_time, collection, truth.queries, True)
+            searches[f"{ours}, batched"] = partial(batched, collection, data.queries[:_BATCH])
+            searches[f"{ours}, one at a time"] = partial(one_at_a_time, collection, truth.queries, True)
         yield from _in_little_memory(home.settings, collection, truth, recall)
         yield from _cost_of_refresh(collection, truth.queries, report)
         for name in _PEERS + (_GRAPH_PEERS if graphs else ()):
@@ -56,31 +55,28 @@ def measure(home: Home, data: Dataset, graphs: bool, plots: Path | None, report:
             searches |= other.searches()
         report("Searching")
         curves = race(searches, truth, _RECALLS, report)
-    yield from _compare(curves, with_targets=data.metric == "l2")
+    yield from _compare(curves)
     if plots:
         count = len(data.base)
         plot(curves, f"{count:,} {data.name} vectors", plots / f"search-{Path(data.name).stem.lower()}-{count}.png")
 
 
-def _compare(curves: dict[str, Curve], with_targets: bool) -> Iterator[Figure]:
-    families = defaultdict(list)
-    for name, curve in curves.items():
-        families[name.split(" x")[0]].append(curve)
+def _compare(curves: dict[str, Curve]) -> Iterator[Figure]:
     for recall in _RECALLS:
-        rates = {name: rate for name, own in families.items() if not np.isnan(rate := rate_at(recall, own))}
+        rates = best_rates(recall, curves)
         for name, rate in rates.items():
             yield Figure(f"at recall {recall:.2f}: {name}", rate, "queries a second")
         for how, theirs, target in (("batched", "Faiss", 0.8), ("one at a time", "LanceDB", 5)):
             if top := max((rate for name, rate in rates.items() if name.startswith(theirs)), default=0):
                 for ours in (name for name in rates if name.endswith(how)):
                     label = f"at recall {recall:.2f}: {ours} / {theirs}"
-                    yield Figure(label, rates[ours] / top, at_least=target if with_targets else None)
+                    yield Figure(label, rates[ours] / top, at_least=target)
 
 
 def _cost_of_refresh(collection: Collection, queries: np.ndarray, report: Report) -> Iterator[Figure]:
     def rate(refresh: bool) -> float:
         time.sleep(IDLE_SECONDS)  # so that neither pays for the other's checks of the store
-        return _one_at_a_time(collection, np.tile(queries, (4, 1)), refresh, None)[1]
+        return one_at_a_time(collection, np.tile(queries, (4, 1)), refresh, None)[1]
 
     rates = in_turns({"the default refresh": partial(rate, True), "no refresh": partial(rate, False)}, 0, report)
     for name, own in rates.items():
@@ -88,13 +84,13 @@ def _cost_of_refresh(collection: Collection, queries: np.ndarray, report: Report
     yield Figure("the first / the second", rates["the default refresh"] / rates["no refresh"], at_least=0.9)
 
 
-def _batched(collection: Collection, queries: np.ndarray, probes: int) -> tuple[Results, float]:
+def batched(collection: Collection, queries: np.ndarray, probes: int | None) -> tuple[Results, float]:
     start = time.monotonic()
     found = collection.search(queries, probes=probes)
     return found, len(queries) / (time.monotonic() - start)
 
 
-def _one_at_a_time(
+def one_at_a_time(
     collection: Collection, queries: np.ndarray, refresh: bool, probes: int | None
 ) -> tuple[Results, float]:
     start = time.monotonic()
@@ -106,9 +102,9 @@ def _one_at_a_time(
 def _in_little_memory(settings: Settings, collection: Collection, truth: Truth, recall: float) -> Iterator[Figure]:
     budget = max(1, collection.info()["stored_bytes"] // 4 // 2**20)
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        cold, *_ = pool.apply(_search_anew, (settings, collection.name, truth.queries[:1]))
+        cold, *_ = pool.apply(search_anew, (settings, collection.name, truth.queries[:1]))
         small = dataclasses.replace(settings, search_memory_mb=budget)
-        small_cold, growth, rate, found = pool.apply(_search_anew, (small, collection.name, truth.queries))
+        small_cold, growth, rate, found = pool.apply(search_anew, (small, collection.name, truth.queries))
     yield Figure("cold start: from HBase to the first answer", cold, "s")
     yield Figure(f"in {budget} MB, a quarter of the collection: cold start", small_cold, "s")
     yield Figure(f"in {budget} MB: peak growth of the process", growth / 2**20, "MB", at_most=budget)
@@ -116,7 +112,9 @@ def _in_little_memory(settings: Settings, collection: Collection, truth: Truth, 
     yield Figure(f"in {budget} MB: the first batch", rate, "queries a second")
 
 
-def _search_anew(settings: Settings, name: str, queries: np.ndarray) -> tuple[float, int, float, Results]:
+def search_anew(
+    settings: Settings, name: str, queries: np.ndarray, tidy: bool = False
+) -> tuple[float, int, float, Results]:
     from mediastorm.index.ivf.training import train
     from mediastorm.records.spec import Spec
 
@@ -128,6 +126,8 @@ def _search_anew(settings: Settings, name: str, queries: np.ndarray) -> tuple[fl
         home.list()
         before, start = process.memory_info().rss, time.monotonic()
         home.collection(name).search(queries[0])
-        cold = time.monotonic()
-        found = home.collection(name).search(queries)
-        return cold - start, max(sizes) - before, len(queries) / (time.monotonic() - cold), found
+        cold = time.monotonic() - start
+        if tidy:
+            home.collection(name).handle.current().searcher.tidy()
+        found, rate = batched(home.collection(name), queries, None)
+        return cold, max(sizes) - before, rate, found

@@ -49,7 +49,10 @@ class DiskCache:
         return reader
 
     def has_room_for(self, size: int) -> bool:
-        return size <= self._limit and not self.evictions
+        return self.could_hold(size) and not self.evictions
+
+    def could_hold(self, size: int) -> bool:
+        return size <= self._limit
 
     def keep_only(self, segments: Collection[str]) -> None:
         """What has left the store must leave this disk too."""

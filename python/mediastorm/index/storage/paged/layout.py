@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 
-from mediastorm.index.ivf.simd import BLOCK_ROWS, DIMENSION_MULTIPLE
 from mediastorm.index.storage.blobs import ZSTD
 from mediastorm.index.storage.manifest import PagedInfo
 from mediastorm.records.stamps import STAMPED
@@ -26,11 +25,6 @@ SECTIONS: dict[str, np.dtype] = {
 BY_RECORD = (*NUMBERS, "firsts", "id ends", "tags ends")  # those with a value for each record of a table
 
 _UNPACKED = ("attachment", "codes", "vectors", "points")
-
-
-def block_words(dim: int) -> int:
-    """Of 16 rows: four codes of each row at a time, as the scan takes them, and then each row's bias."""
-    return ((dim + -dim % DIMENSION_MULTIPLE) // 4 + 1) * BLOCK_ROWS
 
 
 def first_pages(info: PagedInfo) -> list[int]:

@@ -52,7 +52,7 @@ class PageFile(PageBuffer):
         weakref.finalize(self, file.close)
         file.truncate(self._end + 4 * info.chunks)
         super().__init__(info, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        memory.watch(self.mapping)
+        memory.watch(self.mapping, info.sizes["vectors"] + info.sizes["codes"] if "vectors" in info.sizes else 0)
 
     def write(self, number: int, page: memoryview | bytes) -> None:
         page = page if len(page) == self._page else bytes(page).ljust(self._page, b"\0")

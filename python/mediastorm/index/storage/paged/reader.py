@@ -23,7 +23,8 @@ from mediastorm.records.stamps import STAMPED
 Need = tuple["PagedReader", np.ndarray]  # and the numbers of some of its pages
 
 _PAGES_A_CALL = 128
-_CALLS_AT_ONCE = 3
+_LEAST_PAGES_A_CALL = 4
+_CALLS_AT_ONCE = 6
 _SHORT_BYTES = 64
 _FEW_PIECES = 256
 _SAMPLED_RUN = 16  # neighbouring rows, which are of one list
@@ -127,6 +128,20 @@ class PagedReader:
         arrays |= {name: self.texts(name, records) for name in ("id", "tags")}
         return pa.RecordBatch.from_arrays([arrays[name] for name in STAMPED.names], schema=STAMPED)
 
+    def fetch_whole(self, records: np.ndarray) -> None:
+        """All of these records but their attachments, in two calls to the store, or three if some have many vectors."""
+        by_record = layout.BY_RECORD if "firsts" in self.info.sizes else (*layout.BY_RECORD, "positions")
+        fetch([self.lacking(name, records) for name in by_record])
+        rows = self.rows_of(records)
+        if "vectors" in self.info.sizes:
+            width = self.info.sizes["vectors"] // self.info.rows
+            needs = [self.lacking("vectors", rows * width, (rows + 1) * width)]
+        elif len(blocks := rows // BLOCK_ROWS):
+            needs = [self.lacking("codes", blocks * self.block_bytes, (blocks + 1) * self.block_bytes)]
+        else:
+            needs = []
+        fetch(needs + [self.lacking(name, *self.spans(f"{name} ends", records)) for name in ("id", "tags")])
+
     def vectors(self, first: int = 0, stop: int | None = None) -> np.ndarray:
         """A stretch of the rows."""
         spec, stop = self.stored.spec, self.info.rows if stop is None else stop
@@ -134,10 +149,14 @@ class PagedReader:
             width = spec.dim * np.dtype(spec.dtype).itemsize
             self._touch("vectors", np.array([first * width]), np.array([stop * width]))
             return self.arrays["vectors"][first * width : stop * width].view(spec.dtype).reshape(-1, spec.dim)
+        return self.codes(first, stop)[:, : spec.dim]
+
+    def codes(self, first: int, stop: int) -> np.ndarray:
+        """Of a stretch of the rows, padded as a scan needs them."""
         low, high = first // BLOCK_ROWS, -(-stop // BLOCK_ROWS)
         self._touch("codes", np.array([low * self.block_bytes]), np.array([high * self.block_bytes]))
         codes = np.ascontiguousarray(self._blocks[low:high].transpose(0, 2, 1)).view(np.uint8)
-        return codes.reshape(-1, codes.shape[2])[first - low * BLOCK_ROWS : stop - low * BLOCK_ROWS, : spec.dim]
+        return codes.reshape(-1, codes.shape[2])[first - low * BLOCK_ROWS : stop - low * BLOCK_ROWS]
 
     def vectors_at(self, rows: np.ndarray) -> np.ndarray:
         spec = self.stored.spec
@@ -159,8 +178,12 @@ class PagedReader:
 
     def list_ids(self) -> np.ndarray:
         """Of each vector, record by record."""
+        return self.primary_keys()[self.whole("positions")]
+
+    def primary_keys(self) -> np.ndarray:
+        """The IVF list of each row."""
         sizes = np.diff(self.whole("directory"))
-        return np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)[self.whole("positions")]
+        return np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)
 
     def sample(self, share: float) -> np.ndarray:
         runs = -(-self.info.rows // _SAMPLED_RUN)
@@ -172,7 +195,7 @@ class PagedReader:
 
     @cached_property
     def block_bytes(self) -> int:
-        return 4 * layout.block_words(self.stored.spec.code_dim)
+        return self.info.sizes["codes"] // -(-self.info.rows // BLOCK_ROWS)
 
     def accept(self, number: int, stored: memoryview) -> None:
         name = self._names[bisect.bisect_right(self._firsts, number) - 1]
@@ -213,7 +236,9 @@ def fetch(needs: Iterable[Need], hurry: bool = False) -> None:
         for number in numbers.tolist():
             if not reader.pages.recover(number):
                 wanted.append((reader, number))
-    calls = [wanted[start : start + _PAGES_A_CALL] for start in range(0, len(wanted), _PAGES_A_CALL)]
+    # HBase reads the rows of one call from its disk one after another.
+    step = min(max(-(-len(wanted) // _CALLS_AT_ONCE), _LEAST_PAGES_A_CALL), _PAGES_A_CALL) if hurry else _PAGES_A_CALL
+    calls = [wanted[start : start + step] for start in range(0, len(wanted), step)]
     list(_callers.map(_call, calls) if hurry and len(calls) > 1 else map(_call, calls))
 
 

@@ -22,11 +22,11 @@ _DENSE = 4  # hashes for each page, from where nearly all pages are needed
 
 
 def find(
-    readers: Sequence[PagedReader], hashes: np.ndarray, ids: pa.StringArray, ahead: Sequence[str] = ()
+    readers: Sequence[PagedReader], hashes: np.ndarray, ids: pa.StringArray, whole: bool = False
 ) -> Iterator[Pairs]:
     """For each segment. A few ids cost a page of hashes in each, and all segments share two calls to the store.
 
-    The sections in `ahead` are fetched for what is found, in the same call as its ids.
+    If the `whole` records are read next, they are fetched in the same calls as their ids.
     """
     order = np.argsort(hashes)
     hashes, slots = hashes[order], slots_of(hashes[order])
@@ -45,7 +45,8 @@ def find(
             if len(found := np.flatnonzero(stops > starts)):
                 mine = order[share][np.repeat(found, (stops - starts)[found])]
                 theirs = layout.ranges(starts[found], stops[found])
-                fetch([reader.lacking(name, theirs) for name in ("id ends", *ahead)])
+                if whole:
+                    reader.fetch_whole(theirs)
                 same = to_numpy(pc.equal(ids.take(from_numpy(mine)), reader.texts("id", theirs)))
                 mine, theirs = mine[same], theirs[same]
         yield mine, theirs

@@ -53,6 +53,9 @@ class PagedSegment:
     def vectors_at(self, rows: np.ndarray) -> np.ndarray:
         return self.reader.vectors_at(rows)
 
+    def codes(self, rows: slice, width: int) -> np.ndarray:
+        return self.reader.codes(rows.start, min(rows.stop, self.info.rows))[:, :width]
+
     def owners_at(self, rows: np.ndarray) -> np.ndarray:
         return self.reader.at("owners", rows).astype(np.int64)
 
@@ -68,7 +71,7 @@ class PagedSegment:
         return python_texts(reader.texts("id", records)), tags
 
     def describe_one(self, row: int) -> tuple[str, str]:
-        if not (reader := self.reader).holds(*_DESCRIBING) or reader.pages.descriptor >= 0:
+        if not (reader := self.reader).holds(*_DESCRIBING) or self._cache.memory.is_crowded:
             ids, own = self.describe(np.array([row]))
             return ids[0], "" if own is None else own[0]
         owners, ends, text, tag_ends, tags = (reader.arrays[name].data for name in _DESCRIBING)
