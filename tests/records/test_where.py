@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mediastorm.errors import UsageError
-from mediastorm.records.where import TagColumns, parse_where
+from mediastorm.records.tag_columns import TagColumns
+from mediastorm.records.where import parse_where
 
 
 def matching(text, tags):

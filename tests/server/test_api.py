@@ -116,7 +116,7 @@ def test_pages_hold_each_record_once_with_the_latest_first_while_others_are_writ
         ("search/image?wher=1", {}, "named wher"),
         ("search/image", {}, "vectors, not photos"),
         ("images", {}, "id is missing"),
-        ("images?id=a&tags=site", {}, "flat object"),
+        ("images?id=a&tags=site", {}, "give an object"),
         ("delete", {"ids": ["é" * 300]}, "600 bytes"),
         ("records?after=x", None, "`next`"),
         ("duplicates/groups", None, "vectors, not photos"),

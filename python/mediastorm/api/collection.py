@@ -1,16 +1,19 @@
 """`Collection`: add to, search and read one collection."""
 
 import contextlib
+import copy
 import dataclasses
 import os
 import random
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
+import orjson
+import pyarrow as pa
 
 from mediastorm.api.handle import Handle, Opened
 from mediastorm.api.inputs import open_input, paths_in
@@ -22,12 +25,14 @@ from mediastorm.index.storage.lookup import Record, get_attachments, get_records
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.purge import PurgeReport, purge
 from mediastorm.index.storage.refusals import read_refusals
+from mediastorm.index.storage.selection import count_by, count_passing, passing
 from mediastorm.index.storage.sweep import held
 from mediastorm.io.files.export import write_records
 from mediastorm.io.files.formats import has_vector_suffix
 from mediastorm.io.files.source import open_source
 from mediastorm.io.stores.sqlite import SqliteStore
 from mediastorm.progress import Progress, no_progress
+from mediastorm.records.arrays import from_numpy
 from mediastorm.records.block import Refusal
 from mediastorm.records.parsing.fields import check_id
 from mediastorm.records.parsing.queries import check_queries
@@ -63,6 +68,11 @@ class Answer(NamedTuple):
     name: str | None = None
     thumbnail: bytes | None = None
     error: str | None = None
+
+
+class Listed(NamedTuple):
+    id: str
+    tags: dict[str, Any]
 
 
 class Collection:
@@ -158,12 +168,43 @@ class Collection:
         write.report.created = created
         return write
 
-    def delete(self, ids: Any, *, version: int | None = None, wait: bool = True) -> AddReport:
-        """Hide every earlier write of these ids. An id that is not there is no error."""
+    def delete(
+        self, ids: Any = None, *, where: str | None = None, version: int | None = None, wait: bool = True
+    ) -> AddReport:
+        """Hide every earlier write of these ids, or of those that now pass a filter. An absent id is no error."""
+        if (ids is None) == (where is None):
+            raise UsageError("give either ids or where")
         if self.spec.versioned != (version is not None):
             advice = "give the version of the delete" if version is None else "leave the version out"
             raise UsageError(f"{self.name} has {'' if version is None else 'no '}versions; {advice}")
-        return self.add([{"id": id, "delete": True, "version": version} for id in _ids(ids)], wait=wait)
+        if where is None:
+            return self.add([{"id": id, "delete": True, "version": version} for id in _ids(ids)], wait=wait)
+        table = pa.table({"id": pa.chunked_array([block["id"] for block in self._passing(where)], pa.string())})
+        for name, value in {"delete": True, "version": version}.items():
+            table = table if value is None else table.append_column(name, from_numpy(np.full(len(table), value)))
+        return self.add(table, wait=wait)
+
+    def count(self, where: str | None = None) -> int:
+        """Of the live records that pass the filter."""
+        SearchOptions(where=where)
+        return self.handle.read_mirror(lambda mirror: count_passing(mirror, mirror.filter(where)))
+
+    def count_by(self, tag: str, where: str | None = None) -> list[tuple[Any, int]]:
+        """Each value of a tag and how many records hold it, the commonest first."""
+        SearchOptions(where=where)
+        return self.handle.read_mirror(lambda mirror: count_by(mirror, tag, mirror.filter(where)))
+
+    def records(self, where: str | None = None) -> Generator[Listed, None, None]:
+        """The id and tags of each record that passes the filter when the first is asked for, in no order."""
+        for block in self._passing(where):
+            for id, tags in zip(block["id"].to_pylist(), block["tags"].to_pylist(), strict=True):
+                yield Listed(id, orjson.loads(tags or "{}"))
+
+    def _passing(self, where: str | None) -> Iterator[pa.RecordBatch]:
+        SearchOptions(where=where)
+        with held(self.handle.current().stored) as renew:
+            mirror, wanted = self.handle.read_mirror(lambda mirror: (copy.copy(mirror), mirror.filter(where)))
+            yield from _each(passing(mirror, wanted), renew)
 
     def search(
         self,

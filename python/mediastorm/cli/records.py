@@ -1,5 +1,6 @@
 """Commands that write, find and read records."""
 
+import contextlib
 import dataclasses
 import time
 from pathlib import Path
@@ -34,6 +35,7 @@ _REFUSALS_SHOWN = 5
 _MORE = "more are within the radius; leave out -k for all"
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", show_default=False)]
+Where = Annotated[str | None, typer.Option(metavar="EXPR", help="Such as: site = 'a' AND year >= 2020")]
 VectorColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="If it is not vector or embedding.")]
 
 
@@ -93,7 +95,7 @@ def search(
         float | None,
         typer.Option(help="Every record this near. Exact, unless with --probes or --window."),
     ] = None,
-    where: Annotated[str | None, typer.Option(metavar="EXPR", help="Such as: site = 'a' AND year >= 2020")] = None,
+    where: Where = None,
     probes: Annotated[
         int | None, typer.Option(help="IVF lists to read. More find more; `info` has the default.")
     ] = None,
@@ -207,14 +209,40 @@ def _record_text(record: "Record") -> str:
 @command(app, panel=_PANEL)
 def delete(
     name: Name,
-    ids: Ids,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", show_default=False)] = None,
+    where: Where = None,
     version: Annotated[int | None, typer.Option(help="The delete's version, in a versioned collection.")] = None,
 ) -> None:
-    """Delete records by id, and return when no search finds them."""
+    """Delete records by id or by a filter, and return when no search finds them."""
+    if bool(ids) == (where is not None):
+        raise UsageError("give either some ids or --where")
     with session.home() as home:
-        report = home.collection(name).delete(ids, version=version)
+        report = home.collection(name).delete(ids or None, where=where, version=version)
     emit(_counts(report), f"Wrote a delete for {report.indexed:,} {'id' if report.indexed == 1 else 'ids'}")
     _finish(name, report)
+
+
+@command(app, panel=_PANEL)
+def count(
+    name: Name,
+    where: Where = None,
+    by: Annotated[str | None, typer.Option(metavar="TAG", help="Count for each value of this tag.")] = None,
+) -> None:
+    """Count the records, or those that pass a filter."""
+    with session.home() as home:
+        if by is None:
+            emit({"count": (total := home.collection(name).count(where))}, str(total))
+            return
+        for value, own in home.collection(name).count_by(by, where):
+            emit({"value": value, "count": own}, f"{own:>10}  {printable(str(value))}")
+
+
+@command(app, panel=_PANEL)
+def records(name: Name, where: Where = None) -> None:
+    """List the id and tags of the records, or of those that pass a filter."""
+    with session.home() as home, contextlib.closing(home.collection(name).records(where)) as found:
+        for one in found:
+            emit(one._asdict(), None if session.json else printable(f"{one.id}  {_tags_text(one.tags)}".rstrip()))
 
 
 @command(app, panel=_PANEL)

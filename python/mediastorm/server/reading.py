@@ -89,6 +89,24 @@ async def list_records(name: Name, query: Annotated[schemas.Browsing, Query()], 
     return reply({"records": page.items, "next": page.next})
 
 
+@router.get("/{name}/count", tags=["records"], response_model=schemas.Counts)
+async def count_records(name: Name, query: Annotated[schemas.Counting, Query()], request: Request) -> Response:
+    """How many live records pass a filter, and how many of them hold each value of a tag."""
+
+    def count(collection: Collection) -> dict[str, Any]:
+        if query.by is None:
+            return {"count": collection.count(query.where)}
+        values = [{"value": value, "count": own} for value, own in collection.count_by(query.by, query.where)]
+        return {
+            "count": collection.count(query.where),
+            "values": values[: query.limit],
+            "more": len(values) > query.limit,
+        }
+
+    backend = backend_of(request)
+    return reply(await backend.on(backend.reads, name, count))
+
+
 @router.get("/{name}/record", tags=["records"], response_model=schemas.RecordReply)
 async def get_record(name: Name, query: Annotated[schemas.ById, Query()], request: Request) -> Response:
     """One record, in the form that adding takes."""

@@ -16,7 +16,7 @@ _NAME = "^[a-z0-9_-]{1,64}$"
 Name = Annotated[str, Path(description="A collection or an alias.", json_schema_extra={"pattern": _NAME})]
 JobName = Annotated[str, Path(json_schema_extra={"pattern": _NAME})]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES)]
-Tags = dict[str, str | int | float | bool]
+Tags = dict[str, str | int | float | bool | list[Any] | dict[str, Any]]
 Where = Annotated[str | None, Field(description="A filter on tags and `id`, such as `site = 'a' AND year >= 2020`.")]
 Version = Annotated[int | None, Field(description="Needed by a versioned collection, and refused by any other.")]
 Next = Annotated[str | None, Field(description="Give this as `after` for the next page. Null on the last.")]
@@ -78,12 +78,15 @@ class WriteParameters(_Asked):
 
 class UploadParameters(WriteParameters):
     id: Id
-    tags: str | None = Field(None, description='A flat JSON object, such as `{"site": "a"}`.')
+    tags: str | None = Field(None, description='A JSON object, such as `{"site": "a"}`.')
     version: Version = None
 
 
 class Deletion(_Asked):
-    ids: list[Id] = Field(min_length=1)
+    """Give either `ids` or `where`."""
+
+    ids: list[Id] | None = Field(None, min_length=1)
+    where: Where = None
     version: Version = None
 
 
@@ -93,6 +96,11 @@ class ById(_Asked):
 
 class Among(_Asked):
     where: Where = None
+
+
+class Counting(Among):
+    by: str | None = Field(None, description="Count for each value of this tag too.")
+    limit: int = Field(100, ge=1, le=100_000, description="Of those values, the commonest so many.")
 
 
 class ByIdAmong(ById, Among):
@@ -148,6 +156,17 @@ class RecordReply(Listed):
 class RecordsReply(BaseModel):
     records: list[Listed]
     next: Next
+
+
+class ValueCount(BaseModel):
+    value: str | int | float | bool
+    count: int
+
+
+class Counts(BaseModel):
+    count: int
+    values: list[ValueCount] | None = Field(None, description="With `by`, the commonest first.")
+    more: bool = Field(False, description="Whether `limit` cut off some values.")
 
 
 class HitItem(Listed):

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from mediastorm.api import uploads
+from mediastorm.api.collection import Collection
 from mediastorm.api.writers import AddReport
 from mediastorm.errors import UsageError
 from mediastorm.records.parsing.fields import check_tags
@@ -28,7 +29,10 @@ _RECORD = {
         "vector": _NUMBERS,
         "vectors": {"type": "array", "items": _NUMBERS},
         "points": {"type": "array", "items": _NUMBERS},
-        "tags": {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}},
+        "tags": {
+            "type": "object",
+            "additionalProperties": {"type": ["string", "number", "boolean", "array", "object"]},
+        },
         "version": {"type": "integer"},
         "delete": {"type": "boolean"},
     },
@@ -109,9 +113,17 @@ async def add_image(name: Name, query: Annotated[schemas.UploadParameters, Query
 
 @router.post("/{name}/delete", openapi_extra=schemas.json_body(schemas.Deletion), **_A_WRITE)
 async def delete_records(name: Name, query: Waiting, request: Request) -> Response:
-    """Delete records or photos by id. An id that is not there is no error."""
+    """Delete records or photos by id, or those that now pass a filter. An id that is not there is no error."""
     asked, backend = schemas.Deletion.of_body(request), backend_of(request)
-    return _written(await backend.write(name, lambda one: uploads.delete(one, asked.ids, asked.version, query.wait)))
+    if (asked.ids is None) == (asked.where is None):
+        raise UsageError("give either ids or where")
+
+    def delete(collection: Collection) -> AddReport:
+        if asked.ids:
+            return uploads.delete(collection, asked.ids, asked.version, query.wait)
+        return collection.delete(where=asked.where, version=asked.version, wait=query.wait)
+
+    return _written(await backend.write(name, delete))
 
 
 def _written(report: AddReport) -> Response:

@@ -15,7 +15,8 @@ from mediastorm.index.storage.segments import SegmentReader, table_from
 from mediastorm.records.arrays import from_numpy, table_bytes
 from mediastorm.records.block import Records, column, take, vector_rows
 from mediastorm.records.hashing import text_buffers
-from mediastorm.records.where import Filter, TagColumns
+from mediastorm.records.tag_columns import TagColumns
+from mediastorm.records.where import Filter
 
 
 class FetchedSegment:

@@ -126,8 +126,8 @@ class Mirror:
         if where not in (known := self._censuses[1]):
             segments = [segment for segment in self.segments.values() if segment.live_count]
 
-            def kinds(name: str) -> list[str]:
-                return list({kind for segment in segments for kind in segment.kinds(name)})
+            def kinds(name: str, as_times: bool = False) -> list[str]:
+                return list({kind for segment in segments for kind in segment.kinds(name, as_times)})
 
             def names() -> Iterator[str]:
                 seen: set[str] = set()

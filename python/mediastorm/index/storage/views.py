@@ -15,7 +15,7 @@ from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.paged.dead import DeadBits
 from mediastorm.index.storage.paged.segment import PagedSegment
 from mediastorm.records.hashing import slots_of
-from mediastorm.records.where import Census, Filter
+from mediastorm.records.where import Filter
 
 ROW_BITS = 32  # a row's name is its segment's number, then its place in that segment
 
@@ -59,7 +59,7 @@ class MirroredSegment:
         """Those of dead records too."""
         raise NotImplementedError
 
-    def kinds(self, name: str) -> list[str]:
+    def kinds(self, name: str, as_times: bool = False) -> list[str]:
         """The kinds of value that live records hold in this tag."""
         raise NotImplementedError
 
@@ -85,7 +85,7 @@ class FlatView(MirroredSegment):
 
     def __init__(self, fetched: FetchedSegment, slots: range, cutoff: int | None, wins: np.ndarray) -> None:
         super().__init__(fetched, fetched.info, slots, cutoff)
-        self.wins, self._kinds = wins, Census()
+        self.wins, self._kinds = wins, dict[tuple[str, bool], list[str]]()
         self.live = self._find_live(cutoff is not None)
         self.live_count = int(np.count_nonzero(self.live))
         self.oldest_live = math.inf if cutoff is None else self._find_oldest()
@@ -93,10 +93,10 @@ class FlatView(MirroredSegment):
     def tag_names(self) -> Iterable[str]:
         return self.fetched.tag_columns.names()
 
-    def kinds(self, name: str) -> list[str]:
-        if name not in self._kinds and name in self.tag_names():
-            self._kinds[name] = self.fetched.tag_columns.kinds(name, self.live)
-        return self._kinds.get(name, [])
+    def kinds(self, name: str, as_times: bool = False) -> list[str]:
+        if (name, as_times) not in self._kinds and name in self.tag_names():
+            self._kinds[name, as_times] = self.fetched.tag_columns.kinds(name, self.live, as_times)
+        return self._kinds.get((name, as_times), [])
 
 
 class PagedView(MirroredSegment):
@@ -159,9 +159,10 @@ class PagedView(MirroredSegment):
     def tag_names(self) -> Iterable[str]:
         return self.fetched.kinds()
 
-    def kinds(self, name: str) -> list[str]:
+    def kinds(self, name: str, as_times: bool = False) -> list[str]:
         """Dead records count too, which spares parsing the tags again whenever one dies."""
-        return self.fetched.kinds().get(name, [])
+        kinds = self.fetched.kinds().get(name, [])
+        return self.fetched.kinds_of_time(name) if as_times and kinds else kinds
 
     @staticmethod
     def read_bitmaps(views: Sequence["PagedView"]) -> None:

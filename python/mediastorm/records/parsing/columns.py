@@ -1,10 +1,14 @@
 """Make untrusted Arrow columns safe to read, in a few plain types."""
 
+import itertools
+from typing import Any, cast
+
 import numpy as np
 import pyarrow as pa
 
 from mediastorm.errors import InputError
-from mediastorm.records.arrays import from_numpy, to_numpy, valid
+from mediastorm.limits import MAX_TAG_NESTING
+from mediastorm.records.arrays import from_numpy, offsets, to_numpy, valid
 from mediastorm.records.parsing.fields import shown
 from mediastorm.records.parsing.vectors import is_list
 
@@ -94,6 +98,42 @@ def values_at(array: pa.Array, rows: np.ndarray) -> list[object]:
         return scalars(chosen).to_pylist()
     except (pa.ArrowException, ValueError, ArithmeticError, KeyError):
         return [_Opaque(kind) if present else None for present in valid(array)[rows]]
+
+
+def tag_values_at(array: pa.Array, rows: np.ndarray) -> list[object]:
+    """The same for rows in rising order, with lists, structs and maps as lists and dictionaries."""
+    if not pa.types.is_nested(array.type):
+        return values_at(array, rows)
+    try:
+        # Not by `take`, which Arrow lacks for the views that Polars writes.
+        stretch = _nested_values(array[rows[0] : rows[-1] + 1], 0) if len(rows) else []
+        return [stretch[row] for row in (rows - rows[:1]).tolist()]
+    except (pa.ArrowException, InputError):
+        return [_Opaque(array.type) if present else None for present in valid(array)[rows]]
+
+
+def _nested_values(array: pa.Array, depth: int) -> list[object]:
+    array = decoded(array)
+    kind, values = array.type, list[object]()
+    if depth > 2 * MAX_TAG_NESTING:
+        raise InputError("too deep")
+    if pa.types.is_struct(kind):
+        names, columns = [field.name for field in kind], [_nested_values(one, depth + 1) for one in array.flatten()]
+        values += (dict(zip(names, row, strict=True)) for _, *row in zip(range(len(array)), *columns, strict=True))
+    elif pa.types.is_map(kind):
+        pairs = array.view(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+        for own in cast(list[Any], _nested_values(pairs, depth)):
+            values.append(
+                {key: value for key, value in map(dict.values, own or ()) if not isinstance(key, list | dict)}
+            )
+    elif is_list(kind):
+        members = iter(_nested_values(array.flatten(), depth + 1))
+        values += (
+            list(itertools.islice(members, count)) for count in (np.diff(offsets(array)) * valid(array)).tolist()
+        )
+    else:
+        return values_at(array, np.arange(len(array)))
+    return [value if present else None for value, present in zip(values, valid(array).tolist(), strict=True)]
 
 
 class _Opaque:

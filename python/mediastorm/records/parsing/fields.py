@@ -8,12 +8,13 @@ import reprlib
 import uuid
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import orjson
 
 from mediastorm.errors import InputError
-from mediastorm.limits import MAX_ID_BYTES, MAX_TAG_NAME_BYTES, MAX_TAGS, MAX_TAGS_BYTES
+from mediastorm.limits import MAX_ID_BYTES, MAX_TAG_NAME_BYTES, MAX_TAG_NESTING, MAX_TAGS, MAX_TAGS_BYTES
 from mediastorm.records.spec import Spec
 
 FIELDS = ("id", "vector", "vectors", "points", "tags", "version", "delete")
@@ -110,16 +111,7 @@ def check_delete(value: object) -> bool:
 
 def check_tags(given: object, others: Iterable[tuple[object, object]] = ()) -> bytes | None:
     """The `tags` field and a record's other fields as one JSON object. A null or NaN is a missing tag."""
-    tags: dict[str, object] = {}
-    for name, value in (*_tag_pairs(given), *others):
-        if type(value) is not str and (value := _tag_value(name, value)) is None:
-            continue
-        if type(name) is not str:
-            name = _plain(name)
-        if not isinstance(name, str) or not 0 < len(name.encode(errors="replace")) <= MAX_TAG_NAME_BYTES:
-            raise InputError(f"a tag is named {shown(name)}; a name is text of 1 to {MAX_TAG_NAME_BYTES} bytes")
-        if tags.setdefault(name, value) != value:
-            raise InputError(f"its tag {shown(name)} is given twice, with different values; keep one")
+    tags = _tag_object((*_tag_pairs(given), *others), "", 0)
     if len(tags) > MAX_TAGS:
         raise InputError(f"it has {len(tags)} tags; the limit is {MAX_TAGS}")
     try:
@@ -129,6 +121,17 @@ def check_tags(given: object, others: Iterable[tuple[object, object]] = ()) -> b
     if len(encoded) > MAX_TAGS_BYTES:
         raise InputError(f"its tags take {len(encoded)} bytes as JSON; the limit is {MAX_TAGS_BYTES}")
     return encoded if tags else None
+
+
+def is_one_tag(given: object) -> bool:
+    """Whether a record's field named tags holds a value, such as a list of labels, and not all its tags."""
+    if isinstance(given, str):
+        return given.strip() not in ("", "null") and not given.lstrip().startswith("{")
+    return isinstance(given, list | tuple | np.ndarray) and len(given) > 0 and type(given[0]) is not tuple
+
+
+def record_tags(given: object, others: Iterable[tuple[object, object]]) -> bytes | None:
+    return check_tags(None, [("tags", given), *others]) if is_one_tag(given) else check_tags(given, others)
 
 
 def text_name(names: Iterable[str]) -> str | None:
@@ -170,10 +173,37 @@ def _tag_pairs(given: object) -> Iterable[tuple[object, object]]:
         return tags.items()
     if isinstance(tags, list) and all(type(pair) is tuple and len(pair) == 2 for pair in tags):
         return tags  # an Arrow map
-    raise InputError(f'its tags are {shown(given)}; give a flat object such as {{"site": "a"}}')
+    raise InputError(f'its tags are {shown(given)}; give an object such as {{"site": "a"}}')
 
 
-def _tag_value(name: object, value: object) -> object:
+def _tag_object(pairs: Iterable[tuple[object, object]], path: str, depth: int) -> dict[str, object]:
+    tags: dict[str, object] = {}
+    for name, value in pairs:
+        if type(value) is not str and (value := _tag_value(f"{path}{name}" if path else name, value, depth)) is None:
+            continue
+        if type(name) is not str:
+            name = _plain(name)
+            name = str(name) if path and type(name) is int else name
+        if not isinstance(name, str) or not 0 < len(name.encode(errors="replace")) <= MAX_TAG_NAME_BYTES:
+            raise InputError(f"a tag is named {shown(name)}; a name is text of 1 to {MAX_TAG_NAME_BYTES} bytes")
+        if tags.setdefault(name, value) != value:
+            raise InputError(f"its tag {shown(path + name)} is given twice, with different values; keep one")
+    return tags
+
+
+def _nested_value(name: object, value: Any, depth: int) -> object:
+    if depth == MAX_TAG_NESTING:
+        raise InputError(f"its tag {shown(name)} nests lists and objects more than {MAX_TAG_NESTING} deep; flatten it")
+    if len(value) > MAX_TAGS_BYTES // 2:
+        raise InputError(f"its tag {shown(name)} has {len(value)} values; all tags must fit {MAX_TAGS_BYTES} bytes")
+    if isinstance(value, Mapping):
+        return _tag_object(value.items(), f"{name}.", depth + 1)
+    return [kept for one in value if (kept := _tag_value(name, one, depth + 1)) is not None]
+
+
+def _tag_value(name: object, value: object, depth: int) -> object:
+    if isinstance(value, list | tuple | Mapping) or (isinstance(value, np.ndarray) and value.ndim):
+        return _nested_value(name, value, depth)
     value = _plain(value)
     if isinstance(value, datetime.date | datetime.time):
         return str(value)
@@ -181,7 +211,9 @@ def _tag_value(name: object, value: object) -> object:
         raise InputError(f"its tag {shown(name)} is a whole number of more than 64 bits; give it as text")
     if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    raise InputError(f"its tag {shown(name)} is {shown(value)}; a tag is text, a finite number or a boolean")
+    raise InputError(
+        f"its tag {shown(name)} is {shown(value)}; a tag is text, a finite number, a boolean, a list or an object"
+    )
 
 
 def _plain(value: object) -> object:

@@ -125,7 +125,7 @@ def _growth(array: pa.Array) -> int:
     if pa.types.is_struct(kind):
         return sum(len(field.name) * len(array) + _growth(array.field(at)) for at, field in enumerate(kind))
     if is_list(kind) or pa.types.is_map(kind):
-        return _growth(array.values)
+        return len(array.values) + _growth(array.values)  # nulls take no room until they are read
     if pa.types.is_nested(kind) or pa.types.is_run_end_encoded(kind):
         raise InputError(f"it has a column of type {str(kind)[:80]}, which cannot be read; cast it to a plain type")
     return 0

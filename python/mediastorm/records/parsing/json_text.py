@@ -31,7 +31,7 @@ def _parse_leniently(text: bytes, keep_digits: bool = False) -> object:
         line = f"line {error.lineno}, " if error.lineno > 1 else ""
         return InputError(f"it is not valid JSON ({error.msg.removesuffix(' at')} at {line}column {error.colno})")
     except RecursionError:
-        return InputError("its JSON is nested too deeply; a record is a flat object")
+        return InputError("its JSON is nested too deeply; flatten its tags")
     except ValueError:
         return InputError("its JSON has a number of thousands of digits")
 

@@ -68,7 +68,7 @@ def check_objects(objects: Sequence[object], spec: Spec, source: Callable[[int],
                 many.extend(vectors, row)
                 points.extend(() if their_points is None else their_points, row)
             if others or given_tags is not None:
-                tags[row] = fields.check_tags(given_tags, [(key, record[key]) for key in others])
+                tags[row] = fields.record_tags(given_tags, [(key, record[key]) for key in others])
         except InputError as error:
             builder.refuse(row, str(error))
     builder.ids, builder.tags = from_utf8(ids), from_utf8(tags)

@@ -9,8 +9,8 @@ from mediastorm.errors import InputError
 from mediastorm.limits import MAX_TAG_NAME_BYTES, MAX_TAGS, MAX_TAGS_BYTES
 from mediastorm.records.arrays import from_numpy, from_utf8, offsets, text_scalar, to_numpy, valid
 from mediastorm.records.parsing.builder import RecordsBuilder
-from mediastorm.records.parsing.columns import decoded, scalars, values_at
-from mediastorm.records.parsing.fields import check_tags
+from mediastorm.records.parsing.columns import decoded, scalars, tag_values_at
+from mediastorm.records.parsing.fields import record_tags
 
 _UNESCAPED = r'[^"\\\x00-\x1f]'
 _NUMBER = r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?(e[+-]?[0-9]{1,2})?"
@@ -81,11 +81,11 @@ def _check_rows(
     names = [name for name, _ in others]
     checked: list[bytes | None] = []
     for part in np.array_split(rows, 1 + len(rows) * (1 + len(names)) // 100_000):
-        columns = [values_at(column, part) for _, column in others]
-        tags = [None] * len(part) if given is None else values_at(given, part)
+        columns = [tag_values_at(column, part) for _, column in others]
+        tags = [None] * len(part) if given is None else tag_values_at(given, part)
         for row, own, *values in zip(part.tolist(), tags, *columns, strict=True):
             try:
-                checked.append(check_tags(own, zip(names, values, strict=True)))
+                checked.append(record_tags(own, zip(names, values, strict=True)))
             except InputError as error:
                 checked.append(None)
                 builder.refuse(row, str(error))

@@ -34,10 +34,12 @@ export function thumbnail(collection, id) {
   return frame;
 }
 
+const spelt = (value) => (typeof value === "object" ? JSON.stringify(value) : String(value));
+
 export function card(collection, { id, tags = {} }, note, badge) {
   const cut = id.lastIndexOf("/") + 1; // most photos' ids are paths
   const chips = Object.entries(tags).map(([name, value]) =>
-    element("li", {}, element("bdi", {}, name), " ", element("b", {}, element("bdi", {}, String(value)))),
+    element("li", {}, element("bdi", {}, name), " ", element("b", {}, element("bdi", {}, spelt(value)))),
   );
   return element(
     "li.card",

@@ -10,7 +10,8 @@ from mediastorm.index.storage.manifest import PagedInfo
 from mediastorm.index.storage.paged.disk_cache import DiskCache
 from mediastorm.index.storage.paged.reader import PagedReader
 from mediastorm.records.block import Records
-from mediastorm.records.where import Filter, TagColumns
+from mediastorm.records.tag_columns import TagColumns
+from mediastorm.records.where import Filter
 
 _REMEMBERED_FILTERS = 4
 _DESCRIBING = ("owners", "id ends", "id", "tags ends", "tags")
@@ -24,6 +25,7 @@ class PagedSegment:
         self._kept = weakref.WeakKeyDictionary[PagedReader, dict]()  # these point into its file
         self._matches: dict[Filter, np.ndarray] = {}
         self._kinds: dict[str, list[str]] | None = None
+        self._kinds_of_time: dict[str, list[str]] = {}
 
     @property
     def reader(self) -> PagedReader:
@@ -81,18 +83,24 @@ class PagedSegment:
 
     def matches(self, where: Filter) -> np.ndarray:
         if (found := self._matches.get(where)) is None:
-            found = np.packbits(where.matches(self._tag_columns()), bitorder="little")
+            found = np.packbits(where.matches(self.tag_columns), bitorder="little")
             self._matches = dict([*self._matches.items(), (where, found)][-_REMEMBERED_FILTERS:])
         return np.unpackbits(found, count=self.info.records, bitorder="little").view(bool)
 
     def kinds(self) -> dict[str, list[str]]:
         """Of each tag, in live and dead records."""
         if self._kinds is None:
-            tags, everything = self._tag_columns(), np.ones(self.info.records, bool)
+            tags, everything = self.tag_columns, np.ones(self.info.records, bool)
             self._kinds = {name: tags.kinds(name, everything) for name in tags.names()}
         return self._kinds
 
-    def _tag_columns(self) -> TagColumns:
+    def kinds_of_time(self, name: str) -> list[str]:
+        if name not in self._kinds_of_time:
+            self._kinds_of_time[name] = self.tag_columns.kinds(name, np.ones(self.info.records, bool), True)
+        return self._kinds_of_time[name]
+
+    @property
+    def tag_columns(self) -> TagColumns:
         """Parsed again for each new filter, once the memory for them is used up."""
         kept = self._kept.setdefault(reader := self.reader, {})
         if "tags" in kept:
