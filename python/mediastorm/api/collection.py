@@ -7,7 +7,7 @@ import os
 import random
 import secrets
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -98,6 +98,8 @@ class Collection:
         id_column: str | None = None,
         vector_column: str | None = None,
         encoding: str | None = None,
+        rename: Mapping[str, str] | None = None,
+        leave_out: Sequence[str] | None = None,
         prune: bool = False,
         progress: Progress = no_progress,
     ) -> AddReport:
@@ -112,7 +114,8 @@ class Collection:
         paths, existing = paths_in(data), self._catalog.find(self.name)
         if paths and any(values is not None for values in columns.values()):
             raise UsageError("ids, tags and versions go with an array; files carry their own")
-        choice = {"id_column": id_column, "vector_column": vector_column, "encoding": encoding}
+        choice: dict[str, Any] = {"id_column": id_column, "vector_column": vector_column, "encoding": encoding}
+        choice |= {"rename": rename or None, "leave_out": leave_out or None}
         if not paths:
             _refuse_columns("arrays, tables or dictionaries", **choice)
         elif _are_photos(paths, existing.spec if existing else None):

@@ -46,6 +46,8 @@ def add(
     wait: Annotated[bool, typer.Option(help="On a cluster, --no-wait only sends.")] = True,
     vector_column: VectorColumn = None,
     id_column: Annotated[str | None, typer.Option(metavar="COLUMN", help="If it is not id.")] = None,
+    rename: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Give a column another name.")] = None,
+    leave_out: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Do not read this column.")] = None,
     encoding: Encoding = None,
     engine: Annotated[
         Literal["auto", "flink", "process"], typer.Option(help="Where an embedded add runs; auto picks by size.")
@@ -59,12 +61,16 @@ def add(
     """
     from mediastorm.api.collection import IncompleteAddError
 
+    renamed = dict(pair.rpartition("=")[::2] for pair in rename or ())
+    if not all([*renamed, *renamed.values()]):
+        raise UsageError("--rename takes the old name and the new one, as in --rename img_id=id")
     started, incomplete = time.monotonic(), None
     with session.home() as home:
         collection = home.collection(name)
         try:
             with progress_bar() as progress:
-                columns = {"id_column": id_column, "vector_column": vector_column, "encoding": encoding}
+                columns: dict[str, Any] = {"id_column": id_column, "vector_column": vector_column, "encoding": encoding}
+                columns |= {"rename": renamed, "leave_out": leave_out}
                 report = collection.add(paths, wait=wait, engine=engine, prune=prune, progress=progress, **columns)
         except IncompleteAddError as error:
             report, incomplete = error.report, error

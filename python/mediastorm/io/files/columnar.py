@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from mediastorm.errors import InputError
+from mediastorm.io.files import spark_vectors
 from mediastorm.io.files.content import Content
 from mediastorm.io.files.naming import Choice, lay_out
 from mediastorm.io.files.reader import Block, Reader, gathered, rows_per_block
@@ -26,6 +27,8 @@ class _ColumnarReader(Reader):
         super().__init__(content, choice)
         schema = self._schema()
         kinds = {field.name: getattr(field.type, "storage_type", field.type) for field in schema}
+        self._from_spark = [name for name, kind in kinds.items() if spark_vectors.is_spark_vector(kind)]
+        kinds |= dict.fromkeys(self._from_spark, spark_vectors.LIST_TYPE)
         if len(kinds) < len(schema):
             raise InputError(f"{content.name} has two columns of one name; rename one")
         # An unnamed pandas index of numbers is left over from filtering rows. One of text names them.
@@ -54,6 +57,8 @@ class _ColumnarReader(Reader):
 
     def blocks(self) -> Iterator[Block]:
         for table, done in self._tables():
+            for name, column in safe_columns(table.select(self._from_spark)).items():
+                table = table.set_column(table.column_names.index(name), name, spark_vectors.dense(column))
             rows = table.select(list(self._names)).rename_columns(list(self._names.values()))
             if self._spread:
                 vectors = _stacked(list(safe_columns(table.select(self._spread)).values()))

@@ -21,7 +21,7 @@ _TOTAL = re.compile(r"\s*(totals?|grand total|sum)[ :]*$", re.IGNORECASE)
 class DelimitedReader(Reader):
     def __init__(self, content: Content, choice: Choice) -> None:
         super().__init__(content, choice)
-        chosen = [choice.id_column or "id", *(choice.vector_column or "vector").split(",")]
+        chosen = [choice.id_column or "id", *(choice.vector_column or "vector").split(","), *dict(choice.renamed)]
         fields = {*FIELDS, "embedding", *["text"] * choice.texts, *(name.strip().lower() for name in chosen)}
         self._table = table = CsvTable(content, lambda names: _known(names, fields), _is_data)
         if not table.line and not _begin_at_data(table):

@@ -102,7 +102,7 @@ def open_reader(content: Content, choice: Choice) -> Reader:
         raise InputError(f"{content.name} is a zip file or a workbook; unpack it, or save the sheet as CSV")
     suffix = magic or (suffix if suffix in _READERS else _sniff(content, head))
     if suffix in (".npy", ".fvecs", ".bvecs", ".fbin", ".u8bin", ".i8bin") and choice.names_any:
-        raise InputError(f"{content.name} holds only vectors; leave out --id-column and --vector-column")
+        raise InputError(f"{content.name} holds only vectors; leave out --id-column, --vector-column and the like")
     if suffix in (".json", ".jsonl", ".csv", ".tsv") and (text := _start(content)).count("\0") > len(text) / 4:
         raise content.not_text(content.name)
     return _READERS[suffix](content, choice)

@@ -1,5 +1,6 @@
 """JSON Lines, and JSON files: an array of records, an object around one, or one value after another."""
 
+import dataclasses
 import functools
 import json
 import re
@@ -10,7 +11,7 @@ from mediastorm.io.files.content import Content
 from mediastorm.io.files.naming import Choice, lay_out
 from mediastorm.io.files.reader import Block, Reader, Rows, text_blocks
 from mediastorm.limits import MAX_LINE_CHARACTERS
-from mediastorm.records.parsing.fields import find_fields
+from mediastorm.records.parsing.fields import find_fields, text_name
 from mediastorm.records.parsing.json_text import parse_json
 
 _CHUNK = 2**20
@@ -47,7 +48,9 @@ class JsonReader(Reader):
 @functools.lru_cache(1024)
 def _names(keys: tuple[str, ...], lists: tuple[str, ...], choice: Choice) -> dict[str, str] | InputError:
     if "delete" in find_fields(keys) and choice.vector_column not in keys:
-        choice = Choice(None, choice.id_column, choice.texts)
+        choice = dataclasses.replace(choice, vector_column=None)
+    # Each record has its own keys, so one that lacks a column is no mistake.
+    choice = dataclasses.replace(choice, renamed=tuple(pair for pair in choice.renamed if pair[0] in keys))
     try:
         return lay_out("it", keys, lists, (), choice)[0]
     except InputError as error:
@@ -118,9 +121,26 @@ def _value(content: Content, buffer: str, start: int, line: int, more: bool) -> 
 
 
 def _wrapped_records(value: object) -> list:
-    """The records of {"records": [...]}, whatever the key, or else the value alone."""
-    if isinstance(value, dict) and not {"vector", "vectors"} & set(find_fields(tuple(value))):
+    """The records of {"records": [...]}, whatever the key, or of a pandas frame, or else the value alone."""
+    if isinstance(value, dict) and (rows := _frame_rows(value)):
+        return rows
+    if isinstance(value, dict) and not {"vector", "vectors"} & set(find_fields(tuple(value))) and not text_name(value):
         arrays = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
         if len(arrays) == 1:
             return arrays[0]
     return [value]
+
+
+def _frame_rows(columns: dict) -> list[dict]:
+    """pandas writes an object for each column, with the index as its keys. An index of text names the rows."""
+    index: dict = next(iter(columns.values()), {})
+    if not all(type(cells) is dict and cells.keys() == index.keys() for cells in columns.values()):
+        return []
+    if all(key.isdigit() for key in index):
+        return [{name: cells[key] for name, cells in columns.items()} for key in index]
+    if "vector" in find_fields(tuple(index)):  # each object is a record, under its id
+        return [
+            record if "id" in find_fields(tuple(record)) else {"id": id, **record} for id, record in columns.items()
+        ]
+    label = "index" if "id" in find_fields(tuple(columns)) else "id"
+    return [{label: key} | {name: cells[key] for name, cells in columns.items()} for key in index]

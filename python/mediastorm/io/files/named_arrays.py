@@ -113,10 +113,16 @@ class _ArraysReader(Reader):
 
     def _fields(self, arrays: dict[str, Any], count: int) -> dict[str, Any]:
         fields = {name: array for name, array in arrays.items() if name != self._name}
+        for old, new in self.choice.renamed:
+            array = fields.pop(find_column(self.content.name, list(fields), old, "--rename" if new else "--leave-out"))
+            if new and fields.setdefault(new, array) is not array:
+                raise InputError(
+                    f"{self.content.name} would have two arrays named {new} after --rename; choose another"
+                )
         if self.choice.id_column is not None:
             chosen = find_column(self.content.name, list(fields), self.choice.id_column, "--id-column")
-            fields = {"original_id" if name == "id" else name: a for name, a in fields.items() if name != chosen}
-            fields["id"] = arrays[chosen]
+            others = {"original_id" if name == "id" else name: a for name, a in fields.items() if name != chosen}
+            fields = others | {"id": fields[chosen]}
         for name in list(fields):
             if (single := _PLURALS.get(name.lower())) and single not in fields:
                 fields[single] = fields.pop(name)

@@ -1,5 +1,6 @@
 """Decide which of a table's columns hold the id and the vector."""
 
+import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -20,10 +21,11 @@ class Choice:
     vector_column: str | None = None
     id_column: str | None = None
     texts: bool = False  # whether a column of text can stand in for the vector
+    renamed: tuple[tuple[str, str | None], ...] = ()  # None leaves a column out
 
     @property
     def names_any(self) -> bool:
-        return self.vector_column is not None or self.id_column is not None
+        return self.vector_column is not None or self.id_column is not None or bool(self.renamed)
 
 
 def lay_out(
@@ -33,6 +35,8 @@ def lay_out(
 
     `lists` are the columns that hold a list of numbers in each cell, and `numbers` those that hold one number.
     """
+    if choice.renamed:
+        return _lay_out_renamed(file, names, lists, numbers, choice)
     found = dict(find_fields(tuple(names)))
     kept = {name: name for name in names}
     if choice.id_column is not None:
@@ -66,6 +70,18 @@ def lay_out(
     for name in vector:
         kept.pop(name, None)
     return kept | {name: field for field, name in found.items()}, vector
+
+
+def _lay_out_renamed(
+    file: str, names: Sequence[str], lists: Collection[str], numbers: Collection[str], choice: Choice
+) -> tuple[dict[str, str], list[str]]:
+    new = {find_column(file, names, old, "--rename" if to else "--leave-out"): to for old, to in choice.renamed}
+    kept_names = [name for name in names if new.get(name, name) is not None]
+    if len(olds := {new.get(name) or name: name for name in kept_names}) < len(kept_names):
+        raise InputError(f"{file} would have two columns of one name after --rename; choose another, or leave one out")
+    own_lists, own_numbers = ({name for name in olds if olds[name] in some} for some in (lists, numbers))
+    kept, vector = lay_out(file, [*olds], own_lists, own_numbers, dataclasses.replace(choice, renamed=()))
+    return {olds[name]: field for name, field in kept.items()}, [olds[name] for name in vector]
 
 
 def find_column(file: str, names: Sequence[str], wanted: str, option: str) -> str:

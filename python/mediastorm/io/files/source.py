@@ -21,8 +21,8 @@ from mediastorm.io.files.reader import Block
 from mediastorm.limits import MAX_DIMENSIONS
 from mediastorm.records.arrays import numbered_texts, offsets, valid
 from mediastorm.records.block import Records, Refusal
-from mediastorm.records.parsing.columns import safe_columns
-from mediastorm.records.parsing.fields import NO_VECTOR, find_fields
+from mediastorm.records.parsing.columns import safe_columns, values_at
+from mediastorm.records.parsing.fields import NO_VECTOR, find_fields, is_version
 from mediastorm.records.parsing.objects import check_objects, not_an_object
 from mediastorm.records.parsing.queries import query_matrix
 from mediastorm.records.parsing.tables import check_table
@@ -49,12 +49,15 @@ def open_source(
     id_column: str | None = None,
     encoding: str | None = None,
     texts: bool = False,
+    rename: Mapping[str, str] | None = None,
+    leave_out: Sequence[str] | None = None,
 ) -> Iterator["Source"]:
     """Open a file, or standard input for "-". A text file is UTF-8 unless `encoding` names another."""
     with _explained(os.fspath(path)):
         content = Content(path, encoding)
     with content:
-        yield Source(content, Choice(vector_column, id_column, texts))
+        renamed = {**(rename or {}), **dict.fromkeys([leave_out] if isinstance(leave_out, str) else leave_out or ())}
+        yield Source(content, Choice(vector_column, id_column, texts, tuple(renamed.items())))
 
 
 class Source:
@@ -205,7 +208,7 @@ def survey(rows: pa.Table | list[object]) -> tuple[Counter[int], str, bool]:
             many = _field(row, "vectors")
             vectors = many if isinstance(many, list) else [_field(row, "vector")]
             lengths.update(len(vector) for vector in vectors if isinstance(vector, list))
-        return lengths, "float32", any(_field(row, "version") is not None for row in rows)
+        return lengths, "float32", any(is_version(_field(row, "version")) for row in rows)
     columns, dtype = safe_columns(rows), "float32"
     for field in _VECTOR_FIELDS:
         lists = columns.get(find_fields(tuple(columns)).get(field, field))
@@ -215,4 +218,4 @@ def survey(rows: pa.Table | list[object]) -> tuple[Counter[int], str, bool]:
             lengths.update(np.diff(offsets(lists))[valid(lists)].tolist())
             dtype = _DTYPES.get(lists.type.value_type, "float32")
     version = columns.get(find_fields(tuple(columns)).get("version", "version"))
-    return lengths, dtype, version is not None and version.null_count < len(version)
+    return lengths, dtype, version is not None and any(map(is_version, values_at(version, np.arange(len(version)))))

@@ -26,6 +26,7 @@ from PIL import (
 from mediastorm.errors import InputError, UsageError
 from mediastorm.io.images.colour import eight_bit, mend_png_transparency, opaque_rgb
 from mediastorm.io.images.formats import image_format
+from mediastorm.io.images.jpeg_end import with_end_marker
 from mediastorm.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 
 # A rule halves both sides until at most this many pixels are left. Collections record its name, and descriptors depend
@@ -44,6 +45,7 @@ _READERS: dict[str, type[ImageFile.ImageFile]] = {
     "HEIC": pillow_heif.HeifImageFile,
 }
 _LARGEST_JPEG_STEP = 8
+_SENSOR_MOSAIC = 32803
 _JPEG_METADATA, _JPEG_PIXELS = 0xFFE1, 0xFFDA
 _JPEG_DATA_LOST = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 _HEIF_SIZE_BOX = re.compile(rb"\0\0\0\x14ispe\0\0\0\0(.{8})", re.DOTALL)
@@ -81,6 +83,8 @@ def decode(data: bytes, reduction: str | None = None) -> Picture:
         raise InputError("there is not enough memory to decode it; save a smaller copy") from None
     except Exception as error:  # Pillow and its libraries report bad data as almost any kind of exception.
         detail = " ".join(str(error).split()) or type(error).__name__
+        if kind == "TIFF" and _is_raw(data):
+            raise InputError("it is a camera's raw file, which is not supported; develop it into a JPEG") from None
         if _UNSUPPORTED_KIND.search(detail):
             raise InputError(f"this kind of {kind} is not supported ({detail}); save it as 8-bit JPEG or PNG") from None
         if detail == "unknown pixel mode":  # Pillow says so too of a TIFF whose tags are cut off.
@@ -90,7 +94,7 @@ def decode(data: bytes, reduction: str | None = None) -> Picture:
         raise _damaged(kind, detail) from None
 
 
-def _decode_plain_jpeg(data: bytes, most_pixels: int) -> Picture | None:
+def _decode_plain_jpeg(data: bytes, most_pixels: int, mends: bool = True) -> Picture | None:
     """The fast way, which nearly all JPEGs take. None leaves CMYK files and those with quirks to Pillow."""
     try:
         rows, cols, colours, _ = simplejpeg.decode_jpeg_header(data)
@@ -104,6 +108,8 @@ def _decode_plain_jpeg(data: bytes, most_pixels: int) -> Picture | None:
     try:
         rgb = simplejpeg.decode_jpeg(data, strict=True, **least)
     except ValueError as error:
+        if mends and "end of JPEG file" in str(error) and (ended := with_end_marker(data)):
+            return _decode_plain_jpeg(ended, most_pixels, False) or _decode_any(ended, "JPEG", most_pixels)
         if _JPEG_DATA_LOST.search(str(error)):
             raise _damaged("JPEG", str(error)) from None
         return None
@@ -145,6 +151,13 @@ def _decode_any(data: bytes, kind: str, most_pixels: int) -> Picture:
     image.load()
     plain = eight_bit(image)
     return Picture(_upright(opaque_rgb(plain.reduce(left) if left > 1 else plain), image), step)
+
+
+def _is_raw(tiff: bytes) -> bool:
+    tags = Image.Exif()
+    with contextlib.suppress(Exception):  # then it is only damaged
+        tags.load(tiff)
+    return ExifTags.Base.DNGVersion in tags or tags.get(ExifTags.Base.PhotometricInterpretation) == _SENSOR_MOSAIC
 
 
 def _missing_box_bytes(data: bytes) -> int:

@@ -83,6 +83,11 @@ def _id_text(value: object) -> str:
     raise InputError(f"its id is {shown(value)}; an id is text or a number, of at most {MAX_ID_BYTES} bytes")
 
 
+def is_version(value: object) -> bool:
+    """Text such as v1.2 cannot order writes. In a collection without versions, it is a tag."""
+    return value is not None and not (isinstance(value, str) and value and not _WHOLE_NUMBER.fullmatch(value))
+
+
 def check_version(value: object, spec: Spec) -> int:
     value = _plain(value)
     if value is None or (isinstance(value, str) and not value):

@@ -49,7 +49,10 @@ def check_objects(objects: Sequence[object], spec: Spec, source: Callable[[int],
         id_, vector, vectors, their_points, given_tags, version, delete = map(record.get, names)
         try:
             ids[row] = fields.check_id(id_)
-            if version is not None or spec.versioned:
+            own = [(key, record[key]) for key in others] if others else []
+            if version is not None and not spec.versioned and not fields.is_version(version):
+                own.append(("version", version))
+            elif version is not None or spec.versioned:
                 builder.versions[row] = fields.check_version(version, spec)
             if delete is not None and fields.check_delete(delete):
                 builder.deleted[row] = True
@@ -67,8 +70,8 @@ def check_objects(objects: Sequence[object], spec: Spec, source: Callable[[int],
             elif builder.admits(row, _length("vectors", vectors), _length("points", their_points)):
                 many.extend(vectors, row)
                 points.extend(() if their_points is None else their_points, row)
-            if others or given_tags is not None:
-                tags[row] = fields.record_tags(given_tags, [(key, record[key]) for key in others])
+            if own or given_tags is not None:
+                tags[row] = fields.record_tags(given_tags, own)
         except InputError as error:
             builder.refuse(row, str(error))
     builder.ids, builder.tags = from_utf8(ids), from_utf8(tags)

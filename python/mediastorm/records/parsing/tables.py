@@ -32,6 +32,8 @@ def check_columns(columns: dict[str, pa.Array], size: int, spec: Spec, source: C
     """The same, for what `safe_columns` returned."""
     builder = RecordsBuilder(size, spec)
     names = fields.find_fields(tuple(columns))
+    if "version" in names and not spec.versioned and _are_labels(columns[names["version"]]):
+        names = {field: name for field, name in names.items() if field != "version"}
     found = {field: columns[name] for field, name in names.items() if columns[name].null_count < size}
     _read_ids(builder, found.get("id", builder.ids))
     if "version" in found or spec.versioned:
@@ -45,6 +47,10 @@ def check_columns(columns: dict[str, pa.Array], size: int, spec: Spec, source: C
 
         read_tags(builder, found.get("tags"), others)
     return builder.finish(source)
+
+
+def _are_labels(versions: pa.Array) -> bool:
+    return versions.type == pa.string() and any(one and not fields.is_version(one) for one in versions.to_pylist())
 
 
 def _each(builder: RecordsBuilder, column: pa.Array, check: Callable[[object], T], instead: T) -> list[T]:
