@@ -8,6 +8,7 @@ import random
 import secrets
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -16,9 +17,10 @@ import orjson
 import pyarrow as pa
 
 from mediastorm.api.handle import Handle, Opened
-from mediastorm.api.inputs import open_input, paths_in
+from mediastorm.api.inputs import Rows, open_input, paths_in
 from mediastorm.api.writers import AddReport, Write
 from mediastorm.errors import InputError, UsageError
+from mediastorm.index import bulk
 from mediastorm.index.storage.catalog import Catalog, CollectionExistsError, check_name
 from mediastorm.index.storage.copy import copy_collection
 from mediastorm.index.storage.lookup import Record, get_attachments, get_records, live_records
@@ -131,6 +133,8 @@ class Collection:
                 write.through_kafka(blocks, wait)
             elif _wants_flink(engine, source.file_bytes):
                 write.through_local_flink(blocks)
+            elif isinstance(source, Rows) and source.is_one_table and bulk.suits(self.spec, len(source.rows)):
+                write.in_bulk(source.coming(self.spec), partial(source.blocks, self.spec))
             else:
                 write.in_process(blocks)
         if source.errors:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,12 +15,13 @@ import pyarrow as pa
 
 from mediastorm.api.writers import Batch
 from mediastorm.errors import InputError, UsageError
+from mediastorm.index.storage.retraining import Coming
 from mediastorm.io.files.formats import find_files
 from mediastorm.io.files.hive import HivePartitions
 from mediastorm.io.files.source import Guess, Source, check_rows, open_source, survey
-from mediastorm.records.arrays import from_rows, numbered_texts
+from mediastorm.records.arrays import from_numpy, from_rows, numbered_texts
 from mediastorm.records.parsing.fields import find_fields
-from mediastorm.records.parsing.vectors import widened
+from mediastorm.records.parsing.vectors import is_list, is_number, widened
 from mediastorm.records.spec import Spec
 
 _BLOCK_BYTES = 4 * 2**20
@@ -103,8 +105,33 @@ class Rows:
             raise InputError("these records have no vector to tell the dimension from; create the collection first")
         return Guess(dim, dtype, versioned)
 
-    def blocks(self, spec: Spec) -> Iterator[Batch]:
-        size = max(1, _BLOCK_BYTES // (spec.dim * np.dtype(spec.dtype).itemsize))
+    def coming(self, spec: Spec) -> Coming:
+        """Of a table. It counts the vectors that a sample shows to be good."""
+
+        def sample(share: float) -> Iterator[np.ndarray]:
+            chosen = np.sort(np.random.default_rng(0).permutation(len(self.rows))[: math.ceil(share * len(self.rows))])
+            for some in np.array_split(chosen, 1 + len(chosen) * spec.vector_bytes // _BLOCK_BYTES):
+                yield check_rows(vectors.take(some).append_column("id", from_numpy(some)), bare, str)[0].vectors
+
+        vectors = pa.table({"vector": self.rows[find_fields(tuple(self.rows.column_names))["vector"]]})
+        bare, share = Spec(spec.dim, spec.dtype, spec.metric), min(1, 2000 / len(self.rows))
+        return Coming(round(sum(map(len, sample(share))) / share), sample)
+
+    @property
+    def is_one_table(self) -> bool:
+        """Taking rows from vectors in several chunks would copy all of them."""
+        if not isinstance(self.rows, pa.Table) or len(set(self.rows.column_names)) < self.rows.num_columns:
+            return False
+        name = find_fields(tuple(self.rows.column_names)).get("vector")
+        return (
+            name is not None
+            and self.rows[name].num_chunks == 1
+            and is_list(kind := self.rows[name].type)
+            and is_number(kind.value_type)
+        )
+
+    def blocks(self, spec: Spec, size: int | None = None) -> Iterator[Batch]:
+        size = size or max(1, _BLOCK_BYTES // spec.vector_bytes)
         for start in range(0, len(self.rows), size):
             records, refusals = check_rows(self.rows[start : start + size], spec, functools.partial(_row_name, start))
             yield records, refusals, min(1, (start + size) / len(self.rows))

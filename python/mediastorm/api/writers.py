@@ -17,8 +17,10 @@ import psutil
 from mediastorm.api.handle import Handle
 from mediastorm.errors import InputError, ServiceError
 from mediastorm.index import phases
+from mediastorm.index.bulk import BulkWrite
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.refusals import Refused, file_place, put_refusals, refusals_between
+from mediastorm.index.storage.retraining import Coming
 from mediastorm.index.storage.sweep import sweep
 from mediastorm.limits import MAX_RECORD_BYTES
 from mediastorm.progress import Progress, no_progress
@@ -26,7 +28,7 @@ from mediastorm.records.block import Records, Refusal
 from mediastorm.records.hashing import hash_ids, shards_of
 from mediastorm.records.parsing.encoding import encode_message
 from mediastorm.records.spec import Spec
-from mediastorm.records.stamps import Stamp
+from mediastorm.records.stamps import Stamp, stamped
 from mediastorm.runtime.registry import ingest_jobs
 from mediastorm.settings import Settings
 
@@ -70,6 +72,15 @@ class Write:
             phases.write_block(self._stored, records, Stamp(epoch, now, 0, number))
             self.report.indexed += len(records)
             self._compactor.settle(finishing=False, written=0)
+        self._compact()
+
+    def in_bulk(self, coming: Coming, blocks: Callable[[int], Iterable[Batch]]) -> None:
+        """`blocks` gives them with so many rows each."""
+        self._progress("Training", None)
+        bulk, (epoch, now) = BulkWrite(self._stored, coming), self._new_epoch()
+        accepted = enumerate(self._accepted(blocks(bulk.block_rows), epoch, "Indexing"))
+        for count in bulk.write(stamped(records, Stamp(epoch, now, 0, number)) for number, records in accepted):
+            self.report.indexed += count
         self._compact()
 
     def through_local_flink(self, blocks: Iterable[Batch], kind: str = "records") -> None:

@@ -30,6 +30,10 @@ class Spec:
         return 8 * self.dim if self.metric == "hamming" else self.dim
 
     @property
+    def vector_bytes(self) -> int:
+        return self.dim * {"uint8": 1, "float16": 2, "float32": 4}[self.dtype]
+
+    @property
     def of_texts(self) -> bool:
         return bool(self.features and self.features["name"] == SENTENCES)
 

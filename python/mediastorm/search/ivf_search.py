@@ -1,6 +1,7 @@
 """Search the layouts and paged segments of one codebook: read each query's nearest lists."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,17 @@ _FEW_ROWS = 1024  # cheaper to scan than to probe
 _MOST_CANDIDATES = 1024
 _WATCHED_PLACES = 20  # of the best codes. A query goes on while its latest lists take a tenth of them.
 _MOST_GROWTH = 16
+
+
+class _Effort(NamedTuple):
+    candidates: int
+    probes: int
+    caution: float
+    adapts: bool
+
+    def raised(self) -> "_Effort":
+        """Codes that say little of a query's neighbours say as little of their lists."""
+        return self._replace(candidates=5 * self.candidates, probes=self.probes * (1 + self.adapts))
 
 
 class IvfSearch:
@@ -42,8 +54,10 @@ class IvfSearch:
         if not probes or not codebook.id or self._list_sizes(where)[1] <= _FEW_ROWS:
             return self._rows.scan(queries, k, where)
         if self._ranker:
-            size = 24 + 4 * k if codebook.projection else max(_WATCHED_PLACES, k + 6 + k // 2)
-            return self._probe_and_rank(queries, k, size, probes, where, adapts)
+            # Whoever asks for more lists also wants the ranking to miss less.
+            caution = min(max(2.8 + 0.4 * math.log2(probes / codebook.probes), 2), 4) if codebook.projection else 0
+            size = round((k + 6) * 1.2 * caution) if caution else max(_WATCHED_PLACES, k + 6 + k // 2)
+            return self._find_embeddings(queries, k, _Effort(size, probes, caution, adapts), where)
         # The codes of bits are exact. Those of MPEG-7 bound nothing, so it gets more candidates instead.
         size = 50 + 5 * k if codebook.spec.metric == "mpeg7" else 16 + 2 * k
         top = self._probe(codebook.scan_queries(queries)[0], size, probes, where)
@@ -94,17 +108,23 @@ class IvfSearch:
             self.paged.scan(scan_queries, list_ids, top, where)
         return top
 
+    def _find_embeddings(self, queries: np.ndarray, k: int, effort: _Effort, where: Filter | None) -> Found:
+        codes, lines = self.codebook.scan_queries(queries)
+        if not (foreign := self.codebook.are_foreign(codes)).any():
+            return self._probe_and_rank(queries, (codes, lines), k, effort, where)
+        names, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
+        for some, own in ((~foreign, effort), (foreign, effort.raised())):  # which saves them a scan that is in vain
+            if some.any():
+                names[some], distances[some] = self._probe_and_rank(queries[some], (codes[some], lines), k, own, where)
+        return names, distances
+
     def _probe_and_rank(
-        self, queries: np.ndarray, k: int, size: int, probes: int, where: Filter | None, adapts: bool
+        self, queries: np.ndarray, scanned: tuple[np.ndarray, np.ndarray], k: int, effort: _Effort, where: Filter | None
     ) -> Found:
-        """Rank up to `size` candidates by true distance. Ask again for more where the codes were too coarse."""
+        """Rank candidates by true distance. Ask again for more where the codes were too coarse."""
         assert self._ranker
-        scanned = self.codebook.scan_queries(queries)
+        size, probes, caution, adapts = effort
         top = self._probe(scanned[0], size, probes, where, max(k, _WATCHED_PLACES) if adapts else 0)
-        # Whoever asks for more lists also wants the ranking to miss less.
-        caution = (
-            min(max(2 + 0.3 * math.log2(probes / self.codebook.probes), 1.2), 4) if self.codebook.projection else 0
-        )
         names, distances, doubtful = self._ranker.rank(queries, scanned, top, k, caution)
         if not len(doubtful):
             return names, distances
@@ -115,8 +135,8 @@ class IvfSearch:
             if len(doubtful):
                 names[doubtful], distances[doubtful] = self._rows.scan(queries[doubtful], k, where)
             return names, distances
-        # Codes that say little of a query's neighbours say as little of their lists.
-        step, probes = max(256, len(queries) // 4), probes * (2 if adapts and size > 24 + 4 * k else 1)
+        step = max(256, len(queries) // 4)
         for some in (doubtful[start : start + step] for start in range(0, len(doubtful), step)):
-            names[some], distances[some] = self._probe_and_rank(queries[some], k, 4 * size, probes, where, adapts)
+            again = scanned[0][some], scanned[1][some] if len(scanned[1]) else scanned[1]
+            names[some], distances[some] = self._probe_and_rank(queries[some], again, k, effort.raised(), where)
         return names, distances

@@ -17,14 +17,14 @@ class Ranker:
     def __init__(self, codebook: Codebook, rows: SegmentSet, disk: DiskCache) -> None:
         spec, self._rows, self._disk = codebook.spec, rows, disk
         self._itemsize, self._metric = np.dtype(spec.dtype).itemsize, ranking_kernels.METRICS.index(spec.metric)
-        self._unit = codebook.projection.unit if codebook.projection else 1.0
-        self._step = self._unit if spec.metric == "ip" else self._unit * codebook.step
+        unit = codebook.projection.unit if codebook.projection else 1.0
+        self._step = unit if spec.metric == "ip" else unit * codebook.step
         self._state: tuple[int, bool] | None = None  # of the cache and the memory, when the sources were listed
         self._readers: dict[int, PagedReader] = {}
         self._is_fetched = False
 
     def rank(
-        self, queries: np.ndarray, scanned: tuple[np.ndarray, np.ndarray], top: TopK, k: int, deviations: float
+        self, queries: np.ndarray, scanned: tuple[np.ndarray, np.ndarray], top: TopK, k: int, caution: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The names and distances of the k nearest, and the queries that need more candidates to be sure."""
         if self._state != (state := (self._disk.evictions, self._rows.memory.is_outgrown)):
@@ -34,7 +34,7 @@ class Ranker:
             self._fetch(top.names)
         count = len(queries)
         names, distances, measured = np.empty((count, k), np.int64), np.empty((count, k)), np.empty(count, np.int64)
-        how = self._sources, self._itemsize, self._metric, self._step, deviations
+        how = self._sources, self._itemsize, self._metric, self._step, caution
         ranking_kernels.rank(*how, queries, *scanned, top.scores, top.names, names, distances, measured)
         return names, distances, (measured < 0).nonzero()[0]
 

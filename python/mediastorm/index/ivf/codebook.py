@@ -127,6 +127,12 @@ class Codebook:
         encoding_kernels.quantise_directions(floats, self.centre, self.step, codes, lines := np.empty((len(codes), 2)))
         return codes, lines
 
+    def are_foreign(self, scan_queries: np.ndarray) -> np.ndarray:
+        """True for the queries that lie mostly outside the projection, as words do among photos."""
+        if not self.projection or self.spec.metric == "ip":
+            return np.zeros(len(scan_queries), bool)
+        return scan_queries[:, self.width - 1] <= max(-128, round(-self.centre[-1] / self.step))
+
     def nearest_lists(self, scan_queries: np.ndarray, count: int, leading: int = 0) -> np.ndarray:
         """The `leading` nearest come first, and otherwise there is no order."""
         return self._centroids.nearest_unordered(scan_queries, count, self._probe_bias, leading)

@@ -7,11 +7,13 @@ import numpy as np
 from mediastorm.features.distances import euclidean_form
 from mediastorm.index.ivf import encoding_kernels
 from mediastorm.index.ivf.encoding_kernels import EXCESS, FOLDED, PLAIN
+from mediastorm.index.ivf.simd import DIMENSION_MULTIPLE
 from mediastorm.records.spec import Spec
 
 _LEAST_ROWS = 20_000  # fewer are quick to scan as they are
-_WIDTHS = (32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512)
-_MOST_SHARE = 3 / 4
+_USUAL_SHARE, _MOST_SHARE = 0.44, 0.75  # of the dimensions. The first keeps the codes under an eighth of float32.
+_LEAST_WIDTH, _MOST_WIDTH = 32, 512  # a codebook must fit in one value of HBase
+_NEGLIGIBLE_VARIANCE = 0.005
 _FITTED_ROWS = 8192
 _TRIAL_QUERIES, _TRIAL_CANDIDATES, _TRIAL_RECALL = 200, 24, 0.97
 
@@ -52,8 +54,11 @@ class Projection:
 
 
 def fit(spec: Spec, sample: np.ndarray, rows: int) -> Projection | None:
-    """The narrowest that keeps a vector's neighbours among its first candidates, if one saves enough."""
-    widths = [width for width in _WIDTHS if width <= _MOST_SHARE * spec.dim]
+    """None unless it keeps a vector's neighbours among its first candidates.
+
+    Queries like the data would do with fewer dimensions than it usually takes, but those of another kind would not.
+    """
+    widths = list(range(_LEAST_WIDTH, int(min(_MOST_SHARE * spec.dim, _MOST_WIDTH)) + 1, DIMENSION_MULTIPLE))
     if rows < _LEAST_ROWS or not widths or spec.key == "dvc" or len(sample) < 5 * _TRIAL_QUERIES:
         return None
     random = np.random.default_rng(0)
@@ -66,8 +71,14 @@ def fit(spec: Spec, sample: np.ndarray, rows: int) -> Projection | None:
     origin = vectors.mean(axis=0)
     centred = ((vectors - origin) / unit).astype(np.float32)
     axes = _principal_axes(centred[_TRIAL_QUERIES:], origin if spec.metric == "cosine" else None)
-    queries = (vectors[:_TRIAL_QUERIES] / np.abs(vectors).max()).astype(np.float32) if spec.metric == "ip" else None
-    if not (width := _width_needed(centred @ axes.T, None if queries is None else queries @ axes.T, widths)):
+    coordinates = centred @ axes.T
+    left_out = 1 - np.cumsum(variances := (coordinates**2).sum(axis=0)) / max(variances.sum(), 1e-30)
+    usual = [one for one in widths if one <= _USUAL_SHARE * spec.dim] or widths[:1]
+    least = next((one for one in usual if left_out[one - 2] < _NEGLIGIBLE_VARIANCE), usual[-1])
+    queries = (vectors[:_TRIAL_QUERIES] / np.abs(vectors).max()).astype(np.float32) @ axes.T
+    if not (
+        width := _width_needed(coordinates, queries if spec.metric == "ip" else None, widths[widths.index(least) :])
+    ):
         return None
     # Turned at random, all coordinates have one range, so one step suits them.
     basis = np.zeros((width, spec.dim), np.float32)

@@ -19,14 +19,14 @@ _f32, _f64, _i32, _i64 = types.float32, types.float64, types.int32, types.int64
 _pread: Any = types.ExternalFunction("pread", _i64(_i32, _i64, _i64, _i64))
 _MATH = {"reassoc", "contract"}
 _AHEAD = 2  # candidates that are on their way from memory
-_LEAST_GAPS = 12  # between true distances and those of codes, to know their spread
+_LEAST_GAPS = 11  # to know their spread
 
 
 @njit(fastmath=_MATH)
 def _products(query: Any, vector: Any) -> Any:
     product = squares = 0.0
     for at in range(len(query)):
-        product += np.float64(query[at]) * np.float64(vector[at])
+        product += float(np.float64(query[at]) * np.float64(vector[at]))
         squares += float(np.float64(vector[at]) * np.float64(vector[at]))
     return product, squares
 
@@ -79,18 +79,6 @@ def _locate(sources: Any, name: int, size: int) -> Any:
     return low, (name & 0xFFFFFFFF) * size
 
 
-@njit(inline="always")
-def _lift(count: int, mean: float, squares: float, lowest: float, deviations: float) -> float:
-    """What a true distance very likely exceeds its code's by.
-
-    Many close candidates have more chances to differ. A few large gaps, as of strays, say nothing of the small ones.
-    """
-    spread = math.sqrt(squares / (count - 1))
-    return max(
-        mean - (deviations + 0.4 * math.log(count / _LEAST_GAPS)) * spread, lowest - (deviations - 1) * spread / 2
-    )
-
-
 @kernel(
     *(reads(_i64, 2), _i64, _i64, _f64, _f64),
     *(reads(_f32, 2), reads(types.int8, 2), reads(_f64, 2), reads(_i32, 2), reads(_i64, 2)),
@@ -101,7 +89,7 @@ def rank(
     itemsize: int,
     metric: int,
     step: float,
-    deviations: float,
+    caution: float,
     queries: Any,
     codes: Any,
     lines: Any,
@@ -113,16 +101,18 @@ def rank(
 ) -> None:
     """Measure each query's candidates in the order of their scores, until no later one can be among the nearest.
 
-    With `deviations` 0, a score bounds a distance. Otherwise the codes leave dimensions out, and the candidates so far
-    show how much those add. `measured` gets their number, or -1 if they ran out before it was sure.
+    A score bounds a distance, but only loosely if the codes leave dimensions out. The candidates so far then show what
+    those add, and a query ends when the next is `caution` deviations too far, or fewer if its nearest have long stayed
+    as they are. `measured` gets the number of candidates, or -1 if they ran out too soon.
     """
     dim, last, size = queries.shape[1], found.shape[1] - 1, queries.shape[1] * itemsize
     staged, wide = np.empty(dim, np.float32), np.empty(dim, np.float32)
     for row in range(len(queries)):
         query, best, nearest, own = queries[row], distances[row], found[row], names[row]
         best[:], nearest[:] = np.inf, -1
-        query_squares, seen, asked, count = _products(query, query)[1], 0, 0, -1
-        mean, squares, lowest = 0.0, 0.0, np.inf  # of the gaps, by Welford's method
+        query_squares, changed, asked, count = _products(query, query)[1], 0, 0, -1
+        kth = 0.0
+        mean = squares = 0.0  # of the gaps between true distances and those of codes, by Welford's method
         # What a scan leaves out, less the 1/6 that rounding both ends adds to each dimension's square.
         shift = -codes.shape[1] / 6
         for code in codes[row]:
@@ -130,15 +120,18 @@ def rank(
         for place in range(len(own) + 1):
             score = scores[row, min(place, len(own) - 1)]
             if metric == _IP:
-                least = (lines[row, 0] + lines[row, 1] * score) * (step * math.sqrt(query_squares) if deviations else 1)
+                least = lines[row, 0] + lines[row, 1] * score if score > -NO_SCORE else -np.inf  # or it was clipped
+                least *= step * math.sqrt(query_squares) if caution else 1.0
             else:  # Rounding adds noise of deviation 0.41 to the root. Clipping only makes it shorter.
                 least = (max(math.sqrt(max(score + shift, 0.0)) - 1.5, 0.0) * step) ** 2 / (1 + (metric == _COSINE))
-            is_scored = score > -NO_SCORE  # a clipped row's is not, under the inner product
-            is_sure = place < len(own) and own[place] < 0
-            if place > last and is_scored and not is_sure:
-                is_sure = least >= best[last] and (metric != _IP or deviations == 0)
-                if deviations > 0 and seen >= _LEAST_GAPS and not is_sure:
-                    is_sure = least + _lift(seen, mean, squares, lowest, deviations) >= best[last]
+            is_sure = (place < len(own) and own[place] < 0) or (least >= best[last] and not (caution and metric == _IP))
+            if caution and place > max(last, _LEAST_GAPS) and not is_sure:
+                # Another scan costs far more than another row.
+                deviations = caution - min(math.log(place / changed), 1.0) - 0.3 * (place == len(own))
+                spread = math.sqrt(squares / (place - 2))
+                # Where the codes hardly differ, very many rows each have a small chance.
+                is_sure = least + mean - deviations * spread >= best[last] and least - kth > (caution - 1.7) * spread
+            kth = least if place == last else kth
             if is_sure:
                 count = place
                 break
@@ -157,12 +150,12 @@ def rank(
                 _widen(address, itemsize, wide)
                 address = np.int64(wide.ctypes.data)
             distance = _measure(metric, query, query_squares, carray(pointer(address), dim, np.float32))
-            if is_scored and place:  # the first is often the query itself, which has no gap
-                seen, change = seen + 1, distance - least - mean
-                mean, lowest = mean + change / seen, min(lowest, distance - least)
+            if caution and place:  # the first is often the query itself, which has no gap
+                change = distance - least - mean
+                mean += change / place
                 squares += change * (distance - least - mean)
             if distance < best[last]:
-                at = last
+                at, changed = last, place + 1
                 while at and best[at - 1] > distance:
                     best[at], nearest[at] = best[at - 1], nearest[at - 1]
                     at -= 1

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from mediastorm.errors import DamagedError
+from mediastorm.errors import DamagedError, ServiceError
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.keyed import Keyed
 from mediastorm.index.storage.manifest import AnyInfo, Blob, Manifest, PagedInfo, SegmentInfo
@@ -25,7 +25,7 @@ from mediastorm.index.storage.segments import SegmentReader
 from mediastorm.records.block import column, take
 from mediastorm.records.hashing import shards_of
 from mediastorm.records.stamps import RANK, among, winners
-from mediastorm.records.watermarks import shard_name
+from mediastorm.records.watermarks import WHOLE, shard_name
 
 _MEMORY_BYTES = 256 * 2**20
 
@@ -45,11 +45,18 @@ class Pager:
     def page(self, manifest: Manifest, segments: Sequence[SegmentInfo]) -> None:
         stored, codebook = self._stored, self._stored.codebook(manifest.codebook)
         keyed = Keyed.read(stored, segments, SegmentReader, codebook)
-        keyed = keyed.expired(stored.expiry_cutoff())
-        chosen = np.flatnonzero(winners(keyed.records.table))
-        written, order = self._write(manifest, keyed, chosen, segments[0].shard)
+        self._page(manifest, keyed.expired(stored.expiry_cutoff()), segments, segments[0].shard, 0)
+
+    def add(self, manifest: Manifest, keyed: Keyed, wear: int) -> None:
+        """New records, which spares them the flat segment. Their keys are of the codebook of `manifest`."""
+        if not self._page(manifest, keyed, [], WHOLE, wear):
+            raise ServiceError(
+                f"a write to {self._stored.name} stalled for so long that its rows were swept; repeat it"
+            )
+
+    def _page(self, manifest: Manifest, keyed: Keyed, segments: Sequence[SegmentInfo], shard: str, wear: int) -> bool:
+        written, order = self._write(manifest, keyed, np.flatnonzero(winners(keyed.records.table)), shard)
         table = take(keyed.records.table.select(["hash", "id", *RANK]), order)
-        del keyed
 
         def plan(now: Manifest) -> tuple[list[PagedInfo], list[PagedInfo]]:
             rivals = [info for info in now.paged if any(map(info.meets, written))]
@@ -58,7 +65,7 @@ class Pager:
             dead = zip([*rivals, *written], [*beaten, *map(np.flatnonzero, own)], strict=True)
             return rivals, [self._with_dead(info, records, now) for info, records in dead]
 
-        self._publish(segments, written, plan, alone=True)
+        return self._publish(segments, written, plan, alone=True, wear=wear)
 
     def merge(self, manifest: Manifest, segments: Sequence[PagedInfo]) -> None:
         """Rewrite them under the current codebook, without what is dead, expired or no longer needed as a tombstone."""
@@ -106,9 +113,12 @@ class Pager:
             ended &= ~among(column(table, "hash"), column(SegmentReader(self._stored, flat).table(), "hash"))
         return ended
 
-    def _publish(self, inputs: Sequence[AnyInfo], written: list[PagedInfo], plan: _Plan, alone: bool) -> None:
-        """If the result must be `alone`, a paged segment that has appeared beside it calls for a new plan too."""
+    def _publish(
+        self, inputs: Sequence[AnyInfo], written: list[PagedInfo], plan: _Plan, alone: bool, wear: int = 0
+    ) -> bool:
+        """False if it was too late. If the result must be `alone`, a new paged segment beside it needs a new plan."""
         stored, needed, done = self._stored, {info.id for info in inputs}, False
+        is_listed = False
         self._bitmaps.clear()  # a commit that failed may yet have listed them
 
         def give_up(fresh: Manifest) -> None:
@@ -116,22 +126,23 @@ class Pager:
                 fresh.retire_rows(unlisted, stored.clock())
 
         def replace(fresh: Manifest) -> None:
-            nonlocal done
+            nonlocal done, is_listed
             ids, now = {info.id for info in expected}, stored.clock()
             found = [info for info in fresh.paged if info.id in ids or (alone and any(map(info.meets, written)))]
             bitmaps = self._bitmaps & {info.dead for info in planned}
             begun = [info.begun for info in written] + [blob.begun for blob in bitmaps]
             if min(begun, default=math.inf) < fresh.gc_horizon or not needed <= fresh.segment_ids:
-                done = True
+                done, is_listed = True, False
                 give_up(fresh)
                 return
-            done = found == expected
+            done = is_listed = found == expected
             for unused in self._bitmaps - bitmaps if done else self._bitmaps:
                 fresh.retire_rows(unused, now)
             if done:
                 for info in (info for info in fresh.listed if info.id in needed):
                     fresh.retire(info, now)
                 fresh.list_paged(planned, now)
+                fresh.rows_since_training += wear
 
         while not done:
             try:
@@ -143,6 +154,7 @@ class Pager:
             self._bitmaps.clear()
         self._held = {id: segment for id, segment in self._held.items() if id in listed}
         pa.default_memory_pool().release_unused()
+        return is_listed
 
     def _with_dead(self, info: PagedInfo, records: np.ndarray, now: Manifest) -> PagedInfo:
         marked = with_dead(self._reader(info), info, records, now.sequence)

@@ -25,12 +25,17 @@ _MAX_PAGED_RECORDS = 2_000_000  # and so does this, where vectors are short
 _TIERS = ((2**-10, 4), (2**-7, 4), (2**-4, 8), (2**-1, 8))  # (below this share of the most, how many are merged)
 
 
-def is_large(spec: Spec, manifest: Manifest) -> bool:
-    """The paper's key is searched in one list of everything, so it gains nothing from pages."""
+def is_large(spec: Spec, manifest: Manifest, coming: int = 0) -> bool:
+    """With so many more rows. The paper's key is searched in one list of everything, so it gains nothing from pages."""
     if manifest.paged or spec.key == "dvc" or not manifest.codebook:
         return bool(manifest.paged)
-    loaded = sum(segment.span("vectors")[1] for segment in manifest.segments)
-    return manifest.rows >= LARGE_ROWS or loaded >= LARGE_BYTES
+    loaded = sum(segment.span("vectors")[1] for segment in manifest.segments) + coming * spec.vector_bytes
+    return manifest.rows + coming >= LARGE_ROWS or loaded >= LARGE_BYTES
+
+
+def paged_rows(spec: Spec) -> int:
+    """So many make a segment that will not be merged again."""
+    return max(1, min(3 * MAX_PAGED_BYTES // 5 // (spec.vector_bytes + 32), 3 * _MAX_PAGED_RECORDS // 5))
 
 
 def owned(segments: Sequence[Info], slots: range) -> list[Info]:

@@ -1,6 +1,8 @@
 """Train a new codebook as a collection grows or turns over."""
 
 import secrets
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,32 +17,44 @@ _FIRST_TRAINING_ROWS = 2048
 _RETRAINING_GROWTH = 3
 
 
-def training_is_due(stored: StoredCollection, manifest: Manifest) -> bool:
+class Coming(NamedTuple):
+    """The vectors that a writer holds and is about to write."""
+
+    rows: int = 0
+    sample: Callable[[float], Iterable[np.ndarray]] = lambda _: ()  # an even share of them
+
+
+def training_is_due(stored: StoredCollection, manifest: Manifest, coming: int = 0) -> bool:
     rows = sum(segment.rows for segment in manifest.healthy(manifest.listed))
     if stored.spec.key == "dvc":
         return not manifest.codebook and rows >= training.DVC_SAMPLE
     # Counting writes, not size, also follows a collection whose content turns over.
-    grown = manifest.rows_since_training >= _RETRAINING_GROWTH * manifest.trained_rows
-    return grown and rows >= _FIRST_TRAINING_ROWS
+    grown = manifest.rows_since_training + coming >= _RETRAINING_GROWTH * manifest.trained_rows
+    return grown and rows + coming >= _FIRST_TRAINING_ROWS
 
 
-def retrain(stored: StoredCollection, manifest: Manifest) -> None:
-    spec, segments = stored.spec, manifest.healthy(manifest.listed)
-    rows = sum(segment.rows for segment in segments)
+def retrain(stored: StoredCollection, manifest: Manifest, coming: Coming | None = None) -> None:
+    spec, segments, coming = stored.spec, manifest.healthy(manifest.listed), coming or Coming()
+    rows = sum(segment.rows for segment in segments) + coming.rows
+
+    def some(count: int) -> Iterator[np.ndarray]:
+        yield from even_sample(stored, segments, count / rows)
+        yield from coming.sample(count / rows)
+
     if spec.key == "dvc":
         sample = _earliest(stored, manifest.healthy(manifest.segments))
     else:
-        sample = np.concatenate(list(even_sample(stored, segments, training.sample_size(spec, rows) / rows)))
+        sample = np.concatenate(list(some(training.sample_size(spec, rows))))
     # Long floats fill the memory for a sample before there are enough. As codes, four times as many fit.
     wanted = training.sample_size(spec, rows, as_codes=True)
-    more = even_sample(stored, segments, wanted / rows) if spec.key == "cells" and wanted > 1.5 * len(sample) else ()
-    codebook = training.train(secrets.token_hex(6), spec, sample, manifest.rows, more)
+    more = some(wanted) if spec.key == "cells" and wanted > 1.5 * len(sample) else ()
+    codebook = training.train(secrets.token_hex(6), spec, sample, manifest.rows + coming.rows, more)
     stored.put_codebook(codebook)
 
     def adopt(fresh: Manifest) -> None:
         if fresh.codebook == manifest.codebook:
-            fresh.codebook, fresh.trained_rows = codebook.id, manifest.rows
-            fresh.rows_since_training -= manifest.rows_since_training
+            fresh.codebook, fresh.trained_rows = codebook.id, manifest.rows + coming.rows
+            fresh.rows_since_training -= manifest.rows_since_training + coming.rows
 
     stored.commit(adopt)
 

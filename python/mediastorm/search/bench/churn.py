@@ -93,7 +93,8 @@ def _recall_at_our_rate(collection: Collection, scann: Peer, truth: Truth) -> fl
             points.append((-math.log(rate), truth.recall(found)))
             if rate < ours:
                 break
-        recalls.append(float(np.interp(-math.log(ours), *zip(*sorted(points), strict=True))))
+        times, reached = np.array(sorted(points)).T
+        recalls.append(float(np.interp(-math.log(ours), times, reached)))
     return max(recalls)
 
 
