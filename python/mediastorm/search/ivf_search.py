@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mediastorm.index.ivf import kernels
 from mediastorm.index.ivf.codebook import Codebook, is_embedding, is_lossless
 from mediastorm.index.ivf.lists import TopK, squared_distances
 from mediastorm.index.storage.paged.disk_cache import DiskCache
@@ -55,8 +56,8 @@ class IvfSearch:
             return self._rows.scan(queries, k, where)
         if self._ranker:
             # Whoever asks for more lists also wants the ranking to miss less.
-            caution = min(max(2.8 + 0.4 * math.log2(probes / codebook.probes), 2), 4) if codebook.projection else 0
-            size = round((k + 6) * 1.2 * caution) if caution else max(_WATCHED_PLACES, k + 6 + k // 2)
+            caution = min(max(2.6 + 0.5 * math.log2(probes / codebook.probes), 1.3), 3.4) * bool(codebook.projection)
+            size = round((k + 6) * (1.4 * caution - 0.2)) if caution else max(_WATCHED_PLACES, k + 6 + k // 2)
             return self._find_embeddings(queries, k, _Effort(size, probes, caution, adapts), where)
         # The codes of bits are exact. Those of MPEG-7 bound nothing, so it gets more candidates instead.
         size = 50 + 5 * k if codebook.spec.metric == "mpeg7" else 16 + 2 * k
@@ -88,9 +89,9 @@ class IvfSearch:
         while True:
             before = own.scores[:, watched - watched // 10].copy()
             self._scan(scan_queries, np.ascontiguousarray(list_ids[:, done:]), own, where)
-            more = (own.names[:, -1] < 0) | (sizes[list_ids].sum(axis=1) < enough)
-            if watched and count < _MOST_GROWTH * probes:
-                more |= own.scores[:, watched - 1] < before
+            more = np.empty(len(going), np.bool_)
+            grows = watched if count < _MOST_GROWTH * probes else 0
+            kernels.want_more(own.scores, before, grows, list_ids, sizes, enough, more)
             if own is not top:
                 top.put(going, own)
             if not len(some := more.nonzero()[0]):

@@ -60,15 +60,18 @@ class SegmentSet:
 
     def describe(self, names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ids, and the tags as JSON, of these rows' records."""
-        ids, tags = np.empty(names.size, object), np.empty(names.size, object)
         if names.size < _FEW_HITS:
-            for place, name in enumerate(names.ravel().tolist()):
-                if name >= 0:
-                    ids[place], tags[place] = self.segments[name >> ROW_BITS].describe_one(name & _ROW_MASK)
+            segments, none = self.segments, (None, None)
+            found = [
+                segments[name >> ROW_BITS].describe_one(name & _ROW_MASK) if name >= 0 else none
+                for name in names.ravel().tolist()
+            ]
             self.memory.used(names.size * FAULT_BYTES)
-        else:
-            for segment, places, rows in self.by_segment(names.ravel()):
-                ids[places], tags[places] = segment.describe(rows)
+            pairs = np.array(found, object).reshape(*names.shape, 2)
+            return pairs[..., 0], pairs[..., 1]
+        ids, tags = np.empty(names.size, object), np.empty(names.size, object)
+        for segment, places, rows in self.by_segment(names.ravel()):
+            ids[places], tags[places] = segment.describe(rows)
         return ids.reshape(names.shape), tags.reshape(names.shape)
 
     def stale(self, names: np.ndarray, mirror: Mirror) -> np.ndarray:

@@ -17,7 +17,7 @@ from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.views import MirroredSegment, PagedView
 from mediastorm.records.where import Filter
 
-_MEMORY_SHARE = 0.6  # every query reads these, so they stay in memory before all else
+_MEMORY_SHARE = 0.45  # every query reads these, so they stay in memory before all else
 _STEP_BYTES = 2**20
 _REMEMBERED_FILTERS = 4
 

@@ -42,6 +42,8 @@ class Snapshot:
 
     def refreshed(self, hurry: bool, start: Mirror | None = None) -> "Snapshot":
         """The collection as it is now. `start` is a mirror that has less to catch up on than this one's."""
+        if not start and self.mirror.is_current():
+            return self
         mirror = copy.copy(start or self.mirror)
 
         def attempt(_: object = None) -> Snapshot:

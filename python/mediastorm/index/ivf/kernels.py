@@ -3,10 +3,19 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import carray, njit, types
 from numba.cpython.unsafe import numbers
 
-from mediastorm.index.ivf.simd import BLOCK_ROWS, SHIFTED, lanes_below, score_block, shift_in, takes_bytes
+from mediastorm.index.ivf.simd import (
+    BLOCK_ROWS,
+    SHIFTED,
+    lanes_below,
+    pointer,
+    score_block,
+    shift_in,
+    takes_bytes,
+    word_at,
+)
 from mediastorm.jit import kernel, reads, writes
 
 # With 4,096 dimensions a real score stays within +-2**29, so these never meet one.
@@ -15,6 +24,8 @@ HIDDEN_BIAS = 2**30
 FAVOURED_BIAS = -(2**30)
 
 CACHED_BYTES = 128 * 1024  # blocks that stay in the cache while every query visits them
+
+_SHORT_BEST = 64  # quicker to shift to its front than to guess wrongly where to stop
 
 trailing_zeros: Any = numbers.trailing_zeros
 
@@ -56,6 +67,23 @@ def for_blocks(queries: Any) -> Any:
 
 
 @njit(inline="always")
+def insert(scores_at: int, found_at: int, size: int, query: int, score: int, name: int) -> None:
+    """As `keep` with no owners, by addresses. Counting references to arrays would cost more than the work."""
+    scores_at, found_at, last = scores_at + 4 * query * size, found_at + 8 * query * size, size - 1
+    while last >= SHIFTED:
+        last -= SHIFTED
+        shift_in(scores_at + 4 * last + 4, found_at + 8 * last + 8, score, name)
+        if size > _SHORT_BEST and np.int32(word_at(scores_at + 4 * last, 32)) <= score:
+            return
+    scores, found = carray(pointer(scores_at), size, np.int32), carray(pointer(found_at), size, np.int64)
+    if score < scores[last]:
+        while last > 0 and scores[last - 1] > score:
+            scores[last], found[last] = scores[last - 1], found[last - 1]
+            last -= 1
+        scores[last], found[last] = score, name
+
+
+@njit(inline="always")
 def keep(scores: Any, found: Any, owned: Any, query: int, score: int, name: int, owner: int) -> None:
     """Insert into the query's sorted best. A record with many vectors keeps only its nearest."""
     last = scores.shape[1] - 1
@@ -65,13 +93,6 @@ def keep(scores: Any, found: Any, owned: Any, query: int, score: int, name: int,
                 last = held
                 break
     if score < scores[query, last]:
-        while owner < 0 and last >= SHIFTED:
-            last -= SHIFTED
-            place = query * scores.shape[1] + last + 1
-            at = np.int64(scores.ctypes.data) + place * scores.itemsize, np.int64(found.ctypes.data) + place * 8
-            shift_in(at[0], at[1], score, name)
-            if scores[query, last] <= score:
-                return
         while last > 0 and scores[query, last - 1] > score:
             scores[query, last], found[query, last] = scores[query, last - 1], found[query, last - 1]
             if owner >= 0:
@@ -123,6 +144,7 @@ def scan(
     latest = np.empty(4 * BLOCK_ROWS, np.int32)
     blocks_at, bias_at = np.int64(blocks.ctypes.data), np.int64(bias.ctypes.data)
     asked, latest_at = for_blocks(queries), np.int64(latest.ctypes.data)
+    scores_at, found_at = np.int64(scores.ctypes.data), np.int64(found.ctypes.data)
     for list_id in range(len(starts) - 1):
         begin, end = ends[list_id - 1] if list_id else 0, ends[list_id]
         if begin == end:
@@ -145,8 +167,11 @@ def scan(
                         bit = trailing_zeros(better)
                         better &= ~(1 << bit)
                         place = block * BLOCK_ROWS + bit % BLOCK_ROWS
-                        query, owner = visitors[visitor + bit // BLOCK_ROWS], owners[place] if len(owners) else -1
-                        keep(scores, found, owned, query, latest[bit], names[place], owner)
+                        query = visitors[visitor + bit // BLOCK_ROWS]
+                        if len(owners):
+                            keep(scores, found, owned, query, latest[bit], names[place], owners[place])
+                        else:
+                            insert(scores_at, found_at, worst + 1, query, latest[bit], names[place])
                 visitor += 4 if four else 1
 
 
@@ -215,6 +240,17 @@ def nearest_unordered(blocks: Any, bias: Any, queries: Any, leading: int, found:
                     scores[query, np.uint64(place + row)] = latest[query, row]
         for query in range(count):
             _lowest(scores[query], found[first + query], leading, spare)
+
+
+@kernel(reads(_i32, 2), reads(_i32), _i64, reads(_i64, 2), reads(_i64), types.float64, writes(types.boolean))
+def want_more(scores: Any, before: Any, watched: int, list_ids: Any, sizes: Any, enough: float, more: Any) -> None:
+    """Which queries have room left, have met too few rows, or have their `watched` best all below `before`."""
+    for query in range(len(scores)):
+        rows = 0
+        for list_id in list_ids[query]:
+            rows += sizes[list_id]
+        has_changed = watched > 0 and scores[query, watched - 1] < before[query]
+        more[query] = scores[query, -1] == NO_SCORE or rows < enough or has_changed
 
 
 @kernel(reads(types.float64, 2), reads(_i64), reads(_i64), writes(types.float64, 2), writes(_i64, 2), writes(_i64, 2))

@@ -34,9 +34,11 @@ class TopK:
     """For each query, the lowest scores so far in rising order, and the names of their rows (-1 for none)."""
 
     def __init__(self, queries: int, size: int, distinct: bool = False, kind: type = np.int32) -> None:
-        self.scores: np.ndarray = np.full((queries, size), kernels.NO_SCORE if kind is np.int32 else np.inf, kind)
-        self.names = np.full((queries, size), -1, np.int64)
-        self.owners = np.full((queries if distinct else 0, size), -1, np.int64)
+        self.scores: np.ndarray = np.empty((queries, size), kind)
+        self.names = np.empty((queries, size), np.int64)
+        self.owners = np.full((queries, size), -1, np.int64) if distinct else np.empty((0, size), np.int64)
+        self.scores.fill(kernels.NO_SCORE if kind is np.int32 else np.inf)  # a lone query would notice `np.full`
+        self.names.fill(-1)
 
     def of(self, queries: np.ndarray) -> "TopK":
         """A copy for some of the queries, which `put` takes back."""

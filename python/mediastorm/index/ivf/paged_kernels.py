@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import njit, types
 
-from mediastorm.index.ivf.kernels import CACHED_BYTES, addresses_of, for_blocks, keep, trailing_zeros
+from mediastorm.index.ivf.kernels import CACHED_BYTES, addresses_of, for_blocks, insert, keep, trailing_zeros
 from mediastorm.index.ivf.simd import BLOCK_ROWS, score_block, word_at
 from mediastorm.jit import kernel, reads, writes
 
@@ -97,6 +97,7 @@ def scan(
     block_bytes, cached = code_bytes + 4 * BLOCK_ROWS, max(1, CACHED_BYTES // code_bytes)
     latest = np.empty(4 * BLOCK_ROWS, np.int32)
     asked, latest_at = for_blocks(queries), np.int64(latest.ctypes.data)
+    scores_at, found_at = np.int64(scores.ctypes.data), np.int64(found.ctypes.data)
     staged = np.empty(cached * block_bytes + 63, np.uint8)
     for index in range(len(lists)):
         end = ends[index]
@@ -136,17 +137,11 @@ def scan(
                         while better:
                             bit = trailing_zeros(better)
                             better &= ~(1 << bit)
-                            row, owner = block * BLOCK_ROWS + bit % BLOCK_ROWS, -1
+                            row, query = block * BLOCK_ROWS + bit % BLOCK_ROWS, visitors[visitor + bit // BLOCK_ROWS]
                             if len(owned):
                                 owner = first_name + (word_at(owners_at + 4 * row, 32) if owners_at else row)
-                            keep(
-                                scores,
-                                found,
-                                owned,
-                                visitors[visitor + bit // BLOCK_ROWS],
-                                latest[bit],
-                                first_name + row,
-                                owner,
-                            )
+                                keep(scores, found, owned, query, latest[bit], first_name + row, owner)
+                            else:
+                                insert(scores_at, found_at, worst + 1, query, latest[bit], first_name + row)
                     visitor += count if count > 2 else 1
     staged[0] = 0  # or Numba may free it while only its address is in use

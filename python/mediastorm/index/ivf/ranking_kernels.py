@@ -127,10 +127,10 @@ def rank(
             is_sure = (place < len(own) and own[place] < 0) or (least >= best[last] and not (caution and metric == _IP))
             if caution and place > max(last, _LEAST_GAPS) and not is_sure:
                 # Another scan costs far more than another row.
-                deviations = caution - min(math.log(place / changed), 1.0) - 0.3 * (place == len(own))
+                deviations = caution - min(math.log(place / changed), 1.0) - 0.7 * (place == len(own))
                 spread = math.sqrt(squares / (place - 2))
                 # Where the codes hardly differ, very many rows each have a small chance.
-                is_sure = least + mean - deviations * spread >= best[last] and least - kth > (caution - 1.7) * spread
+                is_sure = least + mean - deviations * spread >= best[last] and least - kth > 0.3 * caution * spread
             kth = least if place == last else kth
             if is_sure:
                 count = place

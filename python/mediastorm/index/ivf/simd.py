@@ -131,22 +131,21 @@ def _word_at(_typing: Any, address: Any, bits: Any) -> Any:
 def _shift_in(_typing: Any, scores: Any, names: Any, score: Any, name: Any) -> Any:
     """At these addresses, move up the SHIFTED sorted scores that exceed `score`, and put it in the gap if that is here.
 
-    The place before them is read too. `score` has the type of those in memory.
+    The place before them is read too.
     """
 
     def generate(context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> ir.Value:
         exceeds: list[ir.Value] = []
         for address, value in zip(arguments[:2], arguments[2:], strict=True):
             kind, new = ir.VectorType(value.type, SHIFTED), _spread(builder, value, SHIFTED)
-            before = builder.sub(address, _I64(context.get_abi_sizeof(value.type)))
+            before = builder.sub(address, _I64(value.type.width // 8))
             own, previous = _load(builder, address, kind), _load(builder, before, kind)
-            compare = builder.icmp_signed if isinstance(value.type, ir.IntType) else builder.fcmp_ordered
-            exceeds = exceeds or [compare(">", own, new), compare(">", previous, new)]
+            exceeds = exceeds or [builder.icmp_signed(">", one, new) for one in (own, previous)]
             moved = builder.select(exceeds[1], previous, builder.select(exceeds[0], new, own))
             builder.store(moved, builder.inttoptr(address, kind.as_pointer()), align=1)
         return context.get_dummy_value()
 
-    return types.void(types.int64, types.int64, score, types.int64), generate
+    return types.void(types.int64, types.int64, types.int32, types.int64), generate
 
 
 def _lanes_below(_typing: Any, address: Any, limit: Any) -> Any:

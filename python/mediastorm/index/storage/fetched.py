@@ -90,7 +90,10 @@ class FetchedSegment:
         owners[reader.stored_rows()] = np.repeat(np.arange(len(self.table)), column(self.table, "count"))
         self.owners, self.list_ids = memory.keep(owners), memory.keep(reader.primary_keys())
         start, stop = self.info.span("vectors")
-        content, filled = memory.allocate(stop - start, np.uint8, bulk=is_embedding(spec)), 0
+        content, filled = (
+            memory.allocate(stop - start, np.uint8, 0.33 if memory.is_ample else 0.25, is_embedding(spec)),
+            0,
+        )
         for piece in reader.pieces(start, stop, 8 if memory.is_ample else 1):
             content[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
             filled += len(piece)
@@ -106,8 +109,8 @@ def keep_table(memory: Memory, table: pa.RecordBatch) -> pa.RecordBatch:
 
 def python_texts(texts: pa.StringArray) -> np.ndarray:
     text, ends = text_buffers(texts)
-    whole, edges = text[: ends[-1]].tobytes(), ends.tolist()
-    if whole.isascii():  # then bytes and characters count alike, and one decoding does for all
-        decoded = whole.decode()
-        return np.array([decoded[start:stop] for start, stop in itertools.pairwise(edges)], object)
-    return np.array([whole[start:stop].decode() for start, stop in itertools.pairwise(edges)], object)
+    whole = text[: ends[-1]].tobytes()
+    if len(texts) > 50 and b"\0" not in whole:  # splitting is the fastest way to many texts
+        joined = np.insert(text[ends[0] : ends[-1]], ends[1:-1] - ends[0], 0)
+        return np.fromiter(str(joined.data, "utf-8").split("\0"), object, len(texts))
+    return np.array([whole[start:stop].decode() for start, stop in itertools.pairwise(ends.tolist())], object)

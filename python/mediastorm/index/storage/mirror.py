@@ -63,6 +63,13 @@ class Mirror:
         folder = pages_folder(settings) if at_home else None
         return cls(stored, memory, slots, DiskCache(stored, memory, settings.search_cache_mb * 2**20, folder))
 
+    def is_current(self) -> bool:
+        """Whether a refresh would change nothing. On HBase it is no cheaper to ask than to refresh."""
+        stored = self.stored
+        if stored.store.lease_seconds or stored.spec.ttl is not None or not self.is_whole:
+            return False
+        return stored.manifest() is self.manifest
+
     def refresh(self, with_vectors: bool = False, hurry: bool = False, resolve: bool = True) -> None:
         """Catch up with the store. After an error the mirror is as it was, and keeps what it had fetched.
 

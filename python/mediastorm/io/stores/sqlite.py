@@ -73,7 +73,13 @@ class SqliteStore:
             start = page[-1][0] + "\x01"
 
     def _read(self, query: str, *values: str) -> list:
-        if not self._connection and not self.path.exists():
+        with self._lock:  # the usual case, which every query meets, without the cost of a generator
+            try:
+                if self._connection:
+                    return self._connection.execute(query, values).fetchall()
+            except sqlite3.Error as error:
+                raise self._failure(error) from error
+        if not self.path.exists():
             return []  # looking into an empty home leaves nothing behind
         with self._connected() as connection:
             return connection.execute(query, values).fetchall()
@@ -85,7 +91,10 @@ class SqliteStore:
                 self._connection = self._connection or self._connect()
                 yield self._connection
             except (sqlite3.Error, OSError) as error:
-                raise ServiceError(f"the embedded store {self.path} failed: {error}; {self._cause(error)}") from error
+                raise self._failure(error) from error
+
+    def _failure(self, error: sqlite3.Error | OSError) -> ServiceError:
+        return ServiceError(f"the embedded store {self.path} failed: {error}; {self._cause(error)}")
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """Check query vectors, and read the messages of the `queries` topic."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -64,6 +65,9 @@ Query = QueryBatch | TextQueries | ImageQuery | QueryError
 
 def check_queries(vectors: Any, spec: Spec) -> np.ndarray:
     """One vector or many, as lists, NumPy or Arrow, as (n, dim) float32. Raises InputError for the first bad one."""
+    is_plain = type(vectors) is np.ndarray and vectors.shape == (spec.dim,) and vectors.dtype == np.float32
+    if is_plain and spec.metric != "hamming" and 0 < np.abs(vectors).max() < math.inf:
+        return np.array(vectors, ndmin=2)
     if isinstance(vectors, list | tuple) and vectors and np.isscalar(vectors[0]):
         vectors = [vectors]
     matrix, faults = query_matrix(vectors, spec)

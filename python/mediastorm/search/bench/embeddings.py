@@ -25,6 +25,7 @@ from mediastorm.search.bench.speed import batched, one_at_a_time, search_anew
 PEERS = ("Faiss IVF", "ScaNN", "LanceDB", "Faiss HNSW32", "USearch", "Qdrant Edge")
 
 _NAME, _OURS = "embeddings", "mediastorm"
+_ROOMY = "mediastorm with all vectors in memory"
 _RECALLS = (0.90, 0.99)
 _BATCH, _SINGLE_QUERIES = 2000, 500
 
@@ -54,7 +55,11 @@ def searching(home: Home, data: Dataset, peers: Names[str], plots: Path | None, 
     info = collection.info()
     yield Figure("bytes of a code / of the float32 vector", info["code_bytes"] / (4 * info["dim"]))
     with contextlib.ExitStack() as opened:
-        others = []
+        others, roomy = [], None
+        if collection.handle.current().mirror.memory.is_outgrown:  # the peers hold everything in memory
+            ample = dataclasses.replace(home.settings, search_memory_mb=4 * data.base.nbytes // 2**20)
+            roomy = opened.enter_context(Home(ample)).collection(_NAME)
+            roomy.handle.current().searcher.tidy()
         for name in peers:
             report(f"Indexing them with {name}")
             others.append(opened.enter_context(peer(name, data, report)))
@@ -67,7 +72,7 @@ def searching(home: Home, data: Dataset, peers: Names[str], plots: Path | None, 
                     other.ask_for(asked.queries)
                 name = f"search-{Path(data.name).stem}-{data.metric}{kind and '-other'}.png"
                 with threadpool_limits(1):
-                    for figure in _raced(collection, others, asked, truth, plots and plots / name, report):
+                    for figure in _raced(collection, roomy, others, asked, truth, plots and plots / name, report):
                         yield dataclasses.replace(figure, measure=f"{kind}queries, {figure.measure}")
                 if not kind:
                     yield from _in_an_eighth(collection, asked, truth)
@@ -81,9 +86,17 @@ def _added(home: Home, data: Dataset) -> Collection:
 
 
 def _raced(
-    collection: Collection, others: list[Peer], data: Dataset, truth: Truth, picture: Path | None, report: Report
+    collection: Collection,
+    roomy: Collection | None,
+    others: list[Peer],
+    data: Dataset,
+    truth: Truth,
+    picture: Path | None,
+    report: Report,
 ) -> Iterator[Figure]:
     searches: dict[str, Search] = {_OURS: partial(batched, collection, data.queries)}
+    if roomy:
+        searches[_ROOMY] = partial(batched, roomy, data.queries)
     searches |= {name: search for other in others for name, search in other.searches().items()}
     curves = race(searches, truth, _RECALLS, report, first=2)
     for recall in _RECALLS:
@@ -107,7 +120,7 @@ def _raced(
 def _compared(label: str, rates: dict[str, float], target: float) -> Iterator[Figure]:
     for name, rate in rates.items():
         yield Figure(f"{label}: {name}", rate, "a second")
-    if fastest := max((rate for name, rate in rates.items() if name != _OURS), default=0):
+    if fastest := max((rate for name, rate in rates.items() if not name.startswith(_OURS)), default=0):
         yield Figure(f"{label}: {_OURS} / the fastest peer", rates.get(_OURS, 0) / fastest, at_least=target)
 
 

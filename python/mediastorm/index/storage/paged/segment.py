@@ -25,6 +25,7 @@ class PagedSegment:
         self._kept = weakref.WeakKeyDictionary[PagedReader, dict]()  # these point into its file
         self._matches: dict[Filter, np.ndarray] = {}
         self._kinds: dict[str, list[str]] | None = None
+        self._describing: tuple[int, list[memoryview]] = -1, []  # as of so many evictions
         self._kinds_of_time: dict[str, list[str]] = {}
 
     @property
@@ -73,10 +74,13 @@ class PagedSegment:
         return python_texts(reader.texts("id", records)), tags
 
     def describe_one(self, row: int) -> tuple[str, str]:
-        if not (reader := self.reader).holds(*_DESCRIBING) or self._cache.memory.is_crowded:
+        if self._describing[0] != self._cache.evictions and (reader := self.reader).holds(*_DESCRIBING):
+            self._describing = self._cache.evictions, [reader.arrays[name].data for name in _DESCRIBING]
+        if self._describing[0] != self._cache.evictions or self._cache.memory.is_crowded:
+            self._describing = -1, []  # or it would keep an evicted file on the disk
             ids, own = self.describe(np.array([row]))
             return ids[0], "" if own is None else own[0]
-        owners, ends, text, tag_ends, tags = (reader.arrays[name].data for name in _DESCRIBING)
+        owners, ends, text, tag_ends, tags = self._describing[1]
         record = owners[row]
         id = str(text[ends[record] : ends[record + 1]], "utf-8")
         return id, str(tags[tag_ends[record] : tag_ends[record + 1]], "utf-8") if tags else ""
