@@ -97,6 +97,7 @@ def test_tags_that_nest_without_end_are_refused_alone(album):
     (loop := []).append(loop)
     report = album.add([{"id": "x", "vector": [1, 1], "loop": loop}, {"id": "y", "vector": [1, 1]}])
     assert (report.indexed, "more than 8 deep" in report.refusals[0].reason) == (1, True)
+    assert "give an object" in album.add([{"id": "x", "vector": [1, 1], "tags": '{"cut": '}]).refusals[0].reason
 
 
 def test_a_time_compares_as_a_time_however_it_is_spelt(home):

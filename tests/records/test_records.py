@@ -60,7 +60,6 @@ def as_json_lines(objects, spec):
         (PLAIN, {"id": ""}, "id is empty"),
         (PLAIN, {"id": "é" * 257}, "514 bytes"),
         (PLAIN, {"tags": {"a": [[[[[[[[[1]]]]]]]]]}}, "more than 8 deep"),
-        (PLAIN, {"tags": "{broken"}, "give an object"),
         (PLAIN, {"tags": {"": 1}}, "a tag is named"),
         (PLAIN, {"tags": {"é" * 65: 1}}, "a tag is named"),
         (PLAIN, {"tags": {f"t{n}": 1 for n in range(65)}}, "65 tags"),

@@ -72,7 +72,7 @@ class Answer(NamedTuple):
     error: str | None = None
 
 
-class Listed(NamedTuple):
+class Tagged(NamedTuple):
     id: str
     tags: dict[str, Any]
 
@@ -201,11 +201,11 @@ class Collection:
         SearchOptions(where=where)
         return self.handle.read_mirror(lambda mirror: count_by(mirror, tag, mirror.filter(where)))
 
-    def records(self, where: str | None = None) -> Generator[Listed, None, None]:
+    def records(self, where: str | None = None) -> Generator[Tagged, None, None]:
         """The id and tags of each record that passes the filter when the first is asked for, in no order."""
         for block in self._passing(where):
             for id, tags in zip(block["id"].to_pylist(), block["tags"].to_pylist(), strict=True):
-                yield Listed(id, orjson.loads(tags or "{}"))
+                yield Tagged(id, orjson.loads(tags or "{}"))
 
     def _passing(self, where: str | None) -> Iterator[pa.RecordBatch]:
         SearchOptions(where=where)

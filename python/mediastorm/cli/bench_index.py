@@ -33,7 +33,7 @@ class IngestPart(enum.StrEnum):
     dvc = "dvc"
 
 
-class Model(enum.StrEnum):
+class EmbeddingModel(enum.StrEnum):
     resnet = "resnet"
     minilm = "minilm"
     siglip = "siglip"
@@ -63,7 +63,7 @@ class ScalePart(enum.StrEnum):
     whole = "whole"
 
 
-def _load(data: Path, count: int, model: Model | None = None) -> "Dataset":
+def _load(data: Path, count: int, model: EmbeddingModel | None = None) -> "Dataset":
     from mediastorm.bench.datasets import load
 
     return load(data, count, note, model and model.value)
@@ -103,7 +103,7 @@ def ingest(
         if IngestPart.blocks in parts:
             show(ingest.blocks(home, vectors, warm, note))
         if IngestPart.floats in parts:
-            floats = _load(data, count // 4, Model.resnet)
+            floats = _load(data, count // 4, EmbeddingModel.resnet)
             show(ingest.json_records(home, floats.first(count // 20), earlier, warm, note))
             show(ingest.blocks(home, floats, warm, note))
         if IngestPart.dvc in parts:
@@ -145,7 +145,9 @@ def search(
 @command(app)
 def embeddings(
     data: Data,
-    model: Annotated[Model, typer.Option(help="Whose embeddings to make, unless --data is a file.")] = Model.resnet,
+    model: Annotated[
+        EmbeddingModel, typer.Option(help="Whose embeddings to make, unless --data is a file.")
+    ] = EmbeddingModel.resnet,
     count: Count = 1_000_000,
     ip: Annotated[bool, typer.Option("--ip", help="Rank by the inner product, not by cosine.")] = False,
     part: Annotated[list[EmbeddingsPart] | None, typer.Option(help="Only these.", show_default=False)] = None,
@@ -201,7 +203,7 @@ def trickle(data: Data, seconds: Seconds = 30, warm: Warm = 20) -> None:
 def churn(
     data: Data,
     count: Count = 1_000_000,
-    model: Annotated[Model | None, typer.Option(help="Its embeddings instead of SIFT, beside ScaNN.")] = None,
+    model: Annotated[EmbeddingModel | None, typer.Option(help="Its embeddings instead of SIFT, beside ScaNN.")] = None,
     plots: Plots = Path(),
 ) -> None:
     """Recall while the data is inserted and deleted cluster by cluster, on the embedded store."""

@@ -91,7 +91,7 @@ class FetchedSegment:
         self.owners, self.list_ids = memory.keep(owners), memory.keep(reader.primary_keys())
         start, stop = self.info.span("vectors")
         content, filled = (
-            memory.allocate(stop - start, np.uint8, 0.33 if memory.is_ample else 0.25, is_embedding(spec)),
+            memory.allocate(stop - start, np.uint8, 1 / 3, is_embedding(spec)),
             0,
         )
         for piece in reader.pieces(start, stop, 8 if memory.is_ample else 1):

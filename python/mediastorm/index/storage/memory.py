@@ -48,8 +48,8 @@ class Memory:
         return self._resident + self._mapped - self._bulk > 7 * self.budget // 8
 
     def allocate(self, length: int, kind: type | np.dtype, share: float = 1 / 4, bulk: bool = False) -> np.ndarray:
-        """It stays in memory if all that does is within this `share` of the budget."""
-        size = length * np.dtype(kind).itemsize
+        """It stays in memory if all that does is within this `share` of the budget, or a quarter of a tight one."""
+        size, share = length * np.dtype(kind).itemsize, share if self.is_ample else 1 / 4
         if size < _SMALL_BYTES or self._resident + size <= self.budget * share:
             self._count_while(array := np.empty(length, kind), size, 0)
             return array
