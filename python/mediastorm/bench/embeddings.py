@@ -47,13 +47,21 @@ def embeddings(kind: str, folder: Path, report: Report) -> Embedded:
 def _resnet(torch: Any, _: Path, photos: list[Path]) -> Embedded:
     library = import_extra("timm", "timm")
     model = library.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0, global_pool="")
-    model = torch.fx.experimental.optimization.fuse(model.eval()).to(memory_format=torch.channels_last)
     mean, deviation = (torch.tensor(values) for values in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
 
-    def of_crops(crops: np.ndarray) -> Any:
-        return model(((torch.as_tensor(crops) / 255 - mean) / deviation).permute(0, 3, 1, 2))
+    def pixels(crops: np.ndarray) -> Any:
+        return ((torch.as_tensor(crops) / 255 - mean) / deviation).permute(0, 3, 1, 2)
 
-    return _of_crops(lambda crops: of_crops(crops).float().mean((2, 3)), photos, 1_000_000, 64)
+    if torch.is_autocast_enabled("cpu"):
+        model = torch.fx.experimental.optimization.fuse(model.eval()).to(memory_format=torch.channels_last)
+    else:  # without bfloat16, 8 bits halve the time
+        tracing = import_extra("torch.ao.quantization.quantize_fx", "timm")
+        chance = np.random.default_rng(0)
+        sample = pixels(np.stack([crop for photo in photos[-500:] for crop in _crops(photo, 1, 64, chance)]))
+        model = tracing.prepare_fx(model.eval(), torch.ao.quantization.get_default_qconfig_mapping(), (sample,))
+        model(sample)  # which finds each layer's range
+        model = tracing.convert_fx(model)
+    return _of_crops(lambda crops: model(pixels(crops)).float().mean((2, 3)), photos, 1_000_000, 64)
 
 
 def _siglip(torch: Any, folder: Path, photos: list[Path]) -> Embedded:
@@ -88,7 +96,7 @@ def _minilm(torch: Any, *_: Any) -> Embedded:
         texts["other"] |= dict.fromkeys(names[:2])
     texts["queries"] = {text: None for text in texts["queries"] if text not in texts["base"]}
     chosen = {
-        name: random.Random(0).sample(list(own), min(len(own), 250_000 if name == "base" else _QUERIES))
+        name: random.Random(0).sample(list(own), min(len(own), 100_000 if name == "base" else _QUERIES))
         for name, own in texts.items()
     }
     return {name: model.encode(own, batch_size=_BATCH).astype(np.float32) for name, own in chosen.items()}

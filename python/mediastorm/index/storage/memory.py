@@ -28,6 +28,7 @@ class _Mapping(mmap.mmap):
 class Memory:
     def __init__(self, budget: int, folder: Path | None = None) -> None:
         self.budget, self.folder = max(budget - _BUFFER_BYTES, budget // 4), folder
+        self._fitting = self.budget * 7 // 8 if self.is_ample else self.budget // 2  # the rest is for temporaries
         self._resident = self._mapped = self._bulk = self._touched = self._rss = 0
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._lock = threading.RLock()  # a finaliser can run while it is held
@@ -40,12 +41,12 @@ class Memory:
     @property
     def is_outgrown(self) -> bool:
         """Whether the files are too large to stay mapped. Reading a piece then costs less than faulting it in."""
-        return self._resident + self._mapped > 7 * self.budget // 8
+        return self._resident + self._mapped > self._fitting
 
     @property
     def is_crowded(self) -> bool:
         """The same without the bulk of embeddings, which searches read in pieces. What is left is mostly their ids."""
-        return self._resident + self._mapped - self._bulk > 7 * self.budget // 8
+        return self._resident + self._mapped - self._bulk > self._fitting
 
     def allocate(self, length: int, kind: type | np.dtype, share: float = 1 / 4, bulk: bool = False) -> np.ndarray:
         """It stays in memory if all that does is within this `share` of the budget, or a quarter of a tight one."""
