@@ -10,6 +10,7 @@ LOGGER = "org.slf4j:slf4j-reload4j:1.7.36"
 ROOTS = {
     # The connector brings no codecs. Java has gzip, and Flink has snappy and lz4.
     "connector": ["org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2", "com.github.luben:zstd-jni:1.5.6-10"],
+    "s3": ["org.apache.flink:flink-s3-fs-presto:2.3.0"],
     "kafka": ["org.apache.kafka:kafka_2.13:4.3.1", LOGGER],
     "hbase": [
         "org.apache.hbase:hbase-server:2.6.4-hadoop3",
@@ -18,8 +19,8 @@ ROOTS = {
         LOGGER,
     ],
 }
-# The connector is shaded, and hbase-thrift would bring a second HBase, built for Hadoop 2.
-WITHOUT_DEPENDENCIES = {"flink-sql-connector-kafka", "hbase-thrift"}
+# Flink's are shaded, and hbase-thrift would bring a second HBase, built for Hadoop 2.
+WITHOUT_DEPENDENCIES = {"flink-sql-connector-kafka", "flink-s3-fs-presto", "hbase-thrift"}
 
 
 def dependency(coordinates: str) -> str:

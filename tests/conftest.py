@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["support.browser", "support.stack", "support.homes", "support.storage", "support.fleet"]
+pytest_plugins = [f"support.{name}" for name in ("browser", "stack", "homes", "storage", "fleet", "s3", "registry")]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None, suppress_health_check=list(HealthCheck)

@@ -10,6 +10,11 @@ import orjson
 import pytest
 from PIL import Image
 
+from support.homes import drop_all
+from support.s3 import KEY_ID, SECRET
+from support.server import serving
+from support.topics import own_topic
+
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 _NOT_RUN = ("make ", ". .venv", "mediastorm serve", "mediastorm down")  # this run is `make test`; these never return
@@ -51,6 +56,22 @@ def test_a_first_index(tmp_path):
 @pytest.mark.long
 def test_producing_to_kafka(cluster, tmp_path):
     assert "Dropped storm" in follow("docs/guides/kafka.md", tmp_path, MEDIASTORM_HOME=str(cluster.settings.home))
+
+
+@pytest.mark.stack
+def test_adding_photo_search_to_a_site(configured, bucket, registry, tmp_path):
+    settings = (home := configured()).settings
+    variables = {"KAFKA": settings.kafka, "REGISTRY": registry.url, "S3_ENDPOINT": bucket.server.url}
+    variables |= {"BUCKET": bucket.name, "AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
+    with own_topic(settings.kafka, "site.uploads") as configuration, serving(settings.home) as api:
+        before = configuration()
+        try:
+            printed = follow(
+                "docs/guides/platform.md", tmp_path, MEDIASTORM_HOME=str(settings.home), SERVER=api.url, **variables
+            )
+        finally:
+            drop_all(home, ["site", "site-1"])
+        assert (printed.splitlines()[-1], configuration()) == ("[('bob', 1)]", before)
 
 
 def links(page):

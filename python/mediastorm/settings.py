@@ -12,7 +12,8 @@ from msgspec import Meta
 
 from mediastorm.errors import UsageError
 from mediastorm.limits import MAX_PARALLELISM
-from mediastorm.toml_schema import Text, check_keys, keys_of, one_of, read_text, read_toml, whole
+from mediastorm.toml_schema import Text, check_keys, keys_of, one_of, pop_tables, read_text, read_toml, whole
+from mediastorm.topic_mapping import TopicMapping
 
 FILE_NAME = "mediastorm.toml"
 PASSWORD_VARIABLE = "MEDIASTORM_KAFKA_PASSWORD"
@@ -25,6 +26,13 @@ _Address = Annotated[str, Meta(pattern=rf"^({_HOST})?\Z", description='"HOST:POR
 _Addresses = Annotated[str, Meta(pattern=rf"^({_HOST}(,{_HOST})*)?\Z", description='"HOST:PORT,HOST:PORT,..."')]
 _Count = Annotated[int, Meta(ge=1, description="a whole number of 1 or more")]
 _Folders = Annotated[tuple[Annotated[str, Meta(min_length=1)], ...], Meta(description='a list such as ["/photos"]')]
+_Url = Annotated[
+    str, Meta(pattern=r"^(https?://[^\s@]+)?\Z", description='"https://HOST:PORT", with no password in it')
+]
+_Prefixes = Annotated[
+    tuple[Annotated[str, Meta(pattern=r"^s3://[\w.-]+(/[^*]*)?\Z")], ...],
+    Meta(description='a list such as ["s3://bucket/uploads/"], with no *'),
+]
 _TABLE = Meta(pattern=r"(?a)^(\w+:)?\w[\w.-]*\Z", description='"TABLE" or "NAMESPACE:TABLE", in letters, digits, _ . -')
 _SASL_KEYS = ("kafka_mechanism", "kafka_username", "kafka_password")
 # Each with the blocks that it must hold. A key must be PKCS #8, because Java reads no other.
@@ -48,7 +56,7 @@ class Pem(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """Every field but `home` and `pem` is a key of `mediastorm.toml`. docs/reference/settings.md describes them."""
+    """The annotated fields are the keys of `mediastorm.toml`. docs/reference/settings.md describes them."""
 
     home: Path
     kafka: _Addresses = ""
@@ -69,6 +77,15 @@ class Settings:
     kafka_ca_file: Text = ""
     kafka_cert_file: Text = ""
     kafka_key_file: Text = ""
+    schema_registry: _Url = ""
+    schema_registry_username: Text = ""
+    schema_registry_password: Text = dataclasses.field(default="", repr=False)
+    s3_prefixes: _Prefixes = ()
+    s3_endpoint: _Url = ""
+    s3_region: Text = ""
+    s3_key_id: Text = ""
+    s3_secret: Text = dataclasses.field(default="", repr=False)
+    topics: tuple[TopicMapping, ...] = dataclasses.field(default=(), hash=False)
     pem: Pem = dataclasses.field(default=Pem(), repr=False)
 
     @property
@@ -103,8 +120,8 @@ class Settings:
         if _NO_FOLDER.match(given):  # not shown, since it may hold a password
             raise UsageError(
                 "the home is a URL or an address, and must be a folder on this machine. Call a `mediastorm serve` with "
-                f"any HTTP client (its /docs lists the routes). For a cluster, give a folder whose {FILE_NAME} names "
-                "kafka, hbase and flink. Give the full path of a folder that has such a name"
+                "mediastorm.open(URL) or any HTTP client (its /docs lists the routes). For a cluster, give a folder "
+                f"whose {FILE_NAME} names kafka, hbase and flink. Give the full path of a folder that has such a name"
             )
         folder = Path(given).expanduser().resolve()
         if folder.is_file():
@@ -112,7 +129,8 @@ class Settings:
         path = folder / FILE_NAME
         values = read_toml(path) if path.exists() else {}
         values |= {key: str(values[key]).upper() for key in ("kafka_protocol", "kafka_mechanism") if key in values}
-        values = check_keys(path, values, cls)
+        topics = tuple(TopicMapping.read(path, *table, cls) for table in pop_tables(path, values, "topics").items())
+        values = check_keys(path, values, cls, topics=TopicMapping)
         values |= {key: "".join(values.get(key, "").split()) for key in _ADDRESSES}
         missing = [key for key in _ADDRESSES if not values.get(key)]
         if 0 < len(missing) < len(_ADDRESSES):
@@ -121,9 +139,9 @@ class Settings:
                 "or none of them to use the embedded store"
             )
         folders = tuple(str(folder / Path(one).expanduser()) for one in values.pop("image_folders", ()))
-        return _with_credentials(cls(home=folder, image_folders=folders, **values), values)
+        return _with_credentials(cls(home=folder, image_folders=folders, topics=topics, **values), values)
 
-    def save(self, **changes: str | int) -> "Settings":
+    def save(self, **changes: object) -> "Settings":
         """Write these keys, keeping the user's other keys and comments, and return the new settings."""
         document = tomlkit.parse(read_text(self.path) if self.path.exists() else "")
         document.update(changes)
@@ -157,6 +175,12 @@ def _with_credentials(settings: Settings, given: dict[str, Any]) -> Settings:
         raise UsageError(f"{path}: {settings.kafka_protocol} needs a kafka_username")
     if bool(settings.kafka_cert_file) != bool(settings.kafka_key_file):
         raise UsageError(f"{path}: give both kafka_cert_file and kafka_key_file, or neither; they may name one file")
+    for pair in (("s3_key_id", "s3_secret"), ("schema_registry_username", "schema_registry_password")):
+        if len({bool(given.get(key)) for key in pair}) > 1:
+            raise UsageError(f"{path}: give both {pair[0]} and {pair[1]}, or neither")
+    for one in settings.topics:
+        if {one.format, one.keys_are} & {"avro", "protobuf"} and not settings.schema_registry:
+            raise UsageError(f'{path}: {one.topic} needs schema_registry = "https://HOST:PORT" above the first heading')
     password = os.environ.get(PASSWORD_VARIABLE, "").rstrip("\r\n") or settings.kafka_password
     ca, cert, key = (_read_pem(settings, key, block) for key, block in _PEM_KEYS.items())
     return dataclasses.replace(

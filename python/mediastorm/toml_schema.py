@@ -82,7 +82,9 @@ def check_keys(where: object, values: Mapping[str, Any], schema: object, **headi
         try:  # msgspec takes no NumPy float, which a caller in Python may give
             checked[key] = msgspec.convert(float(value) if isinstance(value, float) else value, hints[key])
         except msgspec.ValidationError:
-            secret = "password" in key or "@" in str(value) or "{" in str(value)  # a URL or a table may hold one too
+            secret = (
+                "password" in key or "secret" in key or "@" in str(value) or "{" in str(value)
+            )  # a URL or a table may hold one too
             quoted = isinstance(value, str) and value.replace(".", "", 1).isdigit()
             advice = hints[key].__metadata__[-1].description + (", without quotes" if quoted else "")
             raise UsageError(

@@ -3,6 +3,7 @@
 import datetime
 import json
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -145,8 +146,8 @@ def test_counts_and_deletes_by_filter_follow_the_live_records(home, monkeypatch,
         collection.add([{"id": n, "vector": [n, 1], "version": version, **own} for n, own in enumerate(tags)])
     assert collection.count_by("owner") == [(0, 100), (2, 100), (1, 67), (4, 33)]
     assert collection.count_by("owner", "at > '1 Jan 2024' AND owner < 1") == [(0, 50)]
-    assert collection.delete(where="owner = 2", version=3).indexed == 100
-    assert collection.delete(where="owner = 2", version=3).indexed == 0
+    assert collection.delete(where="owner = 2", version=3).matched == 100
+    assert collection.delete(where="owner = 2", version=3).matched == 0
     assert (collection.count(), passing(collection, "owner = 2")) == (200, [])
 
 
@@ -167,6 +168,31 @@ def test_over_http(album, home):
         counted = api.get("album/count", params={"by": "faces.age", "where": "id != 'b'", "limit": 1}).json()
         assert counted == {"count": 3, "values": [{"value": 5, "count": 1}], "more": True}
         assert "either ids or where" in reason(api.post("album/delete", json={}), 400)
-        assert api.post("album/delete", json={"where": "'dog' NOT IN labels"}).json()["indexed"] == 2
+        assert api.post("album/delete", json={"where": "'dog' NOT IN labels"}).json()["matched"] == 2
         assert api.post("album/records", data=json.dumps(ROWS[0])).ok
         assert api.found("album", vector=[1, 0], where="labels HAS ANY ('cat', 'dog')") == ["a", "b"]
+
+
+@pytest.mark.parametrize("paged", [False, True])
+@pytest.mark.parametrize(("dtype", "metric"), [("float32", "cosine"), ("float16", "ip"), ("uint8", "l2")])
+def test_a_search_within_one_tenant_is_exact(home, monkeypatch, paged, dtype, metric):
+    if paged:
+        shrink_limits(monkeypatch)
+    vectors, rows = (
+        np.random.default_rng(0).integers(1, 200, (3000, 16)),
+        home.create("c", 16, dtype=dtype, metric=metric),
+    )
+    tags = [{"owner": n % 100, "open": n % 3 == 0, "labels": [f"l{n % 50}", f"l{n % 70}"]} for n in range(3000)]
+    rows.add(vectors, np.arange(3000), tags=tags)
+    rows.delete(np.arange(0, 1000, 7))
+    rows.update(np.arange(5, 2000, 200), {"owner": 6})
+    for where in (
+        "owner = 5",
+        "owner IN (6, 7.0)",
+        "open = TRUE AND owner = 5",
+        "labels HAS ANY ('l3', 'l4')",
+        "owner = 500",
+    ):
+        found, exact = (rows.search(vectors[:3] + 0.5, k=40, where=where, exact=how) for how in (False, True))
+        assert (found.ids.tolist(), found.distances) == (exact.ids.tolist(), pytest.approx(exact.distances))
+        assert len(found[0]) == min(40, rows.count(where))

@@ -13,7 +13,7 @@ from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.poison import blaming_the_message, encode_refusal
 from mediastorm.io.stores.hbase import HBaseStore
 from mediastorm.limits import MAX_MESSAGE_BYTES
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 from mediastorm.runtime.control_topics import last_messages
 from mediastorm.runtime.registry import JOBS
 from support.drivers import picture

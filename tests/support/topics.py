@@ -19,6 +19,18 @@ def make_topics(address, name, **limits):
         made.result()
 
 
+@contextlib.contextmanager
+def own_topic(address, topic, **config):
+    """A user's topic of two partitions. Yields a function that reads its configuration."""
+    admin, resource = AdminClient({"bootstrap.servers": address}), ConfigResource("topic", topic)
+    admin.create_topics([NewTopic(topic, 2, config=config)])[topic].result()
+    until(lambda: topic in admin.list_topics(timeout=10).topics)
+    try:
+        yield lambda: {key: one.value for key, one in admin.describe_configs([resource])[resource].result().items()}
+    finally:
+        admin.delete_topics([topic])[topic].result()
+
+
 def configure(address, topic, key, value):
     admin = AdminClient({"bootstrap.servers": address})
     entry = ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)

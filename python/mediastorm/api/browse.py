@@ -9,9 +9,10 @@ import orjson
 
 from mediastorm.api.collection import Collection
 from mediastorm.errors import DamagedError, UsageError
-from mediastorm.index.storage.lookup import Record, get_records
+from mediastorm.index.storage.lookup import get_records
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.views import MirroredSegment
+from mediastorm.records.answers import Record
 from mediastorm.records.where import Filter
 
 _Place = tuple[int, int]  # when a record was written, and the hash of its id

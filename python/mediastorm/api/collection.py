@@ -4,11 +4,8 @@ import contextlib
 import copy
 import dataclasses
 import os
-import random
 import secrets
-import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -16,28 +13,27 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from mediastorm.api.adding import Adding, are_photos, refuse_columns
 from mediastorm.api.handle import Handle, Opened
-from mediastorm.api.inputs import Rows, open_input, paths_in
-from mediastorm.api.writers import AddReport, Write
+from mediastorm.api.inputs import paths_in
 from mediastorm.errors import InputError, UsageError
-from mediastorm.index import bulk
-from mediastorm.index.storage.catalog import Catalog, CollectionExistsError, check_name
+from mediastorm.index.storage.catalog import Catalog, check_name
 from mediastorm.index.storage.copy import copy_collection
-from mediastorm.index.storage.lookup import Record, get_attachments, get_records, live_records
+from mediastorm.index.storage.lookup import get_attachments, get_records, live_records
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.purge import PurgeReport, purge
 from mediastorm.index.storage.refusals import read_refusals
 from mediastorm.index.storage.selection import count_by, count_passing, passing
+from mediastorm.index.storage.sizes import byte_counts
 from mediastorm.index.storage.sweep import held
 from mediastorm.io.files.export import write_records
-from mediastorm.io.files.formats import has_vector_suffix
 from mediastorm.io.files.source import open_source
 from mediastorm.io.stores.sqlite import SqliteStore
 from mediastorm.progress import Progress, no_progress
-from mediastorm.records.arrays import from_numpy
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import AddReport, Record, Refusal, Tagged
 from mediastorm.records.parsing.fields import check_id
 from mediastorm.records.parsing.queries import check_queries
+from mediastorm.records.parsing.updates import check_update
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.records.spec import Spec
 from mediastorm.search.photo_search import options_for_vectors, photo_results
@@ -51,17 +47,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-ENGINES = ("auto", "flink", "process")
-LOCAL_FLINK_BYTES = 64 * 2**20  # below this, starting a JVM takes far longer than the indexing
-
-
-class IncompleteAddError(InputError):
-    """Some files could not be read to their end. `report` counts all that was read, and that much is kept."""
-
-    def __init__(self, errors: list[str], report: AddReport) -> None:
-        super().__init__("\n".join(errors))
-        self.report = report
-
 
 class Answer(NamedTuple):
     """To a block of vectors, or to one photo or text."""
@@ -70,11 +55,6 @@ class Answer(NamedTuple):
     name: str | None = None
     thumbnail: bytes | None = None
     error: str | None = None
-
-
-class Tagged(NamedTuple):
-    id: str
-    tags: dict[str, Any]
 
 
 class Collection:
@@ -105,91 +85,51 @@ class Collection:
         prune: bool = False,
         progress: Progress = no_progress,
     ) -> AddReport:
-        """Index an array, an Arrow table, dictionaries, or files and folders of vectors or photos.
+        """Index an array, an Arrow table, dictionaries, or files, folders and s3:// URLs of vectors or photos.
 
         Returns once they are searchable. A missing collection is created from the data. `engine` says where an
         embedded write runs. Photos that have moved are followed; with `prune`, those whose files are gone are deleted.
         """
-        if engine not in ENGINES or (engine == "process" and not self.handle.settings.embedded):
-            raise UsageError(f"engine is {engine!r}; choose auto, flink or, for the embedded store, process")
         columns = {"id": ids, "tags": tags, "version": versions}
-        paths, existing = paths_in(data), self._catalog.find(self.name)
-        if paths and any(values is not None for values in columns.values()):
-            raise UsageError("ids, tags and versions go with an array; files carry their own")
         choice: dict[str, Any] = {"id_column": id_column, "vector_column": vector_column, "encoding": encoding}
         choice |= {"rename": rename or None, "leave_out": leave_out or None}
-        if not paths:
-            _refuse_columns("arrays, tables or dictionaries", **choice)
-        elif _are_photos(paths, existing.spec if existing else None):
-            _refuse_columns("photos", **choice)
-            return self._add_photos(paths, wait, engine, prune, progress)
-        if prune:
-            raise UsageError("prune deletes photos whose files are gone; it goes only with a folder of photos")
-        reading = {**choice, "texts": bool(existing and existing.spec.of_texts)}
-        with contextlib.closing(open_input(data, columns, reading)) as source, self.handle.writing:
-            write = self._start_write(lambda: Spec(**source.guess()._asdict()), progress)
-            write.report.skipped, blocks = source.skipped, source.blocks(self.spec)
-            if not self.handle.settings.embedded:
-                write.through_kafka(blocks, wait)
-            elif _wants_flink(engine, source.file_bytes):
-                write.through_local_flink(blocks)
-            elif isinstance(source, Rows) and source.is_one_table and bulk.suits(self.spec, len(source.rows)):
-                write.in_bulk(source.coming(self.spec), partial(source.blocks, self.spec))
-            else:
-                write.in_process(blocks)
-        if source.errors:
-            raise IncompleteAddError(source.errors, write.report)
-        return write.report
-
-    def _add_photos(self, paths: list[Any], wait: bool, engine: str, prune: bool, progress: Progress) -> AddReport:
-        from mediastorm.api.moves import Moves
-        from mediastorm.extract.photos import Photos, feature_spec
-
-        progress("Looking for photos", None)
-        photos = Photos(paths)
-        if prune and not photos.folders:
-            raise UsageError("prune looks for missing files in the folders that are added; name a folder")
-        with self.handle.writing:
-            write, spec = self._start_write(lambda: feature_spec("mpeg7"), progress), self.spec
-            moves = Moves(self, photos)
-            write.report.skipped = photos.skipped
-            if not self.handle.settings.embedded:
-                write.through_kafka(photos.image_messages(), wait and bool(photos.files), "images")
-            elif _wants_flink(engine, photos.file_bytes):
-                write.through_local_flink(photos.path_messages(), "images")
-            else:
-                write.in_process(photos.records(spec, self.handle.settings.parallelism))
-        moves.finish(write.report, prune, wait)
-        return write.report
-
-    def _start_write(self, spec_if_missing: Callable[[], Spec], progress: Progress) -> Write:
-        created = False
-        while not self._catalog.find(self.name):
-            try:
-                created = bool(self._catalog.create(self.name, spec_if_missing()))
-            except CollectionExistsError:
-                if self._catalog.alias_target(self.name):
-                    raise
-                time.sleep(random.uniform(0.05, 0.25))  # another writer is creating it
-        write = Write(self.handle, progress)
-        write.report.created = created
-        return write
+        return Adding(self, self._catalog, wait, engine, progress).add(data, columns, choice, prune)
 
     def delete(
         self, ids: Any = None, *, where: str | None = None, version: int | None = None, wait: bool = True
     ) -> AddReport:
-        """Hide every earlier write of these ids, or of those that now pass a filter. An absent id is no error."""
-        if (ids is None) == (where is None):
-            raise UsageError("give either ids or where")
+        """Hide every earlier write of these ids, or every record that passes a filter. An absent id is no error."""
+        if where is not None or ids is None:
+            return self._change(ids, where, {"delete": True, "version": version}, wait)
         if self.spec.versioned != (version is not None):
             advice = "give the version of the delete" if version is None else "leave the version out"
             raise UsageError(f"{self.name} has {'' if version is None else 'no '}versions; {advice}")
-        if where is None:
-            return self.add([{"id": id, "delete": True, "version": version} for id in _ids(ids)], wait=wait)
-        table = pa.table({"id": pa.chunked_array([block["id"] for block in self._passing(where)], pa.string())})
-        for name, value in {"delete": True, "version": version}.items():
-            table = table if value is None else table.append_column(name, from_numpy(np.full(len(table), value)))
-        return self.add(table, wait=wait)
+        return self.add([{"id": id, "delete": True, "version": version} for id in _ids(ids)], wait=wait)
+
+    def update(
+        self,
+        ids: Any = None,
+        tags: Mapping[str, Any] | None = None,
+        *,
+        where: str | None = None,
+        version: int | None = None,
+        wait: bool = True,
+    ) -> AddReport:
+        """Set these tags of some records, or of all that pass a filter. None removes a tag, and the others stay."""
+        if not tags:
+            raise UsageError('give the tags to set, as in {"state": "blocked"}; None removes one')
+        return self._change(ids, where, {"update": tags, "version": version}, wait)
+
+    def _change(self, ids: Any, where: str | None, change: dict[str, Any], wait: bool) -> AddReport:
+        if (ids is None) == (where is None):
+            raise UsageError("give either ids or where")
+        matched = None if where is None else self.count(where)
+        try:
+            check_update({"id": "any"} | change if where is None else {"where": where} | change, self.spec)
+        except InputError as error:
+            raise UsageError(f"nothing was changed: {error}") from None
+        records = [{"id": id} | change for id in _ids(ids)] if where is None else [{"where": where} | change]
+        return dataclasses.replace(self.add(records, wait=wait), matched=matched)
 
     def count(self, where: str | None = None) -> int:
         """Of the live records that pass the filter."""
@@ -237,10 +177,10 @@ class Collection:
         if (queries is None) == (text is None):
             raise UsageError("give either queries (vectors, an image or paths) or text")
         if text is not None:
-            _refuse_columns("text", encoding=encoding)
+            refuse_columns("text", encoding=encoding)
             return self._search(embed_queries(self.spec, text), options, refresh)
         if not (paths := paths_in(queries)):
-            _refuse_columns("arrays or images", encoding=encoding)
+            refuse_columns("arrays or images", encoding=encoding)
             if isinstance(queries, bytes):
                 return _together([self._search_photo(queries, options, refresh).results], options)
             return self._search(queries, options, refresh)
@@ -261,14 +201,14 @@ class Collection:
     ) -> Iterator[Answer]:
         """The answers to a file of vectors, some at a time, or to each photo in a file or a folder."""
         spec = self.spec
-        if not _are_photos([path], spec):
+        if not are_photos([path], spec):
             with open_source(path, vector_column=vector_column, encoding=encoding) as source:
                 for queries in source.queries(spec):
                     yield from map(Answer, self._stream(queries, options, refresh))
             return
         from mediastorm.extract.photos import Photos
 
-        _refuse_columns("photos", vector_column=vector_column, encoding=encoding)
+        refuse_columns("photos", vector_column=vector_column, encoding=encoding)
         photos = Photos([path])
         yield from (Answer(Results.empty(1, 0), one.source, error=one.reason) for one in photos.refusals)
         for photo in photos.files:
@@ -341,6 +281,8 @@ class Collection:
                 "code_bytes": codebook.width,
                 "runs": len(manifest.listed),
                 "stored_bytes": manifest.size,
+                **byte_counts(mirror),
+                "attached": [one["topic"] for one in manifest.attached],
             }
 
         return self.handle.read_mirror(describe)
@@ -357,16 +299,20 @@ class Collection:
 
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write the live records in the format that the file's name says, and return how many."""
-        with held(self.handle.current().stored) as renew:
+        with self.handle.objects.writing(path) as local, held(self.handle.current().stored) as renew:
 
             def write(mirror: Mirror) -> int:
-                return write_records(path, mirror.stored.spec, _each(live_records(mirror), renew))
+                return write_records(local, mirror.stored.spec, _each(live_records(mirror), renew))
 
             return self.handle.read_mirror(write)
 
     def backup(self, path: str | os.PathLike[str], progress: Progress = no_progress) -> None:
-        """Copy the live records as they are at one moment into a file, while indexing goes on."""
-        target, stored = Path(path), self.handle.current().stored
+        """Copy the live records as they are at one moment into a file or an object, while indexing goes on."""
+        with self.handle.objects.writing(path) as local:
+            self._back_up(Path(local), progress)
+
+    def _back_up(self, target: Path, progress: Progress) -> None:
+        stored = self.handle.current().stored
         if target.is_dir() or not target.parent.is_dir():
             raise UsageError(f"cannot write {target}: name a file in a folder that exists")
         if target.resolve().parent == self.handle.settings.home and target.name.startswith(
@@ -391,24 +337,6 @@ def _together(answers: list[Results], options: SearchOptions) -> Results:
     if options.width:
         return Results.joined(answers or [Results.empty(0, options.width)])
     return UnevenResults([one for answer in answers for one in answer.each()])
-
-
-def _refuse_columns(data: str, **choice: str | None) -> None:
-    if given := [name for name, column in choice.items() if column is not None]:
-        what = "that of" if given[0] == "encoding" else "a column in"
-        raise UsageError(f"{given[0]} names {what} a file of vectors, and does nothing for {data}; leave it out")
-
-
-def _wants_flink(engine: str, file_bytes: int) -> bool:
-    return engine == "flink" or (engine == "auto" and file_bytes > LOCAL_FLINK_BYTES)
-
-
-def _are_photos(paths: list[Any], spec: Spec | None) -> bool:
-    if all(has_vector_suffix(Path(path)) and not Path(path).is_dir() for path in paths):
-        return False  # without loading the image libraries
-    from mediastorm.extract.photos import are_photos
-
-    return are_photos(paths, spec)
 
 
 def _each(items: Iterable[T], call: Callable[[], None]) -> Iterator[T]:

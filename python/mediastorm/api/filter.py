@@ -15,7 +15,8 @@ from mediastorm.filter.inputs import read_items
 from mediastorm.filter.items import Batch
 from mediastorm.filter.model_file import chain_path, read_chain
 from mediastorm.filter.replay import Replay
-from mediastorm.records.block import Records, Refusal, concat
+from mediastorm.records.answers import Refusal
+from mediastorm.records.block import Records, concat
 from mediastorm.records.parsing.encoding import public_table
 from mediastorm.settings import Settings
 

@@ -11,6 +11,8 @@ from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.mirror import Mirror
+from mediastorm.io.objects import Objects
+from mediastorm.progress import Progress
 from mediastorm.records.spec import Spec
 from mediastorm.search.searcher import Searcher
 from mediastorm.settings import Settings
@@ -50,10 +52,11 @@ class Handle:
         self.settings, self._catalog, self._name = settings, catalog, name
         self.reading, self.writing = threading.RLock(), threading.Lock()
         self._opened: Opened | None = None
+        self.objects = Objects(settings)
 
     def move(self, settings: Settings) -> None:
         """Follow the home to its cluster."""
-        self.settings = settings
+        self.settings, self.objects = settings, Objects(settings)
         self.release()
 
     def release(self) -> None:
@@ -101,3 +104,20 @@ class CollectionLike(Protocol):
     def spec(self) -> Spec: ...
 
     def delete(self, ids: Any, *, wait: bool = True) -> object: ...
+
+
+class HomeLike(Protocol):
+    """A `Home`, for the modules that it imports itself."""
+
+    settings: Settings
+
+    @property
+    def catalog(self) -> Catalog: ...
+
+    def aliases(self) -> dict[str, str]: ...
+
+    def alias(self, name: str, collection: str | None) -> object: ...
+
+    def collection(self, name: str) -> Any: ...
+
+    def submit(self, job: str, name: str, parallelism: int | None, progress: Progress) -> object: ...

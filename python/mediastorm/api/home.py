@@ -1,10 +1,12 @@
 """The operations of a home: on its collections, its jobs and its stack."""
 
 import contextlib
+import dataclasses
 import os
+import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +17,7 @@ from mediastorm.api.aliases import Aliases
 from mediastorm.api.collection import Collection
 from mediastorm.api.inputs import paths_in
 from mediastorm.api.services import service_status
-from mediastorm.errors import InputError, MediastormError, ServiceError, UsageError
+from mediastorm.errors import DamagedError, InputError, MediastormError, NoSuchCollectionError, ServiceError, UsageError
 from mediastorm.index import namespace
 from mediastorm.index.ivf import training
 from mediastorm.index.storage.catalog import Catalog, check_name
@@ -24,6 +26,7 @@ from mediastorm.index.storage.copy import copy_collection
 from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.paged.disk_cache import forget_dropped, pages_folder
 from mediastorm.io.files.source import open_source
+from mediastorm.io.objects import Objects
 from mediastorm.io.stores import embedded_store, open_store
 from mediastorm.io.stores.sqlite import SqliteStore
 from mediastorm.progress import Progress, no_progress
@@ -148,10 +151,13 @@ class Home(contextlib.AbstractContextManager):
             if topics and kept:
                 for job in jobs:
                     self._jobs().cancel(name, job.name)
-                topics.delete_all(name, namespace.topic_kinds(kept))
+                topics.delete_all(name, {*namespace.topic_kinds(kept), *self._inherited_kinds(name)})
             elif topics:
                 self._jobs().remove(name)
-                topics.delete_all(name)
+                topics.delete_all(name, self._inherited_kinds(name))
+            for older in self._inherits_from(name) if topics and COLLECTION in doomed else ():
+                if not namespace.kinds_named(self.settings, self._catalog, older):
+                    topics.delete_all(older, self._inherited_kinds(older, but=name))
         # Last, so that a drop that failed half way can be run again.
         for job in jobs:
             job.drop(self.settings, name)
@@ -162,14 +168,40 @@ class Home(contextlib.AbstractContextManager):
                 forget_dropped(folder, self._catalog.store)
             time.sleep(self._catalog.store.lease_seconds)  # until then, another process's searcher may still answer
 
-    def restore(self, name: str, path: str | os.PathLike[str], progress: Progress = no_progress) -> Collection:
-        """Create `name` from a backup."""
+    def restore(
+        self,
+        name: str,
+        path: str | os.PathLike[str],
+        progress: Progress = no_progress,
+        *,
+        model: str | os.PathLike[str] | None = None,
+    ) -> Collection:
+        """Create `name` from a backup. `model` is where its model's file or folder lies now."""
         check_name(name)
-        with contextlib.closing(_open_backup(Path(path))) as backup, self._topics() as topics:
+        with (
+            Objects(self.settings).reading(path) as local,
+            contextlib.closing(_open_backup(Path(local))) as backup,
+            self._topics() as topics,
+        ):
             catalog = Catalog(backup)
             source = catalog.open(catalog.names()[0])
+            source.spec = _with_model(source.spec, model)
             self._bind(copy_collection(source, self._catalog, name, lambda done: progress("Copying", done)), topics)
         return self.collection(name)
+
+    def attach(self, name: str, *, remove: str | None = None, progress: Progress = no_progress) -> dict[str, Any]:
+        """Have a collection read the topics that the settings map to it, or `remove` one, and start its jobs."""
+        from mediastorm.api.attaching import attach
+
+        return attach(self, self._aliases.resolve(name), remove, progress)
+
+    def reindex(
+        self, name: str, new: str, *, features: str, allow_missing: bool = False, progress: Progress = no_progress
+    ) -> dict[str, Any]:
+        """Fill `new` from the originals under other features, follow new writes, and move the aliases to it."""
+        from mediastorm.api.reindexing import reindex
+
+        return reindex(self, self._aliases.resolve(name), check_name(new), features, allow_missing, progress)
 
     def submit(
         self, job: str, name: str, parallelism: int | None = None, progress: Progress = no_progress, **options: Any
@@ -240,6 +272,14 @@ class Home(contextlib.AbstractContextManager):
         if failures:
             raise ServiceError(f"the services are up, but {', and '.join(failures)}")
 
+    def _inherited_kinds(self, name: str, but: str = "") -> set[str]:
+        """Those of its topics that other collections read, since they were reindexed from it."""
+        others = (stored for stored in self._catalog.collections() if stored.name not in (name, but))
+        return {kind for stored in others for older, kind in _inherited(stored) if older == name}
+
+    def _inherits_from(self, name: str) -> set[str]:
+        return {older for older, _ in _inherited(stored)} if (stored := self._catalog.find(name)) else set()
+
     def _to_drop(self, name: str, kinds: Sequence[str], kind: str | None) -> Sequence[str]:
         if kind is not None and kind not in KINDS:
             raise UsageError(f"there is no kind {kind!r}; choose one of {', '.join(KINDS)}")
@@ -293,6 +333,14 @@ class Home(contextlib.AbstractContextManager):
             bind_topics(self.settings, stored, topics)
 
 
+def _inherited(stored: StoredCollection) -> Iterator[tuple[str, str]]:
+    """The collection and the kind of each of mediastorm's own topics that it is attached to."""
+    with contextlib.suppress(DamagedError, NoSuchCollectionError):  # a drop must work on these too
+        for one in stored.manifest().attached:
+            if found := re.fullmatch(r"mediastorm\.([^.]+)\.(\w+)", one["topic"]):
+                yield found[1], found[2]
+
+
 def _sample_vectors(sample: Any, spec: Spec, encoding: str | None) -> np.ndarray:
     if paths_in(sample):
         blocks: list[np.ndarray] = []
@@ -309,6 +357,27 @@ def _sample_vectors(sample: Any, spec: Spec, encoding: str | None) -> np.ndarray
     if not len(vectors):
         raise InputError("the sample has no vectors; give one with some, or none at all")
     return vectors
+
+
+def _with_model(spec: Spec, given: str | os.PathLike[str] | None) -> Spec:
+    """A backup names its model's file or folder, which another machine may lack."""
+    recorded = (spec.features or {}).get("model", "")
+    if not os.path.isabs(recorded):
+        if given is not None:
+            raise UsageError("this backup needs no model's file or folder; leave the model out")
+        return spec
+    if given is None and os.path.exists(recorded):
+        return spec
+    if given is None:
+        raise UsageError(
+            f"the backup was made with the model {recorded}, which is not there, so nothing was restored; "
+            "copy it to this machine, and give its path with --model"
+        )
+    from mediastorm.features.extractors import Description, rebuild_extractor
+
+    features = {**(spec.features or {}), "model": os.path.abspath(os.path.expanduser(given))}
+    rebuild_extractor(Description.from_json(features))  # which refuses another model
+    return dataclasses.replace(spec, features=features)
 
 
 def _open_backup(path: Path) -> SqliteStore:

@@ -1,13 +1,11 @@
 """What `add` takes (files, arrays, tables, dictionaries), as one stream of checked blocks."""
 
-import contextlib
 import functools
 import hashlib
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +14,9 @@ import pyarrow as pa
 from mediastorm.api.writers import Batch
 from mediastorm.errors import InputError, UsageError
 from mediastorm.index.storage.retraining import Coming
-from mediastorm.io.files.formats import find_files
-from mediastorm.io.files.hive import HivePartitions
-from mediastorm.io.files.source import Guess, Source, check_rows, open_source, survey
+from mediastorm.io.files.file_set import FileSet
+from mediastorm.io.files.source import Guess, ListedRow, as_dictionaries, check_rows, lists_photos, survey
+from mediastorm.io.objects import Objects
 from mediastorm.records.arrays import from_numpy, from_rows, numbered_texts
 from mediastorm.records.parsing.fields import find_fields
 from mediastorm.records.parsing.vectors import is_list, is_number, widened
@@ -33,14 +31,16 @@ def paths_in(data: object) -> list[Any]:
     return list(many) if all(isinstance(one, str | os.PathLike) for one in many) else []
 
 
-def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, Any]) -> "Files | Rows":
+def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, Any], objects: Objects) -> "FileSet | Rows":
     """`columns` gives an array its id, tags and version; `choice` names a file's columns and encoding."""
     given = {name: values for name, values in columns.items() if values is not None}
     many = list(data) if isinstance(data, list | tuple) else [data]
     if paths_in(data):
-        source: Files | Rows = Files(many, choice)
+        source: FileSet | Rows = FileSet(many, choice, objects)
     elif isinstance(data, pa.Table | pa.RecordBatch):
         source = Rows(data)
+    elif hasattr(data, "with_format") and hasattr(data, "num_rows"):  # of Hugging Face's datasets
+        source = Rows(data.with_format("arrow")[:])
     elif hasattr(data, "columns") and (hasattr(data, "iloc") or hasattr(data, "__arrow_c_stream__")):
         source = Rows(_pandas_rows(data) if hasattr(data, "iloc") else pa.table(data))
     elif all(isinstance(row, Mapping) for row in many):
@@ -50,42 +50,6 @@ def open_input(data: Any, columns: Mapping[str, Any], choice: Mapping[str, Any])
     if given:
         raise UsageError("ids, tags and versions go with an array; files, tables and dictionaries carry their own")
     return source
-
-
-class Files:
-    def __init__(self, paths: Sequence[str | os.PathLike[str]], choice: Mapping[str, Any]) -> None:
-        self._paths, skipped = find_files(paths)
-        self._sizes = [max(1, path.stat().st_size if path != Path("-") else 0) for path in self._paths]
-        self._choice = choice
-        self._first: Source | None = None
-        self._open = contextlib.ExitStack()
-        self.file_bytes, self.skipped = sum(self._sizes), len(skipped)
-        self.errors: list[str] = []  # files that could not be read to their end
-        if not self._paths:
-            raise InputError(
-                f"there is no file of vectors in {', '.join(map(str, paths))}; see `mediastorm add --help`"
-            )
-
-    def guess(self) -> Guess:
-        # Kept open, because standard input cannot be read twice.
-        self._first = self._open.enter_context(open_source(self._paths[0], **self._choice))
-        return self._first.guess()
-
-    def blocks(self, spec: Spec) -> Iterator[Batch]:
-        before, partitions = 0, HivePartitions()
-        for path, size in zip(self._paths, self._sizes, strict=True):
-            first, self._first = self._first, None
-            try:
-                with self._open:
-                    source = first or self._open.enter_context(open_source(path, **self._choice))
-                    for records, refusals, done in source.records(spec, partitions.columns_of(path)):
-                        yield records, refusals, (before + done * size) / self.file_bytes
-            except InputError as error:
-                self.errors.append(str(error))
-            before += size
-
-    def close(self) -> None:
-        self._open.close()
 
 
 @dataclass
@@ -104,6 +68,14 @@ class Rows:
         if not (dim := next((length for length, _ in lengths.most_common() if length), 0)):
             raise InputError("these records have no vector to tell the dimension from; create the collection first")
         return Guess(dim, dtype, versioned)
+
+    def lists_photos(self) -> bool:
+        return lists_photos(self.rows)
+
+    def listed(self, invent_id: Callable[[Any], str]) -> Iterator[ListedRow]:
+        for start in range(0, len(self.rows), 256):
+            for at, row in enumerate(as_dictionaries(self.rows[start : start + 256])):
+                yield ListedRow(row, _row_name(start, at), functools.partial(invent_id, row))
 
     def coming(self, spec: Spec) -> Coming:
         """Of a table. It counts the vectors that a sample shows to be good."""
@@ -125,6 +97,8 @@ class Rows:
         name = find_fields(tuple(self.rows.column_names)).get("vector")
         return (
             name is not None
+            and "update" not in self.rows.column_names
+            and "where" not in self.rows.column_names
             and self.rows[name].num_chunks == 1
             and is_list(kind := self.rows[name].type)
             and is_number(kind.value_type)

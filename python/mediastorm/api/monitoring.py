@@ -9,17 +9,15 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from kafka import TopicPartition
-
 from mediastorm.api.services import LOST, service_problems
 from mediastorm.errors import MediastormError, NoSuchCollectionError
+from mediastorm.index.offsets.inputs import input_topics, place_of
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest
-from mediastorm.index.storage.refusals import input_partition
 from mediastorm.io.kafka.backlog import Backlog, Offsets
 from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.io.kafka.log import Log
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 from mediastorm.records.parsing.json_text import parse_json
 from mediastorm.runtime.contract import COLLECTION, Job
 from mediastorm.runtime.control_topics import last_messages
@@ -76,7 +74,8 @@ def snapshot(home: "Home") -> dict[str, Any]:
             _add_counts(Flink(home.settings.flink), present)
     if not embedded and up["kafka"]:
         with noting_problems(), Log(home.settings) as log:
-            topics, offsets = log.topics, Offsets(log)
+            attached = {one["topic"] for _, manifest in found.values() for one in manifest.attached}
+            topics, offsets = log.topics, Offsets(log, attached)
             backlogs = {name: _indexing_backlogs(offsets, *both) for name, both in found.items()}
             for collection in collections:
                 collection |= _collection_figures(offsets, collection["name"], backlogs[collection["name"]])
@@ -117,12 +116,12 @@ def _add_counts(flink: Flink, jobs: list[dict[str, Any]]) -> None:
 
 def _indexing_backlogs(offsets: Offsets, stored: StoredCollection, manifest: Manifest) -> dict[str, Backlog]:
     """By job. The manifest says what is searchable, with no wait for a checkpoint."""
-    positions = {
-        TopicPartition(*input_partition(stored.name, partition)): through + 1
-        for partition, through in manifest.through(manifest.topic_epoch).items()
+    inputs, searchable = input_topics(stored, manifest), manifest.searchable(manifest.topic_epoch)
+    positions = {place: through + 1 for at, through in searchable.items() if (place := place_of(inputs, at))}
+    return {
+        job.name: offsets.backlog([read.topic for read in inputs if read.kind in job.inputs], positions)
+        for job in ingest_jobs(stored.spec.of_photos)
     }
-    jobs = ingest_jobs(stored.spec.of_photos)
-    return {job.name: offsets.backlog(_inputs(job, stored.name), positions) for job in jobs}
 
 
 def _collection_figures(offsets: Offsets, name: str, backlogs: dict[str, Backlog]) -> dict[str, Any]:

@@ -24,8 +24,8 @@ from mediastorm.records.origins import FileSighting
 
 if TYPE_CHECKING:
     from mediastorm.api.handle import CollectionLike
-    from mediastorm.api.writers import AddReport
     from mediastorm.extract.photos import Photos
+    from mediastorm.records.answers import AddReport
 
 
 class _Indexed(NamedTuple):

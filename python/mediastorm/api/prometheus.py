@@ -1,5 +1,6 @@
 """A snapshot as Prometheus metrics: `registry.register(Collector(home))`."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +8,8 @@ from prometheus_client import registry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from mediastorm.api.monitoring import snapshot
+from mediastorm.errors import MediastormError
+from mediastorm.index.storage.sizes import byte_counts
 from mediastorm.runtime.registry import JOBS
 
 if TYPE_CHECKING:
@@ -22,6 +25,10 @@ _BACKLOG = {
 _COLLECTION = _BACKLOG | {
     "stored": ("stored_records", "Stored records, with tombstones and old versions that are not compacted away yet."),
     "refused": ("refused_total", "Refusals on the collection's topic."),
+    "live_bytes": ("live_bytes", "Stored bytes of the vectors, ids and tags of live records."),
+    "dead_bytes": ("dead_bytes", "Stored bytes of tombstones, and of records that are replaced, deleted or expired."),
+    "index_bytes": ("index_bytes", "Stored bytes of the codes and directories of live records."),
+    "thumbnail_bytes": ("thumbnail_bytes", "Stored bytes of the thumbnails of live records."),
 }
 _JOB = _BACKLOG | {
     "running": ("running", "1 if the job runs and has no error."),
@@ -44,7 +51,14 @@ class Collector(registry.Collector):
         return metrics({"store": "embedded", "services": {}, "collections": [], "jobs": [], "problems": []})
 
     def collect(self) -> Iterator[Metric]:
-        return metrics(self._take(self._home))
+        seen = self._take(self._home)
+        return metrics(seen | {"collections": [one | self._sizes(one["name"]) for one in seen["collections"]]})
+
+    def _sizes(self, name: str) -> dict[str, int]:
+        """They take a look at the records, which `status` is spared."""
+        with contextlib.suppress(MediastormError):
+            return self._home.collection(name).handle.read_mirror(byte_counts)
+        return {}
 
 
 def metrics(seen: dict[str, Any]) -> Iterator[Metric]:

@@ -10,14 +10,14 @@ import numpy as np
 
 from mediastorm.api import duplicates
 from mediastorm.api.collection import Collection
-from mediastorm.api.writers import AddReport, Batch, Write
+from mediastorm.api.writers import Batch, Write
 from mediastorm.duplicates.algorithm.verdict import Verdict
 from mediastorm.duplicates.verifier import Photo, check_has_thumbnails
 from mediastorm.errors import InputError, UsageError
 from mediastorm.extract import extraction
 from mediastorm.features.extractors import Features
 from mediastorm.features.sandbox import ExtractorSandbox, open_sandbox
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import AddReport, Refusal
 from mediastorm.records.parsing.fields import check_id, check_version
 from mediastorm.records.parsing.images import ImageMessage, encode_image_message
 from mediastorm.records.parsing.messages import parse_message

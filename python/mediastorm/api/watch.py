@@ -6,15 +6,16 @@ from kafka import TopicPartition
 
 from mediastorm.errors import MediastormError, ServiceError
 from mediastorm.index.offsets.audit import audit
-from mediastorm.index.offsets.topics import stamp_partition
+from mediastorm.index.offsets.inputs import InputTopic, input_topics
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.refusals import losses_between, refusals_between
-from mediastorm.io.kafka.client import Sender, topic_name
+from mediastorm.io.kafka.client import Sender
 from mediastorm.io.kafka.log import Log
 from mediastorm.progress import Progress
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 from mediastorm.records.watermarks import Witnesses, thinned
 from mediastorm.runtime.jobs import Jobs
+from mediastorm.runtime.registry import ingest_jobs
 from mediastorm.settings import Settings
 
 _STALL_SECONDS = 120
@@ -30,8 +31,8 @@ class JobWatch:
 
     def until_searchable(self, sender: Sender, kind: str) -> list[Refusal]:
         """Wait for what went to this kind of topic. Returns what the jobs refused among its offsets."""
-        topic = topic_name(self._stored.name, kind)
-        sent = {stamp_partition(kind, number): span for (of, number), span in sender.sent.items() if of == topic}
+        topic = (read := InputTopic.own(self._stored.name, kind)).topic
+        sent = {read.stamp_partition(number): span for (of, number), span in sender.sent.items() if of == topic}
         witnesses = {
             TopicPartition(*place): thinned(held) for place, held in sender.witnesses.items() if topic in place
         }
@@ -47,6 +48,16 @@ class JobWatch:
             raise MediastormError(f"{loss.source}: {loss.reason}")
         return [refusal for span in spans for refusal in refusals_between(*span)]
 
+    def until_caught_up(self) -> None:
+        """With all that the collection's topics hold now."""
+        with Log(self._settings) as log:
+            through, spans = self._stored.manifest().searchable(self._epoch), {}
+            for read in input_topics(self._stored):
+                for number, end in log.topics.offsets(read.topic, earliest=False).items():
+                    partition = read.stamp_partition(number)
+                    spans[partition] = [min(through.get(partition, -1) + 1, end), end - 1]
+            self._wait(spans, log, {})
+
     def _submit(self, job: str) -> str:
         return self._jobs.submit(job, self._stored.name, f"{self._stored.uid}.{self._epoch}")[0]
 
@@ -57,12 +68,14 @@ class JobWatch:
         while True:
             manifest = self._stored.manifest()
             if manifest.topic_epoch != self._epoch:
-                raise MediastormError(f"an input topic of {self._stored.name} was deleted; run the same `add` again")
-            through = manifest.through(self._epoch)
+                raise MediastormError(
+                    f"an input topic of {self._stored.name} was deleted or attached; run the same `add` again"
+                )
+            through = manifest.searchable(self._epoch)
             behind = sum(max(0, last - max(first - 1, through.get(p, -1))) for p, (first, last) in sent.items())
             if not behind:
                 # The manifest may speak of other messages, which had these offsets before Kafka lost its tail.
-                through = audit(self._stored, log).through(self._epoch)
+                through = audit(self._stored, log).searchable(self._epoch)
                 _require_kept(log, witnesses)
                 if all(through.get(partition, -1) >= last for partition, (_, last) in sent.items()):
                     self._stored.outlast_leases()
@@ -74,6 +87,9 @@ class JobWatch:
                 _require_kept(log, witnesses)
                 for job in self._ids:
                     self._check(job, advanced)
+                if manifest.updates:  # they wait for earlier photos too
+                    needed = (job.name for job in ingest_jobs(self._stored.spec.of_photos))
+                    self._ids |= {job: self._submit(job) for job in needed if job not in self._ids}
                 checked = time.time()
             time.sleep(0.03)
 

@@ -7,7 +7,6 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,39 +21,26 @@ from mediastorm.index.storage.manifest import Manifest
 from mediastorm.index.storage.refusals import Refused, file_place, put_refusals, refusals_between
 from mediastorm.index.storage.retraining import Coming
 from mediastorm.index.storage.sweep import sweep
+from mediastorm.index.updates.applying import Updater
 from mediastorm.limits import MAX_RECORD_BYTES
 from mediastorm.progress import Progress, no_progress
-from mediastorm.records.block import Records, Refusal
+from mediastorm.records.answers import AddReport, Refusal
+from mediastorm.records.block import Records
 from mediastorm.records.hashing import hash_ids, shards_of
 from mediastorm.records.parsing.encoding import encode_message
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import Stamp, stamped
+from mediastorm.records.updates import update_rows
 from mediastorm.runtime.registry import ingest_jobs
 from mediastorm.settings import Settings
 
 if TYPE_CHECKING:
     from mediastorm.io.kafka.size_limit import SizeLimit
 
-Batch = tuple[Any, list[Refusal], float]  # what was accepted, what was refused, and the share of the input that is done
+Batch = tuple[Any, list[Refusal], float | None]  # what was accepted, what was refused, and the share that is done
 
 _REFUSALS_SHOWN = 20
 _IMAGE_BATCH_BYTES = 2**19
-
-
-@dataclass
-class AddReport:
-    """read = indexed + refused + pending."""
-
-    read: int = 0
-    indexed: int = 0
-    refused: int = 0
-    pending: int = 0  # sent to Kafka and not waited for
-    skipped: int = 0  # files that hold no records, and photos that have not changed
-    moved: int = 0  # photos found under a new path, whose old ids were deleted
-    gone: list[str] = field(default_factory=list)  # ids under the added folders whose files are no longer there
-    pruned: int = 0  # photos that were deleted because their files are gone
-    created: bool = False
-    refusals: list[Refusal] = field(default_factory=list)  # the first few; `refused` lists all
 
 
 class Write:
@@ -67,11 +53,14 @@ class Write:
         self._id, self._refused_blocks = f"{time.time_ns():016x}{secrets.token_hex(2)}", 0
 
     def in_process(self, blocks: Iterable[Batch]) -> None:
-        epoch, now = self._new_epoch()
+        (epoch, now), has_updates = self._new_epoch(), False
         for number, records in enumerate(self._accepted(blocks, epoch, "Indexing")):
-            phases.write_block(self._stored, records, Stamp(epoch, now, 0, number))
+            has_updates |= bool(phases.write_block(self._stored, records, Stamp(epoch, now, 0, number)).updates)
             self.report.indexed += len(records)
             self._compactor.settle(finishing=False, written=0)
+        if has_updates:
+            Updater(self._stored).apply_all()
+            self._count_indexed(list(refusals_between(self._stored, epoch, 0, 0, number)))
         self._compact()
 
     def in_bulk(self, coming: Coming, blocks: Callable[[int], Iterable[Batch]]) -> None:
@@ -107,9 +96,9 @@ class Write:
                     raise ServiceError(
                         f"Flink ended after {indexed()} of {messages} messages; run the same `add` again"
                     )
+        Updater(stored).apply_all()
         stored.commit(lambda manifest: manifest.forget(epoch))
-        self._count_refused(list(refusals_between(stored, epoch, partition, 0, messages)))
-        self.report.indexed = self.report.read - self.report.refused
+        self._count_indexed(list(refusals_between(stored, epoch, partition, 0, messages)))
         self._compact()
 
     def through_kafka(self, blocks: Iterable[Batch], wait: bool, kind: str = "records") -> None:
@@ -125,7 +114,8 @@ class Write:
         with Topics(settings) as topics:
             epoch, partitions = bind_topics(settings, stored, topics), topics.describe(topic)[1]
         jobs = [job.name for job in ingest_jobs(photos=kind == "images")]
-        watch, images = JobWatch(settings, stored, epoch, jobs, self._progress) if wait else None, set()
+        watch = JobWatch(settings, stored, epoch, jobs, self._progress) if wait else None
+        doubtful = set[str]()  # the ids that only the jobs can judge. A filter has the empty one
         limit = SizeLimit(settings, topic, trusted_seconds=math.inf)
         room = limit.room()  # asked once, while nothing else is on the link
         batching = {"batch_size": min(_IMAGE_BATCH_BYTES, room), "linger_ms": 20} if kind == "images" else {}
@@ -143,8 +133,9 @@ class Write:
                             too_large.append(Refusal(id, str(limit.too_large(size)), id))
                         else:
                             sender.send(topic, image, key=key)
-                            images.add(id)
+                            doubtful.add(id)
                 else:
+                    doubtful.update(block.table["id"][row].as_py() for row in update_rows(block).tolist())
                     for partition, message in partitioned(block, stored.spec, partitions, limit):
                         if isinstance(message, Refusal):
                             too_large.append(message)
@@ -153,8 +144,8 @@ class Write:
                 self._refuse(too_large, epoch, announce)
             sender.flush()
         if watch:
-            self._count_refused([refusal for refusal in watch.until_searchable(sender, kind) if refusal.id in images])
-            report.indexed = report.read - report.refused
+            refused = watch.until_searchable(sender, kind)
+            self._count_indexed([refusal for refusal in refused if refusal.id in doubtful or "" in doubtful])
         report.pending = report.read - report.refused - report.indexed
 
     def _accepted(
@@ -179,6 +170,12 @@ class Write:
     def _count_refused(self, refusals: list[Refusal]) -> None:
         self.report.refused += len(refusals)
         self.report.refusals += refusals[: _REFUSALS_SHOWN - len(self.report.refusals)]
+
+    def _count_indexed(self, refusals: list[Refusal]) -> None:
+        """All but these. One update by filter can be refused for many records."""
+        self._count_refused(refusals)
+        self.report.read = max(self.report.read, self.report.refused)
+        self.report.indexed = self.report.read - self.report.refused
 
     def _new_epoch(self) -> tuple[int, int]:
         def advance(manifest: Manifest) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import enum
-import importlib.util
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -116,8 +115,6 @@ def faults(
     seed: Annotated[int, typer.Option(help="It picks the faults and the writes.")] = 0,
 ) -> None:
     """Kill, pause and rescale a stack of its own under mixed writes, and compare the result with a dictionary."""
-    if not importlib.util.find_spec("confluent_kafka"):
-        raise UsageError("this benchmark also writes with confluent-kafka; run `pip install confluent-kafka`")
     from mediastorm.bench.harness import cluster
     from mediastorm.index.bench import faults
 
@@ -165,6 +162,34 @@ def embeddings(
             show(adding(home, vectors, note))
         if EmbeddingsPart.search in (part or EmbeddingsPart):
             show(searching(home, vectors, peer or PEERS, plots, note))
+
+
+@command(app)
+def filters(
+    data: Data,
+    count: Count = 1_000_000,
+    peers: Annotated[bool, typer.Option(help="Race Qdrant and LanceDB too, which are slow to build.")] = True,
+) -> None:
+    """Single queries on embeddings, with filters that pass 0.01%, 1% and 50% of them."""
+    from mediastorm.search.bench import filters
+
+    with _scratch_home() as home:
+        show(filters.measure(home, _load(data, count, EmbeddingModel.resnet), peers, note))
+
+
+@command(app)
+def objects(
+    data: Data,
+    prefix: Annotated[str, typer.Option(metavar="URL", help="An empty folder in S3 that the settings allow.")],
+    count: Annotated[int, typer.Option(min=1, help="Photos to use at most.")] = 3000,
+) -> None:
+    """Adding photos from the settings' s3_endpoint, with and without 50 ms of latency."""
+    from mediastorm.bench.datasets import photo_folder
+    from mediastorm.extract.bench import from_objects, speed
+
+    photos = speed.read_photos(photo_folder(data), count)
+    with _scratch_home() as home:
+        show(from_objects.measure(home.settings, session.settings, prefix, photos, note))
 
 
 @command(app)

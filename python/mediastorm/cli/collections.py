@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from mediastorm.cli.output import Encoding, Name, command, emit, progress_bar, session, table
+from mediastorm.cli.output import Encoding, Name, command, emit, note, printable, progress_bar, session, table
 from mediastorm.errors import MediastormError, UsageError
 from mediastorm.runtime.registry import KINDS
 
@@ -83,6 +83,7 @@ def info(name: Name) -> None:
     with session.home() as home:
         facts = home.collection(name).info()
     shown = facts | {"features": facts["features"] and (facts["features"]["model"] or facts["features"]["name"])}
+    shown["attached"] = ", ".join(facts["attached"]) or None
     rows = [(key, f"{value:,}" if type(value) is int else value) for key, value in shown.items() if value is not None]
     emit(facts, table(rows))
 
@@ -136,17 +137,52 @@ def alias(
 
 
 @command(app, panel=_PANEL)
-def backup(name: Name, file: Path) -> None:
-    """Copy a collection's live records into one file, while indexing goes on."""
+def backup(name: Name, file: str) -> None:
+    """Copy a collection's live records into one file or s3:// object, while indexing goes on."""
     with session.home() as home, progress_bar() as progress:
         home.collection(name).backup(file, progress)
-    size = file.stat().st_size
+        objects = home.collection(name).handle.objects
+        size = next(objects.under(file)).size if file.startswith("s3://") else Path(file).stat().st_size
     emit({"name": name, "file": str(file), "bytes": size}, f"Wrote {name} to {file} ({size:,} bytes)")
 
 
 @command(app, panel=_PANEL)
-def restore(name: Name, file: Path) -> None:
-    """Create a collection from a backup. The name must be free."""
+def restore(
+    name: Name,
+    file: str,
+    model: Annotated[Path | None, typer.Option(help="Where the collection's model file or folder lies now.")] = None,
+) -> None:
+    """Create a collection from a backup's file or s3:// object. The name must be free."""
     with session.home() as home, progress_bar() as progress:
-        count = home.restore(name, file, progress).info()["count"]
+        count = home.restore(name, file, progress, model=model).info()["count"]
     emit({"name": name, "count": count}, f"Restored {name}: {count:,} records")
+
+
+@command(app, panel=_PANEL)
+def attach(
+    name: Name, remove: Annotated[str | None, typer.Option(metavar="TOPIC", help="Stop reading this topic.")] = None
+) -> None:
+    """Have a collection read your own topics, as the settings map them, and start its jobs."""
+    with session.home() as home, progress_bar() as progress:
+        done = home.attach(name, remove=remove, progress=progress)
+    for remark in done["notes"]:
+        note(printable(remark))
+    emit(done, f"{done['name']} is attached to {', '.join(done['topics']) or 'no topic'}")
+
+
+@command(app, panel=_PANEL)
+def reindex(
+    name: Name,
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The collection to fill.", show_default=False)],
+    features: Annotated[str, typer.Option(help="As for `create`.", show_default=False)],
+    allow_missing: Annotated[bool, typer.Option("--allow-missing", help="Leave out what has no original.")] = False,
+) -> None:
+    """Fill a new collection from the originals under other features, and move the aliases to it. It can be resumed."""
+    with session.home() as home, progress_bar() as progress:
+        done = home.reindex(name, new, features=features, allow_missing=allow_missing, progress=progress)
+    for refusal in done["missing"]:
+        note(printable(f"left out {refusal.id}: {refusal.reason}"))
+    moved = (
+        f"{', '.join(done['aliases'])} now points at it" if done["aliases"] else f"{done['name']} had no alias to move"
+    )
+    emit(done, f"Filled {new} with {done['count']:,} records; {moved}")

@@ -1,7 +1,6 @@
 """Commands that write, find and read records."""
 
 import contextlib
-import dataclasses
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -25,9 +24,7 @@ from mediastorm.errors import InputError, UsageError
 
 if TYPE_CHECKING:
     from mediastorm.api.collection import Answer, Collection
-    from mediastorm.api.writers import AddReport
-    from mediastorm.index.storage.lookup import Record
-    from mediastorm.records.block import Refusal
+    from mediastorm.records.answers import AddReport, Record, Refusal
 
 app = typer.Typer()
 _PANEL = "Records"
@@ -42,7 +39,7 @@ VectorColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="If it 
 @command(app, panel=_PANEL)
 def add(
     name: Name,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders; - is standard input.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or s3:// URLs; - is stdin.")],
     wait: Annotated[bool, typer.Option(help="On a cluster, --no-wait only sends.")] = True,
     vector_column: VectorColumn = None,
     id_column: Annotated[str | None, typer.Option(metavar="COLUMN", help="If it is not id.")] = None,
@@ -57,9 +54,9 @@ def add(
     """Index vectors or photos, and return when they are searchable. Creates a missing collection.
 
     Reads npy, npz, fvecs, bvecs, fbin, u8bin, HDF5, Parquet, Arrow, JSON, JSON Lines, CSV and TSV, gzipped too,
-    and JPEG, PNG, WebP, GIF, TIFF, BMP, HEIC and AVIF.
+    and JPEG, PNG, WebP, GIF, TIFF, BMP, HEIC and AVIF. A table may list photos, in a column named image or path.
     """
-    from mediastorm.api.collection import IncompleteAddError
+    from mediastorm.api.adding import IncompleteAddError
 
     renamed = dict(pair.rpartition("=")[::2] for pair in rename or ())
     if not all([*renamed, *renamed.values()]):
@@ -224,8 +221,47 @@ def delete(
         raise UsageError("give either some ids or --where")
     with session.home() as home:
         report = home.collection(name).delete(ids or None, where=where, version=version)
-    emit(_counts(report), f"Wrote a delete for {report.indexed:,} {'id' if report.indexed == 1 else 'ids'}")
+    emit(_counts(report), _changed("a delete", report))
     _finish(name, report)
+
+
+@command(app, panel=_PANEL)
+def update(
+    name: Name,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", show_default=False)] = None,
+    where: Where = None,
+    values: Annotated[
+        list[str] | None, typer.Option("--set", metavar="TAG=VALUE", help="The value is JSON, or else text.")
+    ] = None,
+    remove: Annotated[list[str] | None, typer.Option(metavar="TAG", help="Remove this tag.")] = None,
+    version: Annotated[int | None, typer.Option(help="The records' new version, in a versioned collection.")] = None,
+) -> None:
+    """Change the tags of records by id or by a filter. Their vectors and other tags stay."""
+    if bool(ids) == (where is not None):
+        raise UsageError("give either some ids or --where")
+    if not (values or remove) or not all(pair.partition("=")[0] and "=" in pair for pair in values or ()):
+        raise UsageError("give the tags to change, as in --set state=blocked or --remove note")
+    tags = {tag: _value(text) for tag, _, text in (pair.partition("=") for pair in values or ())}
+    with session.home() as home:
+        report = home.collection(name).update(
+            ids or None, tags | dict.fromkeys(remove or ()), where=where, version=version
+        )
+    emit(_counts(report), _changed("an update", report))
+    _finish(name, report)
+
+
+def _value(text: str) -> object:
+    """A number only if JSON would write it so: 1.10 and a long id stay text."""
+    with contextlib.suppress(orjson.JSONDecodeError):
+        if not isinstance(value := orjson.loads(text), int | float) or orjson.dumps(value).decode() == text:
+            return value
+    return text
+
+
+def _changed(what: str, report: "AddReport") -> str:
+    if report.matched is not None:
+        return f"Wrote {what} for the filter, which {report.matched:,} passed"
+    return f"Wrote {what} for {report.indexed:,} {'id' if report.indexed == 1 else 'ids'}"
 
 
 @command(app, panel=_PANEL)
@@ -252,7 +288,7 @@ def records(name: Name, where: Where = None) -> None:
 
 
 @command(app, panel=_PANEL)
-def export(name: Name, file: Path) -> None:
+def export(name: Name, file: str) -> None:
     """Write the live records to a .parquet, .arrow, .jsonl, .json, .csv or .tsv file that `add` reads."""
     with session.home() as home, progress_bar() as progress:
         progress("Exporting", None)
@@ -274,7 +310,7 @@ def _refusal_text(refusal: "Refusal") -> str:
 
 
 def _counts(report: "AddReport") -> dict[str, Any]:
-    return {field.name: getattr(report, field.name) for field in dataclasses.fields(report) if field.name != "refusals"}
+    return {name: value for name, value in vars(report).items() if name != "refusals" and value is not None}
 
 
 def _note_moves(report: "AddReport", prune: bool) -> None:

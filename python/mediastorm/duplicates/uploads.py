@@ -14,6 +14,7 @@ from mediastorm.duplicates.verifier import Place, Verifier
 from mediastorm.errors import DamagedError
 from mediastorm.index.derived import Derived
 from mediastorm.records.block import column, take
+from mediastorm.records.updates import update_rows
 from mediastorm.search.searcher import Searcher
 
 _RANK = ("version", "epoch", "time", "partition", "offset")
@@ -30,7 +31,8 @@ class Upload(NamedTuple):
 
 def uploads_in(derived: Derived) -> list[Upload]:
     table = derived.records.table
-    kept = take(table.select(["id", *_RANK]), np.flatnonzero(~column(table, "deleted")))
+    photos = np.setdiff1d(np.flatnonzero(~column(table, "deleted")), update_rows(derived.records))
+    kept = take(table.select(["id", *_RANK]), photos)
     uploads = [Upload(row["id"], [row[name] for name in _RANK]) for row in kept.to_pylist()]
     refusals = [*derived.refusals, *(refusal for refused in derived.refused for refusal in refused.refusals)]
     return uploads + [Upload(one.id, [], one.reason) for one in refusals if one.id is not None]

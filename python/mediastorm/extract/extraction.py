@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,20 +20,26 @@ from mediastorm.index.storage.refusals import Refused
 from mediastorm.io.images.formats import read_image_file
 from mediastorm.io.images.origins import origin_of
 from mediastorm.io.kafka.poison import blaming_the_message
+from mediastorm.io.objects import NoSuchObjectError, Objects, ahead, is_url
+from mediastorm.limits import MAX_IMAGE_FILE_BYTES
 from mediastorm.records.arrays import from_numpy, from_utf8
 from mediastorm.records.block import COLUMNS, Records, concat_points
 from mediastorm.records.origins import UPLOADED, Origin
 from mediastorm.records.parsing.fields import check_version
 from mediastorm.records.parsing.images import ImageMessage
+from mediastorm.records.parsing.updates import check_update
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import stamped
 
 _GROUP_BYTES = 8 * 2**20  # of images that go to the sandbox together
+_GROUP_IMAGES = 64
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Extracted:
-    """One image's record. A delete has no features."""
+    """One image's record. A delete has no features. Nor has an update, whose `tags` are its change."""
 
     id: str
     tags: str | None
@@ -40,6 +47,12 @@ class Extracted:
     fingerprint: int = 0
     features: Features | None = None
     origin: Origin = UPLOADED
+    source: str | None = None
+    etag: str | None = None
+
+    @property
+    def is_delete(self) -> bool:
+        return self.features is None and self.tags is None
 
     @property
     def nbytes(self) -> int:
@@ -63,28 +76,48 @@ def extract(sandbox: ExtractorSandbox, spec: Spec, message: ImageMessage, folder
 
 
 def extract_all(
-    sandbox: ExtractorSandbox, spec: Spec, messages: Iterable[ImageMessage], folders: Sequence[str] | None
+    sandbox: ExtractorSandbox, spec: Spec, messages: Iterable[ImageMessage | InputError], folders: Sequence[str] | None
 ) -> Iterator[Extracted | InputError]:
     """For each message its record, or why it is refused. A `path` must lie in one of `folders`, unless that is None."""
     group, size = [], 0
     for message in messages:
-        group.append(read := _read(message, spec, folders))
+        group.append(read := (message, None) if isinstance(message, InputError) else _read(message, spec, folders))
         size += len(read[1] or b"")
-        if size >= _GROUP_BYTES:
+        if size >= _GROUP_BYTES or len(group) == _GROUP_IMAGES:
             yield from _with_features(sandbox, group)
             group, size = [], 0
     yield from _with_features(sandbox, group)
 
 
+def with_objects(objects: Objects, messages: Iterable[ImageMessage | T]) -> Iterator[ImageMessage | InputError | T]:
+    """Those that name an object get its bytes. Many are fetched at once, and while earlier ones are extracted."""
+
+    def fetch(message: ImageMessage | T) -> ImageMessage | InputError | T:
+        if not isinstance(message, ImageMessage) or not message.path or not is_url(message.path):
+            return message
+        try:
+            image, etag = objects.read(message.path, MAX_IMAGE_FILE_BYTES)
+        except InputError as error:
+            return replace(message, path=None) if message.delete and isinstance(error, NoSuchObjectError) else error
+        # S3's events can come in any order, so what the bucket holds now decides.
+        return replace(message, image=image, path=None, source=message.path, etag=etag, delete=False)
+
+    return ahead(fetch, messages, lambda one: len(getattr(one, "image", None) or b""))
+
+
 def _read(message: ImageMessage, spec: Spec, folders: Sequence[str] | None) -> _Read:
     try:
         with blaming_the_message:
+            if message.update is not None:
+                return Extracted(message.id, check_update(message.update, spec)[1].encode().decode(), 0), None
             version, path = check_version(message.version, spec), message.path
             if message.delete:
                 return Extracted(message.id, None, version), None
             image = message.image if message.image is not None else read_image_file(allowed_path(path or "", folders))
             origin = origin_of(Path(path), message.id) if path else message.origin
-            return Extracted(message.id, message.tags, version, fingerprint(image), None, origin), image
+            source = (path or message.source or "").encode(errors="replace").decode()
+            record = Extracted(message.id, message.tags, version, fingerprint(image), None, origin)
+            return replace(record, source=source if source != message.id else None, etag=message.etag), image
     except InputError as error:
         return error, None
 
@@ -115,7 +148,7 @@ def records_of(extracted: Sequence[Extracted], spec: Spec) -> Records:
         from_utf8([one.id.encode() for one in extracted]),
         from_numpy(np.array([one.version for one in extracted], np.int64)),
         from_numpy(np.arange(len(extracted), dtype=np.uint32)),
-        from_numpy(np.array([one.features is None for one in extracted], bool)),
+        from_numpy(np.array([one.is_delete for one in extracted], bool)),
         from_numpy(np.array(counts, np.uint32)),
         from_utf8([one.tags.encode() if one.tags else None for one in extracted]),
         from_numpy(np.array([one.fingerprint for one in extracted], np.int64)),
@@ -129,7 +162,14 @@ def _attachment(record: Extracted) -> bytes:
     if not record.features:
         return b""
     parts = {"thumbnail": record.features.thumbnail} if record.features.thumbnail else {}
-    return rows.frame({"parts": list(parts), "origin": list(record.origin)}, list(parts.values()))
+    known = {name: value for name in ("source", "etag") if (value := getattr(record, name))}
+    return rows.frame({"parts": list(parts), "origin": list(record.origin), **known}, list(parts.values()))
+
+
+def source_in(id: str, attachment: bytes | None) -> tuple[str | None, str | None]:
+    """The path or the URL of a photo's original, if it had one, and an object's ETag."""
+    header = rows.unframe(attachment)[0] if attachment else {}
+    return header.get("source") or (id if os.path.isabs(id) or is_url(id) else None), header.get("etag")
 
 
 def origin_in(attachment: bytes | None) -> Origin | None:
@@ -144,7 +184,7 @@ def thumbnail_in(attachment: bytes | None) -> bytes | None:
     return bytes(parts[header["parts"].index("thumbnail")]) if "thumbnail" in header["parts"] else None
 
 
-def pack(messages: StampedMessages, outcomes: Sequence[Extracted | Refused], spec: Spec) -> bytes:
+def pack(messages: StampedMessages, outcomes: Sequence[Extracted | Refused | None], spec: Spec) -> bytes:
     """What became of these messages of `images`, as one message for the `records` topic."""
     kept = np.flatnonzero([isinstance(outcome, Extracted) for outcome in outcomes])
     records = stamped(records_of([one for one in outcomes if isinstance(one, Extracted)], spec), messages.stamps(kept))

@@ -1,36 +1,24 @@
 """Photos as the input of `add`: found, compared with what is indexed, and made into records or messages."""
 
-import contextlib
 import itertools
 import os
-import queue
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mediastorm.errors import InputError
-from mediastorm.extract import extraction
+from mediastorm.extract.streams import Batch, Listed, with_content
 from mediastorm.features.extractors import choose_extractor
-from mediastorm.features.sandbox import ExtractorSandbox, open_sandbox
 from mediastorm.io.files.formats import find_files, has_vector_suffix
 from mediastorm.io.images.decoder import decode
 from mediastorm.io.images.folders import PhotoFile, Skipped, photo_id, walk_photos
 from mediastorm.io.images.formats import HEAD_BYTES, is_image, read_image_file
-from mediastorm.io.images.origins import origin_of
-from mediastorm.limits import MAX_MESSAGE_BYTES
-from mediastorm.records.block import Records, Refusal
-from mediastorm.records.parsing.images import ImageMessage, encode_image_message, frame_image_message
+from mediastorm.records.answers import Refusal
+from mediastorm.records.parsing.images import ImageMessage, encode_image_message
 from mediastorm.records.spec import SENTENCES, Spec
 
-T = TypeVar("T")
-Batch = tuple[T, list[Refusal], float]
-
-_PHOTOS_A_BATCH = 256
-_PHOTOS_A_CALL = 16
+_PHOTOS_A_MESSAGE = 16
 _FILES_SNIFFED = 200
-_LARGEST_ON_A_TOPIC = MAX_MESSAGE_BYTES - 2**20
 
 
 def _looks_like_image(path: Path) -> bool:
@@ -98,77 +86,19 @@ class Photos:
     def file_bytes(self) -> int:
         return sum(photo.size for photo in self.files)
 
-    def records(self, spec: Spec, workers: int) -> Iterator[Batch[Records]]:
-        """Extracted here, by a few child processes."""
-        sandboxes: queue.LifoQueue[ExtractorSandbox] = queue.LifoQueue()
-
-        def extract(photos: list[PhotoFile]) -> list[extraction.Extracted | InputError]:
-            sandbox = sandboxes.get()
-            try:
-                return [*extraction.extract_all(sandbox, spec, map(self._by_path, photos), None)]
-            finally:
-                sandboxes.put(sandbox)
-
-        def extract_in_groups(photos: list[PhotoFile]) -> Iterable[extraction.Extracted | InputError]:
-            groups = (photos[start : start + _PHOTOS_A_CALL] for start in range(0, len(photos), _PHOTOS_A_CALL))
-            return itertools.chain.from_iterable(pool.map(extract, groups))
-
-        with contextlib.ExitStack() as stack:
-            # A child takes a second to start, which a few photos do not repay.
-            workers = min(workers, 1 + len(self.files) // _PHOTOS_A_BATCH)
-            for _ in range(workers):
-                sandboxes.put(stack.enter_context(open_sandbox(spec)))
-            pool = stack.enter_context(ThreadPoolExecutor(workers))
-            for extracted, refusals, done in self._batches(extract_in_groups, _PHOTOS_A_BATCH):
-                yield extraction.records_of(extracted, spec), refusals, done
+    def listed(self) -> Iterator[Listed]:
+        yield from ((refusal, 0) for refusal in self.refusals)
+        for number, photo in enumerate(self.files, 1):
+            yield ImageMessage(photo.id, path=str(photo.path), tags=self.tags.get(photo.id)), number / len(self.files)
 
     def path_messages(self) -> Iterator[Batch[list[bytes]]]:
         """For a Flink on this machine."""
-
-        def message(photo: PhotoFile) -> bytes:
-            try:
-                os.fspath(photo.path).encode()
-            except UnicodeError:  # JSON cannot carry this name
-                return encode_image_message(self._by_content(photo))
-            return encode_image_message(self._by_path(photo))
-
-        return self._batches(partial(_each, message), 16)
-
-    def image_messages(self) -> Iterator[Batch[list[tuple[str, bytes]]]]:
-        """(id, bytes) for the `images` topic."""
-
-        def read(photo: PhotoFile) -> tuple[str, bytes]:
-            if photo.size > _LARGEST_ON_A_TOPIC:
-                advice = "save a smaller copy, or send its `path` to the images topic"
-                raise InputError(f"it has {photo.size:,} bytes, and Kafka carries {_LARGEST_ON_A_TOPIC:,}; {advice}")
-            return photo.id, frame_image_message(self._by_content(photo))
-
-        return self._batches(partial(_each, read), 4)
-
-    def _by_path(self, photo: PhotoFile) -> ImageMessage:
-        return ImageMessage(photo.id, path=str(photo.path), tags=self.tags.get(photo.id))
-
-    def _by_content(self, photo: PhotoFile) -> ImageMessage:
-        origin = origin_of(photo.path, photo.id)
-        return ImageMessage(photo.id, read_image_file(photo.path), tags=self.tags.get(photo.id), origin=origin)
-
-    def _batches(
-        self, work: Callable[[list[PhotoFile]], Iterable[T | InputError]], size: int
-    ) -> Iterator[Batch[list[T]]]:
-        yield [], self.refusals, 0
-        for start in range(0, len(self.files), size):
-            photos = self.files[start : start + size]
-            outcomes = list(zip(photos, work(photos), strict=True))
-            yield (
-                [one for _, one in outcomes if not isinstance(one, InputError)],
-                [Refusal(photo.id, str(one), photo.id) for photo, one in outcomes if isinstance(one, InputError)],
-                min(1, (start + size) / len(self.files)),
-            )
-
-
-def _each(work: Callable[[PhotoFile], T], photos: list[PhotoFile]) -> Iterator[T | InputError]:
-    for photo in photos:
-        try:
-            yield work(photo)
-        except InputError as error:
-            yield error
+        listed = self.listed()
+        while some := list(itertools.islice(listed, _PHOTOS_A_MESSAGE)):
+            messages, refusals = [], [photo for photo, _ in some if isinstance(photo, Refusal)]
+            for photo in (photo for photo, _ in some if isinstance(photo, ImageMessage)):
+                try:  # JSON cannot carry a name that is not UTF-8, which is then not the photo's id
+                    messages.append(encode_image_message(photo if photo.path == photo.id else with_content(photo)))
+                except InputError as error:
+                    refusals.append(Refusal(photo.id, str(error), photo.id))
+            yield messages, refusals, some[-1][1]

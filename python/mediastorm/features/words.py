@@ -13,6 +13,7 @@ from mediastorm.records.block import Records, column
 from mediastorm.records.parsing.fields import NO_TEXT_SIDE, text_in
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import with_columns
+from mediastorm.records.updates import update_rows
 
 _TEXTS_A_CALL = 256
 
@@ -39,7 +40,8 @@ def embed_texts(spec: Spec, texts: Sequence[str], are_queries: bool) -> np.ndarr
 def with_texts_embedded(spec: Spec, records: Records) -> Records:
     """Give each record that came without a vector the one of its text."""
     counts = column(records.table, "count")
-    if not len(bare := np.flatnonzero((counts == 0) & ~column(records.table, "deleted"))):
+    bare = np.flatnonzero((counts == 0) & ~column(records.table, "deleted"))
+    if not len(bare := np.setdiff1d(bare, update_rows(records))):
         return records
     texts = [text_in(tags) for tags in records.table.column("tags").take(from_numpy(bare)).to_pylist()]
     places = np.cumsum(counts, dtype=np.int64)[bare]

@@ -25,7 +25,7 @@ from mediastorm.io.kafka.client import Sender, topic_name
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.io.stores import open_store
 from mediastorm.progress import Progress, no_progress
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 from mediastorm.runtime.control_topics import send_control
 from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings

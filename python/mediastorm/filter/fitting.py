@@ -21,7 +21,7 @@ from mediastorm.filter.model import Chain, ChainStage, UserScorer
 from mediastorm.filter.scorers import PhotoFeatures, load_scorer, raw_scores, user_scorer
 from mediastorm.filter.stage_file import PIXELS, VECTOR, ChainOptions, StageSpec
 from mediastorm.progress import Progress
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 
 _LEAST_OF_A_CLASS = 3  # to fit, and again to hold out
 

@@ -14,7 +14,8 @@ from mediastorm.io.files.formats import find_files
 from mediastorm.io.files.source import open_source
 from mediastorm.io.images.folders import PhotoFile, walk_photos
 from mediastorm.io.images.origins import origin_of
-from mediastorm.records.block import Records, Refusal, column
+from mediastorm.records.answers import Refusal
+from mediastorm.records.block import Records, column
 from mediastorm.records.parsing.images import ImageMessage
 
 _BLOCK_SECONDS = 0.05

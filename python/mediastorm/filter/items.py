@@ -15,7 +15,8 @@ from mediastorm.io.images.formats import read_image_file
 from mediastorm.io.kafka.poison import blaming_the_message
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.limits import MAX_MESSAGE_BYTES
-from mediastorm.records.block import Records, Refusal, column
+from mediastorm.records.answers import Refusal
+from mediastorm.records.block import Records, column
 from mediastorm.records.messages import Message, Messages
 from mediastorm.records.parsing.encoding import encode_message
 from mediastorm.records.parsing.fields import check_version
@@ -121,6 +122,8 @@ def _read_photo(chain: Chain, message: Message, source: str, allowed: Callable[[
     try:
         with blaming_the_message:
             photo = parse_image_message(message.payload, message.key)
+            if not photo or photo.update is not None or (photo.delete and photo.path):
+                raise InputError("it has no photo to judge it by")
             if photo.path is not None:
                 photo = dataclasses.replace(photo, image=read_image_file(allowed(photo.path)), path=None)
             _small_enough(photo.image or b"")
@@ -138,7 +141,7 @@ def record_batches(chain: Chain, records: Records, source: str | np.ndarray, arr
     if len(chain.options.streams) > 1:
         for row, tags in enumerate(records.table.column("tags").to_pylist()):
             try:
-                streams[row] = _stream(chain, tags)
+                streams[row] = 0 if row in faults else _stream(chain, tags)
             except InputError as error:
                 faults[row] = str(error)
     streams[list(faults)] = -1

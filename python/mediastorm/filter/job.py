@@ -26,7 +26,7 @@ from mediastorm.filter.nodes import NodeOutcome, SourceNode, StageNode
 from mediastorm.filter.tuner import Sent, Tuner
 from mediastorm.io.kafka.poison import blaming_the_message, encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 from mediastorm.runtime.flink.batching import BatchLimits
 from mediastorm.runtime.flink.environment import Submission
 from mediastorm.runtime.flink.kafka_source import bytes_tag, bytes_type, union

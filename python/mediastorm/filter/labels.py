@@ -14,7 +14,7 @@ from mediastorm.filter.stage_file import VECTOR, ChainOptions, StageSpec
 from mediastorm.io.files.cells import is_missing
 from mediastorm.io.files.named_columns import Sheet, name_key
 from mediastorm.io.files.source import open_source
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 from mediastorm.records.spec import Spec
 from mediastorm.toml_schema import advise
 

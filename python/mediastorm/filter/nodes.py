@@ -19,7 +19,8 @@ from mediastorm.filter.items import Batch, mean_vectors, photo_of
 from mediastorm.filter.model import Chain
 from mediastorm.filter.scorers import PhotoFeatures, load_scorer, raw_scores
 from mediastorm.filter.stage_file import PIXELS
-from mediastorm.records.block import Records, Refusal
+from mediastorm.records.answers import Refusal
+from mediastorm.records.block import Records
 
 _REPORT_SECONDS = 0.1
 _BUSIEST = 0.9  # A queue that is served any closer to its real cost does not stay short.

@@ -9,7 +9,7 @@ from mediastorm.filter.items import Batch
 from mediastorm.filter.model import Chain
 from mediastorm.filter.nodes import NodeOutcome, SourceNode, StageNode
 from mediastorm.filter.tuner import Sent, Tuner
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 
 
 class Replay(contextlib.ExitStack):

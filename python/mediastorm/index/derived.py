@@ -10,16 +10,17 @@ import orjson
 import pyarrow as pa
 
 from mediastorm.index.storage.refusals import Refused
+from mediastorm.records.answers import Refusal
 from mediastorm.records.arrays import from_numpy, table_bytes, to_numpy
-from mediastorm.records.block import Records, Refusal, column
+from mediastorm.records.block import Records, column
 from mediastorm.records.parsing.encoding import public_table
 from mediastorm.records.parsing.ipc import STREAM_MAGIC, read_stream
+from mediastorm.records.parsing.messages import DERIVED
 from mediastorm.records.parsing.tables import check_columns
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import STAMPED, Stamp, stamped, with_columns
 from mediastorm.records.watermarks import Spans, Witnesses
 
-_METADATA = b"mediastorm.derived.1"
 _CARRIED = (*Stamp._fields, "fingerprint")
 _PREFIX = "mediastorm."
 
@@ -45,7 +46,7 @@ def encode_derived(
     columns |= {_PREFIX + name: records.table.column(name) for name in _CARRIED}
     if records.attachments is not None:
         columns[_PREFIX + "attachment"] = records.attachments
-    metadata = {_METADATA: orjson.dumps({"spans": spans, "witnesses": witnesses or {}, "refused": refused})}
+    metadata = {DERIVED: orjson.dumps({"spans": spans, "witnesses": witnesses or {}, "refused": refused})}
     return table_bytes(
         pa.RecordBatch.from_arrays(list(columns.values()), list(columns), metadata=metadata)
     ).to_pybytes()
@@ -56,7 +57,7 @@ def parse_derived(payload: bytes | None, spec: Spec, source: str) -> Derived | N
     try:
         if not payload or not payload.startswith(STREAM_MAGIC):
             return None
-        header = orjson.loads(pa.ipc.open_stream(payload).schema.metadata[_METADATA])
+        header = orjson.loads(pa.ipc.open_stream(payload).schema.metadata[DERIVED])
         columns, size = read_stream(payload)
         carried = {name: to_numpy(columns.pop(_PREFIX + name).cast(STAMPED.field(name).type)) for name in _CARRIED}
         attachments = columns.pop(_PREFIX + "attachment", None)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import orjson
@@ -16,18 +17,23 @@ from mediastorm.errors import DamagedError, ServiceError
 from mediastorm.index import dvc
 from mediastorm.index.derived import Derived, parse_derived
 from mediastorm.index.ivf.codebook import Codebook
+from mediastorm.index.named_tables import named_tables, read_tables
 from mediastorm.index.slices import Slice
 from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.manifest import Manifest, SegmentInfo
+from mediastorm.index.storage.manifest import Blob, Manifest, SegmentInfo, WaitingUpdates
 from mediastorm.index.storage.paging_policy import is_large
 from mediastorm.index.storage.refusals import Refused, put_refusals
 from mediastorm.index.storage.segments import SegmentReader, write_segment
+from mediastorm.index.updates.waiting import store_updates
 from mediastorm.index.write_back import with_pictures_kept
-from mediastorm.records.block import Records, Refusal, column, concat, vector_rows
+from mediastorm.io.objects import Objects
+from mediastorm.records.answers import Refusal
+from mediastorm.records.block import Records, column, concat, vector_rows
 from mediastorm.records.parsing.messages import parse_messages
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import Stamp, stamped
+from mediastorm.records.updates import split_updates
 from mediastorm.records.watermarks import WHOLE, Spans, Watermark, Witnesses, joined, shard_name, thinned
 
 _PASSED_BYTES = 48 * 2**20
@@ -60,28 +66,34 @@ class Sublist:
     coverage: Coverage
     refusals: list[Refusal]
     witnesses: dict[str, Witnesses] = field(default_factory=dict)
+    updates: WaitingUpdates | None = None
 
     def to_bytes(self) -> bytes:
-        return orjson.dumps(self)
+        return orjson.dumps(self, default=list)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Sublist":
         values = orjson.loads(data)
-        segment, refusals = values.pop("segment"), values.pop("refusals")
-        return cls(
-            segment=segment and SegmentInfo(**segment), refusals=[Refusal(**refusal) for refusal in refusals], **values
-        )
+        values["segment"] = values["segment"] and SegmentInfo(**values["segment"])
+        values["refusals"] = [Refusal(**refusal) for refusal in values["refusals"]]
+        values["updates"] = values["updates"] and WaitingUpdates.from_json(values["updates"])
+        return cls(**values)
 
 
 def map1(
-    codebook: Codebook, topic: str, messages: StampedMessages, shards: int, spill: Callable[[Records], object]
+    codebook: Codebook,
+    topic: str,
+    messages: StampedMessages,
+    shards: int,
+    spill: Callable[[Records], object],
+    objects: Objects | None = None,
 ) -> dict[int, Slice]:
     """Parse a batch of messages, refuse what is bad, compute the keys, and cut it by shard.
 
     Compressed messages can unpack to any size. What is too much to pass on is given to `spill`, to be written at once.
     """
     (spans, witnesses), parts, refused, size = messages.coverage(), list[Records](), [], 0
-    for parsed in _parse(codebook.spec, topic, messages):
+    for parsed in _parse(codebook.spec, topic, messages, objects):
         refused += parsed.refused
         for held, more in ((spans, parsed.spans), (witnesses, parsed.witnesses)):
             held |= {stream: held.get(stream, []) + more[stream] for stream in more}
@@ -125,17 +137,21 @@ def map2(stored: StoredCollection, manifest: Manifest, gathered: Gathered) -> Su
     """Multi-sort the new vectors in with the shard's newest small segments, and store the result as a segment."""
     put_refusals(stored, gathered.refused)
     refusals = [refusal for message in gathered.refused for refusal in message.refusals]
-    if gathered.records is None:
-        return Sublist(None, [], 0, gathered.coverage, refusals, gathered.witnesses)
+    new, waiting = gathered.records, None
+    others, updates = split_updates(new) if new else (None, [])
+    if new and others is not None:
+        new, waiting = new.take(others), store_updates(stored, updates, manifest.sequence)
+    if not new:
+        return Sublist(None, [], 0, gathered.coverage, refusals, gathered.witnesses, waiting)
     codebook = stored.codebook(gathered.codebook)
-    absorbed = _read_small_segments(stored, manifest, gathered.shard, gathered.records)
-    records = concat([*absorbed.values(), with_pictures_kept(stored, gathered.records)])
+    absorbed = _read_small_segments(stored, manifest, gathered.shard, new)
+    records = concat([*absorbed.values(), with_pictures_kept(stored, new)])
     keys = np.concatenate([*(dvc.sort_keys(codebook, old.vectors) for old in absorbed.values()), gathered.keys])
     segment = write_segment(
         stored, dvc.multi_sort(codebook, records, keys), gathered.shard, codebook.id, manifest.sequence
     )
     wear = codebook.wear(dvc.primary_keys(gathered.keys))
-    return Sublist(segment, list(absorbed), wear, gathered.coverage, refusals, gathered.witnesses)
+    return Sublist(segment, list(absorbed), wear, gathered.coverage, refusals, gathered.witnesses, waiting)
 
 
 def reduce(stored: StoredCollection, *sublists: Sublist) -> Manifest:
@@ -145,9 +161,10 @@ def reduce(stored: StoredCollection, *sublists: Sublist) -> Manifest:
     def link_all(manifest: Manifest) -> None:
         nonlocal swept
         segments = [sublist.segment for sublist in sublists if sublist.segment]
-        if swept := any(segment.begun < manifest.gc_horizon for segment in segments):
-            for segment in segments:
-                manifest.retire(segment, 0)
+        written: list[SegmentInfo | Blob] = [*segments, *(one.updates.blob for one in sublists if one.updates)]
+        if swept := any(one.begun < manifest.gc_horizon for one in written):
+            for one in written:
+                manifest.retire_rows(one, 0)
         else:
             for sublist in sublists:
                 _link(manifest, sublist, stored.clock())
@@ -169,10 +186,12 @@ def write_stamped(stored: StoredCollection, records: Records) -> Manifest:
     return reduce(stored, map2(stored, manifest, gathered))
 
 
-def write_messages(stored: StoredCollection, topic: str, messages: StampedMessages) -> Sublist:
+def write_messages(
+    stored: StoredCollection, topic: str, messages: StampedMessages, objects: Objects | None = None
+) -> Sublist:
     """The same for messages."""
     codebook = stored.codebook(stored.manifest().codebook)
-    return write_slices(stored, map1(codebook, topic, messages, 1, partial(write_stamped, stored)).values())
+    return write_slices(stored, map1(codebook, topic, messages, 1, partial(write_stamped, stored), objects).values())
 
 
 def write_slices(stored: StoredCollection, slices: Iterable[Slice]) -> Sublist:
@@ -194,6 +213,7 @@ def _link(manifest: Manifest, sublist: Sublist, now: float) -> None:
     for segment in [segment for segment in manifest.segments if segment.id in sublist.absorbed]:
         manifest.retire(segment, now)
     manifest.segments += [sublist.segment] if sublist.segment else []
+    manifest.updates += [sublist.updates] if sublist.updates else []
     manifest.rows_since_training += sublist.new_rows
     for stream, by_shard in sublist.coverage.items():
         for shard, spans in by_shard.items():
@@ -220,7 +240,7 @@ def _read_small_segments(stored: StoredCollection, manifest: Manifest, shard: st
     return found
 
 
-def _parse(spec: Spec, topic: str, messages: StampedMessages) -> Iterator[Derived]:
+def _parse(spec: Spec, topic: str, messages: StampedMessages, objects: Objects | None) -> Iterator[Derived]:
     """Stamped records, a part of the batch at a time."""
     if spec.of_photos:
         plain = []
@@ -232,12 +252,25 @@ def _parse(spec: Spec, topic: str, messages: StampedMessages) -> Iterator[Derive
             else:
                 plain.append(row)
         messages = messages.take(np.array(plain, int))
+    elif objects and (
+        tables := {row: urls for row, one in enumerate(messages.payloads) if (urls := named_tables(one)) is not None}
+    ):
+        for row, urls in tables.items():
+            for block, own in read_tables(objects, urls, spec, messages.place(topic, row)):
+                yield from _stamped_parts(spec, messages, block, row, [(row, one) for one in own])
+        messages = messages.take(np.delete(np.arange(len(messages)), [*tables]))
     source = partial(messages.place, topic)
     for records, owners, refusals in parse_messages(messages.payloads.tolist(), messages.keys.tolist(), spec, source):
-        refused = _refused(messages, refusals)
-        for part in with_vectors(spec, stamped(records, messages.stamps(owners))):
-            yield Derived(part, {}, {}, refused, [])
-            refused = []
+        yield from _stamped_parts(spec, messages, records, owners, refusals)
+
+
+def _stamped_parts(
+    spec: Spec, messages: StampedMessages, records: Records, owners: Any, refusals: list[tuple[int, Refusal]]
+) -> Iterator[Derived]:
+    refused = _refused(messages, refusals)
+    for part in with_vectors(spec, stamped(records, messages.stamps(owners))):
+        yield Derived(part, {}, {}, refused, [])
+        refused = []
 
 
 def with_vectors(spec: Spec, records: Records) -> Iterator[Records]:

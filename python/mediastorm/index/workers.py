@@ -6,10 +6,12 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from mediastorm.index.declaration import open_collection
+from mediastorm.index.offsets.inputs import InputTopic, input_topics
 from mediastorm.index.offsets.topics import resume_offsets
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.loads import Meter
 from mediastorm.io.kafka.client import Topics
+from mediastorm.io.kafka.translation import Translator
 from mediastorm.io.stores import open_store
 from mediastorm.records.spec import Spec
 from mediastorm.runtime.flink.workers import Operator
@@ -35,9 +37,19 @@ class Target:
     def open(self, timeout: float = _STORE_TIMEOUT_SECONDS) -> StoredCollection:
         return StoredCollection(open_store(self.settings, timeout), self.name, self.uid, self.spec)
 
-    def resume_offsets(self, epoch: int, kind: str) -> dict[int, int]:
+    def inputs(self, epoch: int, kind: str) -> dict[InputTopic, dict[int, int]]:
+        """The topics of this kind, its own first, each with the offsets to resume from."""
         with open_collection(self.settings, self.name) as stored, Topics(self.settings) as topics:
-            return resume_offsets(stored, topics, epoch, kind)
+            wanted = (read for read in input_topics(stored) if read.kind == kind)
+            found = {read: resume_offsets(stored, topics, epoch, read) for read in wanted}
+        return {read: start for read, start in found.items() if start}  # an attached topic may have been deleted
+
+    def translator(self, read: InputTopic) -> Translator:
+        return Translator(self.settings, self.spec, read.kind, read.mapping)
+
+    def source(self, read: InputTopic) -> dict[str, Any]:
+        """For `Submission.read_batches`."""
+        return {"topic": read.topic, "uid": read.key, "headers": self.translator(read).headers}
 
 
 class CollectionOperator(Operator):

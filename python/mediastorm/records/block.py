@@ -22,13 +22,6 @@ COLUMNS = pa.schema(
 
 
 @dataclass(frozen=True)
-class Refusal:
-    source: str
-    reason: str
-    id: str | None = None
-
-
-@dataclass(frozen=True)
 class Records:
     """`table` has a row a record, with COLUMNS and perhaps more. `vectors` has theirs, one record after another."""
 

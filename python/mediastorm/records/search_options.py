@@ -9,10 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mediastorm.errors import UsageError
-from mediastorm.limits import MAX_K, MAX_RADIUS_HITS
+from mediastorm.limits import DEFAULT_K, MAX_K, MAX_RADIUS_HITS
 from mediastorm.records.where import parse_where
-
-DEFAULT_K = 10
 
 _MAX_COUNT = 2**31 - 1
 

@@ -89,18 +89,21 @@ def matching(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 def expire(records: Records, cutoff: int) -> Records:
     """Turn records written before `cutoff` into tombstones, so that an older version cannot come back."""
-    table = records.table
-    expired = column(table, "time") < cutoff
-    if not expired.any():
+    return as_tombstones(records, column(records.table, "time") < cutoff)
+
+
+def as_tombstones(records: Records, ended: np.ndarray) -> Records:
+    if not ended.any():
         return records
+    table = records.table
     counts = column(table, "count")
-    kept = np.repeat(~expired, counts)
+    kept = np.repeat(~ended, counts)
     table = with_columns(
         table,
-        deleted=from_numpy(column(table, "deleted") | expired),
-        count=from_numpy(np.where(expired, 0, counts).astype(np.uint32)),
-        tags=pc.if_else(from_numpy(expired), text_scalar(None), table.column("tags")),
+        deleted=from_numpy(column(table, "deleted") | ended),
+        count=from_numpy(np.where(ended, 0, counts).astype(np.uint32)),
+        tags=pc.if_else(from_numpy(ended), text_scalar(None), table.column("tags")),
     )
     points = None if records.points is None else records.points[kept]
-    attachments = records.attachments and records.attachments.take(from_numpy(np.arange(len(table)), ~expired))
+    attachments = records.attachments and records.attachments.take(from_numpy(np.arange(len(table)), ~ended))
     return Records(table, records.vectors[kept], points, attachments)

@@ -158,6 +158,17 @@ class TagColumns:
             tallies = zip(column.values, self._tally(column, chosen).tolist(), strict=True)
             yield from ((value, count) for value, count in tallies if count and type(value) is not frozenset)
 
+    def postings(self, name: str, owners: np.ndarray) -> tuple[dict[Any, int], np.ndarray, np.ndarray]:
+        """Each value's code, where each code's rows begin, and those rows. `owners` has the record of each row."""
+        (sets, count, _), column = self._parsed, self._parsed[2].get(name) or _Column()
+        pairs = np.frombuffer(column.codes, np.intc).astype(np.int64) * count + np.frombuffer(column.rows, np.intc)
+        (codes, holders), sets = np.divmod(np.unique(pairs), count), sets[owners]
+        all_sizes = np.bincount(sets, minlength=count)
+        sizes = all_sizes[holders]
+        places = np.repeat(np.cumsum(all_sizes)[holders] - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
+        starts = np.r_[0, np.cumsum(np.bincount(codes, sizes, len(column.values)))].astype(np.int64)
+        return column.values, starts, np.argsort(sets, kind="stable")[places].astype(np.int32)
+
     def by_record(self, outcomes: np.ndarray) -> np.ndarray:
         return outcomes.take(self._parsed[0])
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from mediastorm.errors import UsageError
 from mediastorm.limits import MAX_TAG_NAME_BYTES
-from mediastorm.records.tag_columns import AMBIGUOUS, ID, TRUE, TagColumns
+from mediastorm.records.tag_columns import AMBIGUOUS, ID, TRUE, TagColumns, Test
 from mediastorm.records.where_syntax import CLEAR_DATE, Condition, ambiguity, parse
 
 Census = dict[str, list[str]]  # the kinds of value that live records hold in each of some tags
@@ -42,6 +42,25 @@ class Filter:
         if self._tests_id:
             return self._root.outcome(columns.test_records) == TRUE
         return columns.by_record(self._root.outcome(columns.test_sets) == TRUE)
+
+    @property
+    def only_test(self) -> Test | None:
+        root = self._root
+        while root.operator in ("and", "or") and len(root.parts) == 1:
+            root = root.parts[0]
+        return None if root.parts else root.test
+
+    @functools.cached_property
+    def equalities(self) -> list[Test]:
+        """Tests for equal values that every match passes, by which an index of the tag can find all matches."""
+        found, parts = [], [self._root]
+        while parts:
+            part = parts.pop()
+            if part.operator == "and" or (part.operator == "or" and len(part.parts) == 1):
+                parts += reversed(part.parts)
+            elif not part.parts and part.test.operator == "=" and part.test.kind != "time" and part.test.name != ID:
+                found.append(part.test)
+        return found
 
     def census(self, kinds: Callable[..., list[str]], names: Callable[[], Iterable[str]]) -> Census:
         """What `check` must know of some records. The censuses of a collection's parts add up to its own."""

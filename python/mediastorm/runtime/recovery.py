@@ -8,6 +8,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from mediastorm.io.objects import Objects
 from mediastorm.runtime.naming import local_path, state_folder
 from mediastorm.settings import Settings
 from mediastorm.stack.layout import write_file
@@ -52,6 +53,9 @@ class Recovery:
         files = {local_path(uri) / "_metadata" for uri in noted if _is_local(uri)}
         if _is_local(self._root):
             files.update(local_path(self.folder(identity)).rglob("_metadata"))
+        if (objects := Objects(self.settings)).allows(self._root):
+            found = (one for one in objects.under(self.folder(identity) + "/") if one.url.endswith("/_metadata"))
+            return [one.url.removesuffix("/_metadata") for one in sorted(found, key=lambda one: -one.modified)]
         written = {}
         for file in files:
             with contextlib.suppress(FileNotFoundError):
@@ -62,6 +66,10 @@ class Recovery:
         """Delete the job's saved state, apart from these folders. Flink deletes only what a running job replaces."""
         if _is_local(self._root):
             _prune(local_path(self._root), [local_path(uri) for uri in kept])
+        elif (objects := Objects(self.settings)).allows(self._root):
+            for one in objects.under(self._root + "/"):
+                if not one.url.startswith(tuple(uri.rstrip("/") + "/" for uri in kept)):
+                    objects.delete(one.url)
 
     @property
     def _path(self) -> Path:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 import orjson
 
-from mediastorm.records.search_options import DEFAULT_K
+from mediastorm.limits import DEFAULT_K
 
 _ARRAYS = ("ids", "distances", "tags_json")
 

@@ -32,6 +32,7 @@ class SegmentSet:
     def __init__(self, spec: Spec, segments: Iterable[MirroredSegment], memory: Memory) -> None:
         self.spec, self.memory = spec, memory
         self.segments = {segment.number: segment for segment in segments}
+        self.count = sum(segment.info.rows for segment in self.segments.values())
         self.has_many_vectors = any(segment.has_many_vectors for segment in self.segments.values())
 
     def scan(self, queries: np.ndarray, k: int, where: Filter | None) -> Found:

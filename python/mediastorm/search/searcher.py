@@ -20,6 +20,7 @@ from mediastorm.search.prefetch import fetch_short_lived
 from mediastorm.search.results import Results, UnevenResults
 from mediastorm.search.scan import Found, nearest_of
 from mediastorm.search.snapshot import Snapshot
+from mediastorm.search.tag_search import TagSearch
 from mediastorm.search.window_search import DEFAULT_WINDOW, GlobalList
 
 _BATCH_HITS = 131_072  # queries are answered in batches of about this many hits
@@ -36,6 +37,7 @@ class Searcher:
         self.mirror, self._spec = mirror, mirror.stored.spec
         self._follower, self._pivots = Follower(mirror), PivotSearch(mirror)
         self._snapshot, self._searched = self._follower.latest, False
+        self._tags = TagSearch()
         self._list: tuple[Filter | None, GlobalList] | None = None
 
     def catch_up(self, renew: bool = True) -> None:
@@ -174,9 +176,12 @@ class Searcher:
             if snapshot.rows is not self._snapshot.rows:
                 self._list = None
                 self._pivots.forget_rows()
+                self._tags.forget_rows()
             self._snapshot = snapshot
 
     def _find(self, queries: np.ndarray, k: int, options: SearchOptions, where: Filter | None) -> Found:
+        if where and not options.exact and (found := self._tags.find(self._snapshot, queries, k, where)):
+            return found
         if self._snapshot.ivfs:
             adapts = options.probes is None
             parts = [ivf.find(queries, k, self._probes(ivf, options), where, adapts) for ivf in self._snapshot.ivfs]

@@ -10,7 +10,7 @@ from fastapi import Query, Request, Response
 from mediastorm.api import browse, uploads
 from mediastorm.api.collection import Collection
 from mediastorm.errors import NoSuchCollectionError, UsageError
-from mediastorm.index.storage.lookup import Record
+from mediastorm.records.answers import Record
 from mediastorm.records.search_options import SearchOptions
 from mediastorm.search.results import Results
 from mediastorm.search.text_search import embed_queries

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from mediastorm.duplicates.algorithm.verdict import Copy
 from mediastorm.limits import MAX_DIMENSIONS, MAX_ID_BYTES, MAX_K, MAX_RADIUS_HITS
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 from mediastorm.server.strict_route import StrictRoute
 
 _NAME = "^[a-z0-9_-]{1,64}$"
@@ -18,7 +18,7 @@ JobName = Annotated[str, Path(json_schema_extra={"pattern": _NAME})]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES)]
 Tags = dict[str, str | int | float | bool | list[Any] | dict[str, Any]]
 Where = Annotated[str | None, Field(description="A filter on tags and `id`, such as `site = 'a' AND year >= 2020`.")]
-Version = Annotated[int | None, Field(description="Needed by a versioned collection, and refused by any other.")]
+Version = Annotated[int | None, Field(description="Only for a versioned collection. An update or a filter needs none.")]
 Next = Annotated[str | None, Field(description="Give this as `after` for the next page. Null on the last.")]
 
 
@@ -90,6 +90,30 @@ class Deletion(_Asked):
     version: Version = None
 
 
+class TagUpdate(Deletion):
+    """Give either `ids` or `where`."""
+
+    tags: dict[str, Any] = Field(min_length=1, description="Null removes a tag. Those that are not named stay.")
+
+
+class NamedObject(_Asked):
+    url: str = Field(pattern="^s3://", description="It must lie under one of the server's `s3_prefixes`.")
+
+
+class ObjectsToAdd(NamedObject):
+    """An object, or a prefix of many. With an `id`, it is one photo."""
+
+    id: Id | None = None
+    tags: dict[str, Any] | None = None
+    version: Version = None
+
+
+class Attached(BaseModel):
+    name: str
+    topics: list[str]
+    notes: list[str] = Field(description="What the newest message of each topic shows to be amiss in its mapping.")
+
+
 class ById(_Asked):
     id: Id
 
@@ -138,7 +162,11 @@ class Collections(BaseModel):
 
 class CollectionInfo(CollectionReply):
     count: int = Field(description="Live ids.")
-    stored_bytes: int
+    stored_bytes: int = Field(description="The sum of the next four.")
+    live_bytes: int
+    dead_bytes: int
+    index_bytes: int
+    thumbnail_bytes: int
 
 
 class Listed(BaseModel):
@@ -193,6 +221,8 @@ class Written(BaseModel):
     refused: int
     pending: int = Field(description="Safe in Kafka, and not waited for.")
     refusals: list[Refusal] = Field(description="The first 20.")
+    matched: int | None = Field(None, description="Of a write by filter: the records that passed it just before.")
+    skipped: int | None = Field(None, description="Objects that hold no records, and photos that have not changed.")
 
 
 class NothingWritten(Written, Error):

@@ -6,8 +6,8 @@ from fastapi import Query, Request, Response
 
 from mediastorm.api import uploads
 from mediastorm.api.collection import Collection
-from mediastorm.api.writers import AddReport
 from mediastorm.errors import UsageError
+from mediastorm.records.answers import AddReport
 from mediastorm.records.parsing.fields import check_tags
 from mediastorm.records.parsing.images import ImageMessage
 from mediastorm.server import schemas
@@ -113,7 +113,7 @@ async def add_image(name: Name, query: Annotated[schemas.UploadParameters, Query
 
 @router.post("/{name}/delete", openapi_extra=schemas.json_body(schemas.Deletion), **_A_WRITE)
 async def delete_records(name: Name, query: Waiting, request: Request) -> Response:
-    """Delete records or photos by id, or those that now pass a filter. An id that is not there is no error."""
+    """Delete records or photos by id, or those that pass a filter. An id that is not there is no error."""
     asked, backend = schemas.Deletion.of_body(request), backend_of(request)
     if (asked.ids is None) == (asked.where is None):
         raise UsageError("give either ids or where")
@@ -126,8 +126,52 @@ async def delete_records(name: Name, query: Waiting, request: Request) -> Respon
     return _written(await backend.write(name, delete))
 
 
+@router.post("/{name}/update", openapi_extra=schemas.json_body(schemas.TagUpdate), **_A_WRITE)
+async def update_records(name: Name, query: Waiting, request: Request) -> Response:
+    """Set or remove tags of records by id, or of those that pass a filter. An id that is not there is refused."""
+    asked = vars(schemas.TagUpdate.of_body(request))
+    return _written(await backend_of(request).write(name, lambda one: one.update(**asked, wait=query.wait)))
+
+
+@router.post("/{name}/objects", openapi_extra=schemas.json_body(schemas.ObjectsToAdd), **_A_WRITE)
+async def add_objects(name: Name, query: Waiting, request: Request) -> Response:
+    """Add the photos or the tables that an s3:// URL names."""
+    asked = schemas.ObjectsToAdd.of_body(request)
+    if asked.id is None and (asked.tags or asked.version is not None):
+        raise UsageError("tags and version go with one photo; give its id too")
+
+    def add(collection: Collection) -> AddReport:
+        collection.handle.objects.require(asked.url)
+        if not collection.spec.of_photos and asked.id is not None:
+            raise UsageError(f"{name} holds {collection.spec.contents}, not photos; leave out the id to add a table")
+        photo = {"id": asked.id, "path": asked.url, "tags": asked.tags, "version": asked.version}
+        return collection.add(asked.url if asked.id is None else photo, wait=query.wait)
+
+    return _written(await backend_of(request).write(name, add))
+
+
+@router.post(
+    "/{name}/backup", tags=["collections"], status_code=204, openapi_extra=schemas.json_body(schemas.NamedObject)
+)
+async def back_up_collection(name: Name, request: Request) -> Response:
+    """Copy its live records into an object."""
+    url = schemas.NamedObject.of_body(request).url
+    await backend_of(request).write(name, lambda one: one.backup(url))
+    return Response(status_code=204)
+
+
+@router.post("/{name}/attach", tags=["collections"], response_model=schemas.Attached)
+async def attach_collection(name: Name, request: Request) -> Response:
+    """Have it read the topics that the server's settings map to it, and start its jobs."""
+    backend = backend_of(request)
+    return reply(await backend.writes.run(lambda: backend.home.attach(name)))
+
+
 def _written(report: AddReport) -> Response:
     counts = {name: getattr(report, name) for name in schemas.Written.model_fields}
+    counts = {
+        name: value for name, value in (counts | {"skipped": report.skipped or None}).items() if value is not None
+    }
     if report.refused and report.refused == report.read:
         first = report.refusals[0]
         return reply({"reason": f"nothing was written; {first.source}: {first.reason}", **counts}, 422)

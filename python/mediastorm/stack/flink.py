@@ -17,7 +17,7 @@ import yaml
 from mediastorm.errors import ServiceError
 from mediastorm.progress import ignore
 from mediastorm.settings import Settings, user_cache
-from mediastorm.stack.jars import connector_jars
+from mediastorm.stack.jars import connector_jars, fetch, locked_jars
 from mediastorm.stack.layout import HOST, StackLayout, StackPlan, write_file
 from mediastorm.stack.locking import locked
 from mediastorm.stack.loopback import write_patch
@@ -84,6 +84,8 @@ def configure(layout: StackLayout, plan: StackPlan) -> None:
         "rest.port": plan.ports["rest"],
         "python.executable": layout.settings.python or sys.executable,
     }
+    if (settings := layout.settings).checkpoints.startswith("s3://") and settings.s3_endpoint:
+        local |= {"s3.endpoint": settings.s3_endpoint, "s3.path.style.access": True}
     write_config(flink_conf_dir(layout.settings), local | dict.fromkeys(hosts, HOST))
 
 
@@ -142,7 +144,20 @@ def _launch(layout: StackLayout, options: list[str], main_class: str, overrides:
     ]
     # With Python's runtime on the class path, every job shares one loaded and compiled copy of it.
     class_path = [*libraries, *connector_jars(), _python_jar()]
-    return Launch(class_path, arguments, flink_environment() | {"FLINK_CONF_DIR": str(conf)})
+    return Launch(class_path, arguments, flink_environment() | {"FLINK_CONF_DIR": str(conf)} | _s3_plugin(layout))
+
+
+def _s3_plugin(layout: StackLayout) -> dict[str, str]:
+    """Flink's file system for S3 is downloaded only for a home whose checkpoints lie there."""
+    if not layout.settings.checkpoints.startswith("s3://"):
+        return {}
+    (jar,), plugins = fetch(locked_jars("s3")), flink_conf_dir(layout.settings) / "plugins"
+    (link := plugins / "s3" / "flink-s3.jar").parent.mkdir(parents=True, exist_ok=True)
+    if link.resolve() != jar.resolve():
+        link.unlink(missing_ok=True)
+        link.symlink_to(jar)
+    login = {"AWS_ACCESS_KEY_ID": layout.settings.s3_key_id, "AWS_SECRET_ACCESS_KEY": layout.settings.s3_secret}
+    return {"FLINK_PLUGINS_DIR": str(plugins)} | (login if layout.settings.s3_key_id else {})
 
 
 def _java_options() -> str:

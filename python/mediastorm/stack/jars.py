@@ -39,7 +39,7 @@ def connector_jars(report: Report = ignore) -> list[Path]:
 
 
 def locked_jars(class_path: str) -> list[Jar]:
-    """The jars of `kafka`, `hbase` or `connector`."""
+    """The jars of `kafka`, `hbase`, `connector` or `s3`."""
     rows = (line.split() for line in Path(__file__).with_name("jars.lock").read_text().splitlines())
     return [Jar(row[1], int(row[2]), row[3]) for row in rows if row[0] == class_path]
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mediastorm
+from mediastorm.index.offsets.inputs import InputTopic
 from mediastorm.index.offsets.stamping import Stamper
 from mediastorm.records.messages import Message, Messages
 from mediastorm.records.watermarks import WHOLE, Watermark, thinned
@@ -32,7 +33,7 @@ def test_times_never_fall_along_a_partition_and_no_replay_raises_one(tmp_path_fa
         stored = home.catalog.open("c")
 
         def stamps(start):
-            stamper, times = Stamper(stored, 1, "records", None), []
+            stamper, times = Stamper(stored, 1, InputTopic.own("c", "records"), None), []
             while start < len(clocks):
                 stop = data.draw(st.integers(start + 1, len(clocks)))
                 batch = [Message(b"", 0, n, now + clocks[n][0], None, clocks[n][1]) for n in range(start, stop)]

@@ -17,7 +17,7 @@ from mediastorm.index.storage.refusals import REFUSAL_SECONDS, Refused, lost_off
 from mediastorm.index.storage.segments import SegmentReader, sort_and_write
 from mediastorm.index.storage.sweep import held, sweep, unpublished
 from mediastorm.io.stores.sqlite import SqliteStore
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 from support.homes import fresh_name
 from support.model import Model, clustered, random_writes
 from support.pictures import encoded, noise
@@ -138,7 +138,7 @@ def test_a_pivot_goes_with_its_record(home, tmp_path):
 
 
 def test_refusals_are_in_no_backup_lose_their_reasons_to_a_purge_and_expire(clocked, tmp_path):
-    collection, lost = clocked.create(), lost_offsets("c", 1, 0, range(5))
+    collection, lost = clocked.create(), lost_offsets(("mediastorm.c.records", 0), 1, 0, range(5))
     put_refusals(clocked.stored, [Refused("place", [Refusal("row 1", "'Zq7-secret' is no number", "a")]), lost])
     clocked.now += REFUSAL_SECONDS - purge.PURGE_SECONDS
     clocked.compact()

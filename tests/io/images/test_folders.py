@@ -3,7 +3,7 @@ from pathlib import Path
 
 from mediastorm.io.images.folders import PhotoFile, Skipped, photo_id, walk_photos
 from mediastorm.io.images.formats import read_image_file
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 from support.pictures import encoded, noise
 
 IMAGE = encoded(noise(8, 8))

@@ -35,6 +35,8 @@ PEERS: dict[str, tuple[str, Callable[[Given], Curves]]] = {
     "USearch": ("usearch.index", libraries.usearch),
     "LanceDB": ("lancedb", databases.lance),
     "Qdrant Edge": ("qdrant_edge", databases.qdrant),
+    "LanceDB with tags": ("lancedb", lambda given: databases.lance(given._replace(tagged=True))),
+    "Qdrant Edge with tags": ("qdrant_edge", lambda given: databases.qdrant(given._replace(tagged=True))),
 }
 SINKS = {"LanceDB": databases.lance_sink, "Qdrant Edge": databases.qdrant_sink}
 

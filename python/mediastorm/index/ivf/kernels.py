@@ -67,7 +67,7 @@ def for_blocks(queries: Any) -> Any:
 
 
 @njit(inline="always")
-def insert(scores_at: int, found_at: int, size: int, query: int, score: int, name: int) -> None:
+def insert(scores_at: Any, found_at: Any, size: int, query: int, score: int, name: int) -> None:
     """As `keep` with no owners, by addresses. Counting references to arrays would cost more than the work."""
     scores_at, found_at, last = scores_at + 4 * query * size, found_at + 8 * query * size, size - 1
     while last >= SHIFTED:

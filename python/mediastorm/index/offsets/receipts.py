@@ -8,9 +8,9 @@ from collections import deque
 import orjson
 
 from mediastorm.index.offsets.audit import audit
+from mediastorm.index.offsets.inputs import input_topics, place_of
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest
-from mediastorm.index.storage.refusals import input_partition
 from mediastorm.io.background import Background
 from mediastorm.io.kafka.client import Sender, topic_name
 from mediastorm.io.kafka.log import Log
@@ -28,6 +28,7 @@ class ReceiptThread:
         self._commits: deque[tuple[float, Manifest]] = deque(maxlen=100)
         self._sent: dict[int, int] = {}
         self._sender: Sender | None = None
+        self._topics = input_topics(stored)
         self._latest, self._lock = (0.0, stored.manifest().sequence), threading.Lock()
         self._thread = Background(f"the receipts of {stored.name}", self._step, _AUDIT_SECONDS)
         self._lookout = Background(f"the watch on the commits of {stored.name}", self._look, _LOOK_SECONDS)
@@ -58,7 +59,7 @@ class ReceiptThread:
         if not manifest or any(len(watermark.witnesses) > 1 for watermark in manifest.watermarks.values()):
             self._commits.clear()
             manifest, seen = audit(self._stored, self._log, doubted_only=bool(manifest)), time.monotonic()
-        news = {at: last for at, last in manifest.through(self._epoch).items() if last != self._sent.get(at, -1)}
+        news = {at: last for at, last in manifest.searchable(self._epoch).items() if last != self._sent.get(at, -1)}
         if news:
             time.sleep(max(0, seen + self._stored.store.lease_seconds - time.monotonic()))
             self._send(news)
@@ -68,9 +69,9 @@ class ReceiptThread:
         sender = self._sender = self._sender or Sender(self._settings)
         try:
             for partition, through in news.items():
-                topic, number = input_partition(self._stored.name, partition)
-                receipt = {"topic": topic, "partition": number, "through_offset": through}
-                sender.send(topic_name(self._stored.name, "receipts"), orjson.dumps(receipt))
+                if place := place_of(self._topics, partition):
+                    receipt = {"topic": place.topic, "partition": place.partition, "through_offset": through}
+                    sender.send(topic_name(self._stored.name, "receipts"), orjson.dumps(receipt))
             sender.flush()
         except BaseException:
             self._hang_up()

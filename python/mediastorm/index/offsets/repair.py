@@ -12,8 +12,8 @@ from kafka import TopicPartition
 
 from mediastorm.index import phases
 from mediastorm.index.offsets.audit import audit
+from mediastorm.index.offsets.inputs import InputTopic
 from mediastorm.index.offsets.stamping import Stamper
-from mediastorm.index.offsets.topics import stamp_partition
 from mediastorm.index.slices import Slice
 from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage.collection import StoredCollection
@@ -37,10 +37,15 @@ class Repairer:
     """`write` indexes messages of the topic, as the job would have."""
 
     def __init__(
-        self, stored: StoredCollection, epoch: int, kind: str, log: Log, write: Callable[[StampedMessages], object]
+        self,
+        stored: StoredCollection,
+        epoch: int,
+        read: InputTopic,
+        log: Log,
+        write: Callable[[StampedMessages], object],
     ) -> None:
-        self._stored, self._epoch, self._kind, self._log = stored, epoch, kind, log
-        self._write, self._patience, self._topic = write, _PATIENCE_SECONDS[kind], topic_name(stored.name, kind)
+        self._stored, self._epoch, self._read, self._log = stored, epoch, read, log
+        self._write, self._patience, self._topic = write, _PATIENCE_SECONDS[read.kind], read.topic
         self._stalls: dict[int, _Stall] = {}
         self._through: dict[int, int] = {}
         self._advanced = time.monotonic()
@@ -60,7 +65,7 @@ class Repairer:
         if (through := manifest.through(self._epoch)) != self._through:
             self._through, self._advanced = through, now
         for number, end in self._log.topics.offsets(self._topic, earliest=False).items():
-            watermark = manifest.watermarks.get(f"{self._epoch}:{stamp_partition(self._kind, number)}") or Watermark()
+            watermark = manifest.watermarks.get(f"{self._epoch}:{self._read.stamp_partition(number)}") or Watermark()
             if watermark.through + 1 >= end:
                 self._stalls.pop(number, None)
             elif self._has_stalled(number, watermark, now):
@@ -76,7 +81,7 @@ class Repairer:
         stall = self._stalls.get(number)
         if not stall or stall.through != watermark.through:
             records = topic_name(self._stored.name, "records")
-            upstream = self._log.topics.offsets(records, earliest=False) if self._kind == "images" else {}
+            upstream = self._log.topics.offsets(records, earliest=False) if self._read.kind == "images" else {}
             self._stalls[number] = _Stall(watermark.through, now, upstream)
             return False
         if any(self._through.get(partition, -1) + 1 < end for partition, end in stall.upstream.items()):
@@ -87,18 +92,21 @@ class Repairer:
         return now - max(stall.since, 0 if watermark.pending else self._advanced) >= self._patience
 
     def _fill(self, number: int, start: int, stop: int) -> Iterator[None]:
-        place, partition = TopicPartition(self._topic, number), stamp_partition(self._kind, number)
+        place, partition = TopicPartition(self._topic, number), self._read.stamp_partition(number)
         if expired := range(start, self._log.topics.first_offsets([place])[place]):
-            self._account(partition, expired, [lost_offsets(self._stored.name, self._epoch, partition, expired)])
+            self._account(partition, expired, [lost_offsets(place, self._epoch, partition, expired)])
             start = expired.stop
         stop, stamper = (
             min(stop, self._log.stable_end(place)),
-            Stamper(self._stored, self._epoch, self._kind, self._log),
+            Stamper(self._stored, self._epoch, self._read, self._log),
         )
         for entries in self._log.read(place, range(start, stop)):
             if self._log.topics.first_offsets([place])[place] > start:
                 return  # it expired meanwhile, which the next look reports
-            read = [Message(one.value, number, one.offset, one.timestamp, one.key, one.by_broker) for one in entries]
+            read = [
+                Message(one.value, number, one.offset, one.timestamp, one.key, one.by_broker, one.headers)
+                for one in entries
+            ]
             messages = stamper.stamp(Messages.of(read))
             messages.firsts[:] = [start, *(messages.offsets[:-1] + 1)]
             self._write(messages)

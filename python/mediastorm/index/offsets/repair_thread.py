@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable
 
+from mediastorm.index.offsets.inputs import InputTopic
 from mediastorm.index.offsets.repair import Repairer
 from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage.collection import StoredCollection
@@ -24,12 +25,12 @@ class RepairThread:
         settings: Settings,
         stored: StoredCollection,
         epoch: int,
-        kind: str,
+        read: InputTopic,
         write: Callable[[StampedMessages], Outputs],
     ) -> None:
         self._settings, self._stored, self._log = settings, stored, Log(settings)
-        repairer = Repairer(stored, epoch, kind, self._log, lambda messages: self._send(write(messages)))
-        self._thread = Background(f"the repairer of {topic_name(stored.name, kind)}", repairer.step, _LOOK_SECONDS)
+        repairer = Repairer(stored, epoch, read, self._log, lambda messages: self._send(write(messages)))
+        self._thread = Background(f"the repairer of {read.topic}", repairer.step, _LOOK_SECONDS)
 
     def stop(self) -> None:
         self._thread.stop()

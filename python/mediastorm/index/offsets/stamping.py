@@ -13,11 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from kafka import TopicPartition
 
-from mediastorm.index.offsets.topics import stamp_partition
+from mediastorm.index.offsets.inputs import InputTopic
 from mediastorm.index.stamped_messages import StampedMessages
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.manifest import Manifest
-from mediastorm.index.storage.refusals import input_partition
 from mediastorm.io.kafka.log import Log
 from mediastorm.records.messages import Messages
 from mediastorm.records.watermarks import Watermark
@@ -33,17 +32,15 @@ class _Position:
 
 
 class Stamper:
-    """For the input topic of this kind."""
-
-    def __init__(self, stored: StoredCollection, epoch: int, kind: str, log: Log) -> None:
-        self._stored, self._epoch, self._kind, self._log = stored, epoch, kind, log
+    def __init__(self, stored: StoredCollection, epoch: int, read: InputTopic, log: Log) -> None:
+        self._stored, self._epoch, self._read, self._log = stored, epoch, read, log
         self._positions: dict[int, _Position] = {}
 
     def stamp(self, messages: Messages) -> StampedMessages:
         own = replace(messages, partitions=messages.partitions.copy(), times=messages.times.copy())
         stamped = StampedMessages.as_they_are(own, self._epoch)
         for number, rows in messages.by_partition():
-            own.partitions[rows] = partition = stamp_partition(self._kind, number)
+            own.partitions[rows] = partition = self._read.stamp_partition(number)
             own.times[rows], stamped.firsts[rows] = self._stamp_partition(partition, messages.take(rows))
         return stamped
 
@@ -52,7 +49,7 @@ class Stamper:
         offsets, stamps, by_broker = messages.offsets, messages.times, messages.by_broker
         times, firsts, start = np.empty_like(stamps), offsets.copy(), 0
         unsteady = (np.diff(offsets) != 1) | np.diff(by_broker) | (by_broker[1:] & (stamps[1:] < stamps[:-1]))
-        place = TopicPartition(*input_partition(self._stored.name, partition))
+        place = TopicPartition(self._read.topic, int(messages.partitions[0]))
         oldest = functools.cache(lambda: self._log.topics.first_offsets([place])[place])
         for end in [*(np.flatnonzero(unsteady) + 1).tolist(), len(offsets)]:
             while start < end:

@@ -138,7 +138,7 @@ class StoredCollection:
         return value or b""
 
     def _encode(self, manifest: Manifest) -> bytes:
-        return rows.seal(self._key, orjson.dumps(manifest.to_json()), rows.FORMAT)
+        return rows.seal(self._key, orjson.dumps(manifest.to_json(), default=list), rows.FORMAT)
 
     def _decode(self, value: bytes) -> tuple[bytes, Manifest]:
         """Or a later value, if this one's list of paged segments has been swept meanwhile."""

@@ -57,7 +57,7 @@ class FetchedSegment:
         """From the store, without attachments."""
         reader = SegmentReader(self._stored, self.info)
         rows, points = reader.stored_rows()[vector_rows(self.column("count"), records)], reader.points()
-        if len(rows) > 4:
+        if len(rows) > max(4, self.info.chunks // 2):
             vectors = reader.vectors()[rows]
         else:
             vectors = np.concatenate([reader.vectors(0, 0), *(reader.vectors(row, row + 1) for row in rows.tolist())])

@@ -1,43 +1,24 @@
 """Read whole records: a few by id, or all that are live."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 import numpy as np
 import orjson
+import pyarrow as pa
 
 from mediastorm.index.storage.fetched import python_texts
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.paged.rivals import find
 from mediastorm.index.storage.readers import reader_of
 from mediastorm.index.storage.views import MirroredSegment
+from mediastorm.records.answers import Record
 from mediastorm.records.arrays import from_numpy, from_utf8
 from mediastorm.records.block import Records
 from mediastorm.records.hashing import hash_ids
 from mediastorm.records.stamps import matching
 
 _BLOCK_BYTES = 32 * 2**20
-
-
-class Record(NamedTuple):
-    id: str
-    vectors: np.ndarray  # (how many it has, dim)
-    tags: dict[str, Any]
-    version: int | None
-    points: np.ndarray | None
-
-    @property
-    def vector(self) -> np.ndarray:
-        if len(self.vectors) != 1:
-            raise ValueError(f"the record {self.id!r} has {len(self.vectors)} vectors; use `vectors`")
-        return self.vectors[0]
-
-    def to_json(self) -> dict[str, Any]:
-        """In the form that `add` reads."""
-        single = len(self.vectors) == 1 and self.points is None
-        vectors = {"vector": self.vector} if single else {"vectors": self.vectors, "points": self.points}
-        fields = {"id": self.id, **vectors, "tags": self.tags, "version": self.version}
-        return {name: value for name, value in fields.items() if value is not None}
 
 
 def get_records(mirror: Mirror, ids: Sequence[str]) -> dict[str, Record]:
@@ -59,6 +40,14 @@ def get_attachments(mirror: Mirror, ids: Sequence[str]) -> dict[str, bytes]:
     for segment, chosen, names in located(mirror, ids):
         found.update(zip(names, segment.fetched.attachments(chosen), strict=True))
     return found
+
+
+def read_whole(mirror: Mirror, segment: MirroredSegment, chosen: np.ndarray) -> Records:
+    """With their attachments."""
+    records = segment.fetched.read(chosen)
+    if not mirror.stored.spec.of_photos:
+        return records
+    return replace(records, attachments=from_utf8(segment.fetched.attachments(chosen)).view(pa.binary()))
 
 
 def located(

@@ -92,6 +92,20 @@ class PagedInfo(_ManifestEntry):
     dead: Blob | None = None  # the bitmap of those
 
 
+@dataclass(frozen=True)
+class WaitingUpdates:
+    """Updates that are stored, until all that was written before them is searchable."""
+
+    blob: Blob
+    earliest: list[int]  # an epoch and a time
+    latest: list[int]
+    spans: dict[str, list[int]]  # by stream: the first offset, and the offset and the row of the last
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "WaitingUpdates":
+        return cls(Blob(*values["blob"]), values["earliest"], values["latest"], values["spans"])
+
+
 AnyInfo = SegmentInfo | PagedInfo
 Info = TypeVar("Info", bound=AnyInfo)
 
@@ -127,8 +141,13 @@ class Manifest:
     epoch: int = 0
     topic_ids: dict[str, str] = field(default_factory=dict)  # the input topics, whose messages carry `topic_epoch`
     topic_epoch: int = 0
-    # By "EPOCH:PARTITION"; partition p of `images` is -1 - p.
+    attached: list[dict[str, Any]] = field(default_factory=list)  # other topics that it reads: see inputs.py
+    attachments: int = 0  # how many it has ever had
+    # By stream, which is "EPOCH:PARTITION". inputs.py numbers the partitions of all input topics.
     watermarks: dict[str, Watermark] = field(default_factory=dict)
+    updates: list[WaitingUpdates] = field(default_factory=list)
+    updated: dict[str, list[int]] = field(default_factory=dict)  # by stream: the offset and row of the last applied
+    update_commits: int = 0  # by which two that apply updates notice each other
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Manifest":
@@ -136,10 +155,11 @@ class Manifest:
         values["segments"] = [SegmentInfo(**segment) for segment in values["segments"]]
         values["watermarks"] = {name: Watermark(**watermark) for name, watermark in values["watermarks"].items()}
         values["paged_list"] = values.get("paged_list") and Blob(*values["paged_list"])
+        values["updates"] = list(map(WaitingUpdates.from_json, values.get("updates", ())))
         return cls(**values)
 
     def to_json(self) -> dict[str, Any]:
-        values = vars(self) | {"paged_list": self.paged_list and list(self.paged_list)}
+        values = vars(self).copy()
         del values["paged"]
         return values
 
@@ -162,12 +182,22 @@ class Manifest:
     @property
     def needed_ids(self) -> set[str]:
         """Of all segments and blobs whose rows a reader of this manifest may ask for."""
-        return self.segment_ids | {blob.id for blob in (self.paged_list, *(one.dead for one in self.paged)) if blob}
+        blobs = self.paged_list, *(one.dead for one in self.paged), *(one.blob for one in self.updates)
+        return self.segment_ids | {blob.id for blob in blobs if blob}
 
     def through(self, epoch: int) -> dict[int, int]:
-        """For each partition, the offset up to which everything is searchable or refused."""
+        """For each partition, the offset up to which everything is stored or refused."""
         names = ((name.split(":"), watermark) for name, watermark in self.watermarks.items())
         return {int(partition): watermark.through for (of, partition), watermark in names if int(of) == epoch}
+
+    def searchable(self, epoch: int) -> dict[int, int]:
+        """The same, short of any update that still waits."""
+        through = self.through(epoch)
+        for stream, (first, *last) in (span for waiting in self.updates for span in waiting.spans.items()):
+            (of, partition), applied = map(int, stream.split(":")), self.updated.get(stream, [-1, 0])
+            if of == epoch and last > applied and partition in through:
+                through[partition] = min(through[partition], max(first, applied[0]) - 1)
+        return through
 
     def forget(self, epoch: int) -> None:
         self.watermarks = {name: held for name, held in self.watermarks.items() if not name.startswith(f"{epoch}:")}

@@ -9,7 +9,7 @@ from crc32c import crc32c
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.io.stores.base import prefixed
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 
 REFUSAL_SECONDS = 30 * 24 * 3600
 
@@ -33,13 +33,9 @@ def message_place(epoch: int, partition: int, offset: int) -> str:
     return f"{epoch:08x}/topic/{partition:05}/{offset:019}"
 
 
-def input_partition(name: str, partition: int) -> tuple[str, int]:
-    """The topic and partition behind a stamp's partition. Those of `images` count down from -1."""
-    return f"mediastorm.{name}.{'images' if partition < 0 else 'records'}", max(partition, -1 - partition)
-
-
-def lost_offsets(name: str, epoch: int, partition: int, lost: range) -> Refused:
-    topic, number = input_partition(name, partition)
+def lost_offsets(place: tuple[str, int], epoch: int, partition: int, lost: range) -> Refused:
+    """`place` is the topic and the partition behind the stamp's `partition`."""
+    topic, number = place
     reason = (
         "lost: Kafka expired these offsets before they were read; "
         "send again any messages that they held, and raise retention.ms"

@@ -19,7 +19,7 @@ from mediastorm.records.parsing.columns import safe_columns
 from mediastorm.records.parsing.ipc import BATCH_TYPES, FILE_MAGIC, STREAM_MAGIC, batch_header
 from mediastorm.records.parsing.vectors import is_list, is_number
 
-_PANDAS_INDEX = "__index_level_0__"
+PANDAS_INDEX = "__index_level_0__"
 
 
 class _ColumnarReader(Reader):
@@ -32,12 +32,12 @@ class _ColumnarReader(Reader):
         if len(kinds) < len(schema):
             raise InputError(f"{content.name} has two columns of one name; rename one")
         # An unnamed pandas index of numbers is left over from filtering rows. One of text names them.
-        index = None if choice.id_column == _PANDAS_INDEX else kinds.pop(_PANDAS_INDEX, None)
+        index = None if choice.id_column == PANDAS_INDEX else kinds.pop(PANDAS_INDEX, None)
         lists = {name for name, kind in kinds.items() if is_list(kind) and is_number(kind.value_type)}
         numbers = {name for name, kind in kinds.items() if is_number(kind)}
         self._names, self._spread = lay_out(content.name, list(kinds), lists, numbers, choice)
         if index is not None and not is_number(index):
-            self._names[_PANDAS_INDEX] = "index" if "id" in self._names.values() else "id"
+            self._names[PANDAS_INDEX] = "index" if "id" in self._names.values() else "id"
         if strangers := [name for name in self._spread if name not in numbers]:
             raise InputError(f"{content.name}: the vector's column {strangers[0]!r} holds {kinds[strangers[0]]}")
         self.width = len(self._spread) or None

@@ -27,10 +27,10 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 class Content(contextlib.ExitStack):
     """Can be read many times, so a pipe is first copied to a temporary file, which lasts until it is closed."""
 
-    def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], encoding: str | None = None, name: str | None = None) -> None:
         super().__init__()
         stdin = os.fspath(path) == "-"
-        self.name = "stdin" if stdin else os.fspath(path).encode(errors="replace").decode()
+        self.name = name or ("stdin" if stdin else os.fspath(path).encode(errors="replace").decode())
         self.encoding = encoding or "utf-8"
         self.damage: str | None = None  # set when reading has met the end of a broken gzip stream
         self._raw: IO[bytes] | None = None

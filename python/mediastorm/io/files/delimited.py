@@ -13,6 +13,7 @@ from mediastorm.io.files.csv_table import CsvTable, filled
 from mediastorm.io.files.naming import EXPORT_HEADER, Choice, lay_out, numbered_runs
 from mediastorm.io.files.reader import Block, Reader, Rows, text_blocks
 from mediastorm.records.parsing.fields import FIELDS, text_name
+from mediastorm.records.parsing.images import PHOTO_COLUMNS, photo_column
 
 _SAMPLE_CELLS, _SAMPLE_CHARACTERS = 30_000, 2**20
 _TOTAL = re.compile(r"\s*(totals?|grand total|sum)[ :]*$", re.IGNORECASE)
@@ -23,6 +24,7 @@ class DelimitedReader(Reader):
         super().__init__(content, choice)
         chosen = [choice.id_column or "id", *(choice.vector_column or "vector").split(","), *dict(choice.renamed)]
         fields = {*FIELDS, "embedding", *["text"] * choice.texts, *(name.strip().lower() for name in chosen)}
+        fields |= {"update", *PHOTO_COLUMNS * choice.photos}
         self._table = table = CsvTable(content, lambda names: _known(names, fields), _is_data)
         if not table.line and not _begin_at_data(table):
             return
@@ -42,6 +44,8 @@ class DelimitedReader(Reader):
         read["id"] = cells.unguard_text if exported else str.strip if table.padded else str
         if choice.texts and (words := text_name(kept.values())):  # even if they look like numbers
             read[words] = cells.unguard_text if exported else cells.text
+        if choice.photos and (paths := photo_column(kept.values())):
+            read[paths] = cells.text
         self._columns = []
         for name, field in kept.items():
             reader = read.get(field) or cells.tag_reader(samples[places[name]], table.delimiter, self._mark)

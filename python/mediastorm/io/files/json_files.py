@@ -47,7 +47,7 @@ class JsonReader(Reader):
 
 @functools.lru_cache(1024)
 def _names(keys: tuple[str, ...], lists: tuple[str, ...], choice: Choice) -> dict[str, str] | InputError:
-    if "delete" in find_fields(keys) and choice.vector_column not in keys:
+    if ("delete" in find_fields(keys) or "update" in keys) and choice.vector_column not in keys:
         choice = dataclasses.replace(choice, vector_column=None)
     # Each record has its own keys, so one that lacks a column is no mistake.
     choice = dataclasses.replace(choice, renamed=tuple(pair for pair in choice.renamed if pair[0] in keys))

@@ -82,6 +82,10 @@ class _ArraysReader(Reader):
     def _arrays(self, stack: contextlib.ExitStack) -> dict[str, Any]:
         """Each array by name: something with a shape, a dtype and slices."""
 
+    def count(self) -> int:
+        with contextlib.ExitStack() as stack:
+            return math.prod(self._arrays(stack)[self._name].shape[:-1])
+
     def blocks(self) -> Iterator[Block]:
         return self._blocks(self._name, with_fields=True)
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from mediastorm.errors import InputError
 from mediastorm.records.parsing.fields import find_fields, shown, text_name
+from mediastorm.records.parsing.images import photo_column
+from mediastorm.records.parsing.updates import UPDATE_FIELDS
 
 EXPORT_HEADER = ["id", "vector", "vectors", "points", "tags"]
 
@@ -22,6 +24,7 @@ class Choice:
     id_column: str | None = None
     texts: bool = False  # whether a column of text can stand in for the vector
     renamed: tuple[tuple[str, str | None], ...] = ()  # None leaves a column out
+    photos: bool = False  # whether a column of images or of their paths can
 
     @property
     def names_any(self) -> bool:
@@ -52,7 +55,7 @@ def lay_out(
         others = {*lists, *(found.pop(field, None) for field in ("vector", "vectors"))}
         kept = {name: kept[name] for name in names if name not in others or name == found.get("points")}
         found = {field: name for field, name in found.items() if name not in vector}
-    elif "vector" not in found and "vectors" not in found and not (choice.texts and text_name(free)):
+    elif "vector" not in found and "vectors" not in found and not _needs_no_vector(free, choice):
         vector = _unnamed_vector(free, lists, numbers)
         if not vector and ("delete" not in found or set(free) & {*lists, *numbers}):
             if choice.texts:
@@ -70,6 +73,14 @@ def lay_out(
     for name in vector:
         kept.pop(name, None)
     return kept | {name: field for field, name in found.items()}, vector
+
+
+def _needs_no_vector(free: list[str], choice: Choice) -> bool:
+    return bool(
+        (choice.texts and text_name(free))
+        or (choice.photos and photo_column(free) and not any(len(run) > 15 for run in numbered_runs(free)))
+        or (free and UPDATE_FIELDS.issuperset(free))
+    )
 
 
 def _lay_out_renamed(

@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +18,15 @@ from mediastorm.errors import InputError, UsageError
 from mediastorm.io.files.content import Content
 from mediastorm.io.files.formats import open_reader
 from mediastorm.io.files.naming import Choice
+from mediastorm.io.files.paired import PairedReader
 from mediastorm.io.files.reader import Block
 from mediastorm.limits import MAX_DIMENSIONS
+from mediastorm.records.answers import Refusal
 from mediastorm.records.arrays import numbered_texts, offsets, valid
-from mediastorm.records.block import Records, Refusal
-from mediastorm.records.parsing.columns import safe_columns, values_at
+from mediastorm.records.block import Records
+from mediastorm.records.parsing.columns import safe_columns, tag_values_at, values_at
 from mediastorm.records.parsing.fields import NO_VECTOR, find_fields, is_version
+from mediastorm.records.parsing.images import photo_column
 from mediastorm.records.parsing.objects import check_objects, not_an_object
 from mediastorm.records.parsing.queries import query_matrix
 from mediastorm.records.parsing.tables import check_table
@@ -41,6 +45,12 @@ class Guess(NamedTuple):
     versioned: bool
 
 
+class ListedRow(NamedTuple):
+    values: object
+    place: str
+    invent_id: Callable[[], str]
+
+
 @contextlib.contextmanager
 def open_source(
     path: str | os.PathLike[str],
@@ -51,22 +61,25 @@ def open_source(
     texts: bool = False,
     rename: Mapping[str, str] | None = None,
     leave_out: Sequence[str] | None = None,
+    photos: bool = False,
+    name: str | None = None,
+    beside: Path | None = None,
 ) -> Iterator["Source"]:
     """Open a file, or standard input for "-". A text file is UTF-8 unless `encoding` names another."""
     with _explained(os.fspath(path)):
-        content = Content(path, encoding)
+        content = Content(path, encoding, name)
     with content:
         renamed = {**(rename or {}), **dict.fromkeys([leave_out] if isinstance(leave_out, str) else leave_out or ())}
-        yield Source(content, Choice(vector_column, id_column, texts, tuple(renamed.items())))
+        yield Source(content, Choice(vector_column, id_column, texts, tuple(renamed.items()), photos), beside)
 
 
 class Source:
     """Every method reads from the first row, and raises InputError where the file cannot be read any further."""
 
-    def __init__(self, content: Content, choice: Choice) -> None:
+    def __init__(self, content: Content, choice: Choice, beside: Path | None = None) -> None:
         self.name, self._content = content.name, content
         with _explained(self.name):
-            self._reader = open_reader(content, choice)
+            self._reader = PairedReader(content, choice, beside) if beside else open_reader(content, choice)
 
     def guess(self) -> Guess:
         """From the first block that has vectors: their commonest length, their type, and whether any has a version."""
@@ -99,6 +112,25 @@ class Source:
             (*check_rows(self._with_ids(_with_constants(block.rows, constants or {}), first), spec, name), block.done)
             for block, first, name in self._blocks(self._reader.blocks())
         )
+
+    def rows(self, constants: Mapping[str, object]) -> Iterator[tuple[list[ListedRow], float]]:
+        """The same unchecked, as dictionaries."""
+        for block, first, name in self._blocks(self._reader.blocks()):
+            rows = as_dictionaries(_with_constants(block.rows, constants))
+            yield (
+                [
+                    ListedRow(row, name(at), functools.partial(self._invented_id, first + at))
+                    for at, row in enumerate(rows)
+                ],
+                block.done,
+            )
+
+    def lists_photos(self) -> bool:
+        with contextlib.closing(self._blocks(self._reader.blocks())) as blocks:  # type: ignore[type-var]
+            return any(lists_photos(block.rows) for block, _, _ in itertools.islice(blocks, 1))
+
+    def _invented_id(self, row: int) -> str:
+        return f"{self._id_prefix()}{row}"
 
     def queries(self, spec: Spec) -> Iterator[np.ndarray]:
         """Every row's vector, as float32. A bad row raises, since answers are matched to queries by their order."""
@@ -150,11 +182,11 @@ class Source:
         if isinstance(rows, list):
             for at, row in enumerate(rows):
                 # A delete must not be given an id: it would report success and remove nothing.
-                if type(row) is dict and "id" not in row and not _field(row, "delete"):
+                if type(row) is dict and "id" not in row and not _field(row, "delete") and not _is_bare_update(row):
                     row["id"] = f"{self._id_prefix()}{first + at}"
             return rows
         found = find_fields(tuple(rows.column_names))
-        if "id" in found or "delete" in found:
+        if "id" in found or "delete" in found or _is_bare_update(rows.column_names):
             return rows
         return rows.append_column("id", numbered_texts(self._id_prefix(), first, len(rows)))
 
@@ -177,6 +209,10 @@ def _explained(file: str) -> Iterator[None]:
         ) from error
 
 
+def _is_bare_update(names: Collection[str]) -> bool:
+    return "update" in names and not {"vector", "vectors", "text"} & set(names)
+
+
 def _with_constants(rows: pa.Table | list[object], constants: Mapping[str, object]) -> pa.Table | list[object]:
     if isinstance(rows, list):
         return [{**constants, **row} if type(row) is dict else row for row in rows] if constants else rows
@@ -190,6 +226,30 @@ def _row_name(file: str, first: int, lines: Sequence[int] | None, at: int) -> st
     if lines is None or lines[max(0, at - 1) : at + 2].count(lines[at]) > 1:
         return f"{file} row {first + at}"
     return f"{file} line {lines[at]}"
+
+
+def lists_photos(rows: pa.Table | pa.RecordBatch | list[object]) -> bool:
+    """Whether some of the first rows have a photo or its path, and none has a vector."""
+    if not isinstance(rows, list):
+        return bool(photo_column(rows.column_names)) and not _vector_names(tuple(rows.column_names))
+    records = [row for row in rows[:1000] if isinstance(row, Mapping)]
+    if any(row.get(name) is not None for row in records for name in _vector_names(tuple(row))):
+        return False
+    return any((name := photo_column(row)) and row[name] is not None for row in records)
+
+
+def _vector_names(keys: tuple) -> list[str]:
+    return [name for field, name in find_fields(keys).items() if field in ("vector", "vectors")]
+
+
+def as_dictionaries(rows: pa.Table | list[object]) -> list[object]:
+    if isinstance(rows, list):
+        return rows
+    every, photos = np.arange(len(rows)), photo_column(rows.column_names)
+    columns = safe_columns(rows.select([name for name in rows.column_names if name != photos]))
+    cells = {name: tag_values_at(column, every) for name, column in columns.items()}
+    cells |= {photos: rows[photos].to_pylist()} if photos else {}
+    return [dict(zip(cells, values, strict=True)) for values in zip(*cells.values(), strict=True)]
 
 
 def check_rows(rows: pa.Table | list[object], spec: Spec, name: Callable[[int], str]) -> tuple[Records, list[Refusal]]:

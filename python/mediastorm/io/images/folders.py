@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mediastorm.io.images.formats import HEAD_BYTES, is_image
 from mediastorm.limits import MAX_ID_BYTES
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 
 _SYSTEM_NAMES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir", "__macosx", "$recycle.bin"}
 _SIDECAR_SUFFIXES = {".aae", ".csv", ".dop", ".json", ".md", ".pp3", ".txt", ".xml", ".xmp", ".yaml", ".yml"}
@@ -61,6 +61,12 @@ def walk_photos(start: Path) -> Iterator[PhotoFile | Skipped | Refusal]:
                 yield Skipped(_text(path), "it is a link that leads nowhere")
             else:
                 yield Refusal(_text(path), f"it cannot be read: {error.strerror}")
+
+
+def is_never_a_photo(names: list[str]) -> bool:
+    """By the folders and the name of an object, whose content would cost a request."""
+    hidden = any(name.startswith(".") or name.lower() in _SYSTEM_NAMES for name in names)
+    return hidden or Path(names[-1]).suffix.lower() in _SIDECAR_SUFFIXES
 
 
 def _file(path: Path, status: os.stat_result, named: bool) -> PhotoFile | Skipped | Refusal:

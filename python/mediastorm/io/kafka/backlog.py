@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from kafka import TopicPartition
@@ -28,15 +28,15 @@ class Backlog:
 class Offsets:
     """The first and the next offset of every partition of mediastorm's topics, read at one moment."""
 
-    def __init__(self, log: Log) -> None:
-        self._log, self._topics = log, log.topics
+    def __init__(self, log: Log, others: Collection[str] = ()) -> None:
+        self._log, self._topics, self._others = log, log.topics, others
         try:
             self._read()
         except ServiceError:  # a topic may have been dropped between two of the calls
             self._read()
 
     def _read(self) -> None:
-        partitions = self._topics.partitions()
+        partitions = self._topics.partitions(self._others)
         self._first, self._next = self._topics.first_offsets(partitions), self._topics.next_offsets(partitions)
 
     def messages(self, topic: str) -> int:

@@ -120,7 +120,7 @@ class Topics(contextlib.AbstractContextManager):
                     self._admin.delete_topics(topics)
 
     def describe(self, topic: str) -> tuple[str, int]:
-        """The topic's id, which changes when it is recreated, and its number of partitions."""
+        """The topic's id, which changes when it is recreated, and its number of partitions, or 0 if it is gone."""
         with explained(self._settings):
             (found,) = self._admin.describe_topics([topic])
         return str(found["topic_id"]), len(found["partitions"])
@@ -146,10 +146,11 @@ class Topics(contextlib.AbstractContextManager):
         with explained(self._settings):
             return len(self._admin.describe_cluster()["brokers"])
 
-    def partitions(self) -> list[TopicPartition]:
-        """Those of all mediastorm's topics."""
+    def partitions(self, others: Collection[str] = ()) -> list[TopicPartition]:
+        """Those of all mediastorm's topics, and of these others."""
         with explained(self._settings):
-            ours = [topic for topic in self._admin.describe_topics() if topic["name"].startswith("mediastorm.")]
+            every = self._admin.describe_topics()
+        ours = [topic for topic in every if topic["name"].startswith("mediastorm.") or topic["name"] in others]
         return [TopicPartition(topic["name"], n) for topic in ours for n in range(len(topic["partitions"]))]
 
     def first_offsets(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
@@ -169,7 +170,7 @@ class Topics(contextlib.AbstractContextManager):
 
     def _look_up(self, partitions: Sequence[TopicPartition], spec: int) -> dict[TopicPartition, int]:
         with explained(self._settings):
-            found = self._admin.list_partition_offsets(dict.fromkeys(partitions, spec))
+            found = self._admin.list_partition_offsets(dict.fromkeys(partitions, spec)) if partitions else {}
         return {place: one.offset for place, one in found.items()}
 
 

@@ -10,6 +10,7 @@ from kafka import KafkaConsumer, TopicPartition
 
 from mediastorm.errors import ServiceError
 from mediastorm.io.kafka.client import Topics, consumer, explained
+from mediastorm.records.messages import Headers
 from mediastorm.records.watermarks import Witnesses
 from mediastorm.settings import Settings
 
@@ -23,6 +24,7 @@ class Entry(NamedTuple):
     by_broker: bool  # whether the timestamp is the broker's, and not the producer's
     key: bytes | None
     value: bytes | None
+    headers: Headers
 
 
 class Log(contextlib.AbstractContextManager):
@@ -65,7 +67,14 @@ class Log(contextlib.AbstractContextManager):
                             f"Kafka did not give offset {position} of {place.topic} partition {place.partition}"
                         )
                     if entries := [
-                        Entry(one.offset, one.timestamp, one.timestamp_type == _LOG_APPEND_TIME, one.key, one.value)
+                        Entry(
+                            one.offset,
+                            one.timestamp,
+                            one.timestamp_type == _LOG_APPEND_TIME,
+                            one.key,
+                            one.value,
+                            dict(one.headers),
+                        )
                         for one in batch
                         if one.offset in offsets
                     ]:

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from mediastorm.errors import InputError, MediastormError, UsageError
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 
 SMALL_MESSAGE_BYTES = 8 * 2**10  # fits on every topic that we write to
 

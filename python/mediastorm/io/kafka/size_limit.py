@@ -10,7 +10,7 @@ from mediastorm.errors import InputError
 from mediastorm.io.kafka.client import FRAMING_BYTES, Topics
 from mediastorm.io.kafka.poison import SMALL_MESSAGE_BYTES, blaming_the_message, encode_refusal
 from mediastorm.limits import MAX_MESSAGE_BYTES
-from mediastorm.records.block import Refusal
+from mediastorm.records.answers import Refusal
 from mediastorm.settings import Settings
 
 

@@ -1,6 +1,6 @@
 """A block of records while it is being checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,11 @@ import pyarrow as pa
 
 from mediastorm.errors import InputError
 from mediastorm.limits import MAX_RECORD_BYTES, MAX_VECTORS_PER_RECORD
-from mediastorm.records.arrays import from_numpy
-from mediastorm.records.block import COLUMNS, Records, Refusal
+from mediastorm.records.answers import Refusal
+from mediastorm.records.arrays import from_numpy, from_utf8
+from mediastorm.records.block import COLUMNS, Records
 from mediastorm.records.parsing.fields import text_in
+from mediastorm.records.parsing.updates import check_update, is_update
 from mediastorm.records.parsing.vectors import GatheredVectors, convert
 from mediastorm.records.spec import Spec
 
@@ -29,13 +31,26 @@ class RecordsBuilder:
         self.versions = np.zeros(size, np.int64)
         self.deleted = np.zeros(size, bool)
         self._reasons: dict[int, str] = {}
+        self._updates: dict[int, tuple[bytes, bytes]] = {}  # each with its id and its encoded change
         # Matrices, each with the input row that owns each of its rows.
         self._vectors: list[tuple[np.ndarray, np.ndarray]] = []
         self._points: tuple[np.ndarray, np.ndarray] | None = None
 
     def refuse(self, row: int, reason: str) -> None:
-        """A record's first reason stands."""
-        self._reasons.setdefault(row, reason)
+        """A record's first reason stands. The rules for records do not hold for an update."""
+        if row not in self._updates:
+            self._reasons.setdefault(row, reason)
+
+    def take_if_update(self, row: int, record: Mapping[Any, Any]) -> bool:
+        """Whether that settles the row."""
+        try:
+            if not is_update(record, self.spec):
+                return False
+            id, change = check_update(record, self.spec)
+            self._updates[row] = id, change.encode()
+        except InputError as error:
+            self.refuse(row, str(error))
+        return True
 
     def refuse_where(self, flags: np.ndarray, reason: str) -> None:
         for row in np.flatnonzero(flags).tolist():
@@ -75,6 +90,8 @@ class RecordsBuilder:
         vectors, owners = self._merged_vectors()
         if self.spec.of_texts:
             self._check_texts(np.setdiff1d(np.flatnonzero(~self.deleted), owners))
+        if self._updates:
+            self._put_updates()
         refused = sorted(self._reasons)
         kept = np.ones(self.size, bool)
         kept[refused] = False
@@ -93,6 +110,14 @@ class RecordsBuilder:
             columns = [column.filter(mask) for column in columns]
         refusals = [Refusal(source(row), self._reasons[row], self.ids[row].as_py()) for row in refused]
         return Records(pa.RecordBatch.from_arrays(columns, schema=COLUMNS), vectors, points), refusals
+
+    def _put_updates(self) -> None:
+        places = np.arange(self.size)
+        places[[*self._updates]] = self.size + np.arange(len(self._updates))
+        ids, changes = map(from_utf8, zip(*self._updates.values(), strict=True))
+        self.ids = pa.concat_arrays([self.ids, ids]).take(from_numpy(places))
+        self.tags = pa.concat_arrays([self.tags, changes]).take(from_numpy(places))
+        self.deleted = self.deleted & (places < self.size)
 
     def _check_texts(self, rows: np.ndarray) -> None:
         """These records go on without a vector, and get that of their text when they are indexed."""

@@ -1,11 +1,13 @@
 """Write records in the public Arrow form."""
 
 import numpy as np
+import orjson
 import pyarrow as pa
 
 from mediastorm.records.arrays import from_counts, from_rows, table_bytes, to_numpy
 from mediastorm.records.block import Records
 from mediastorm.records.spec import Spec
+from mediastorm.records.updates import Change, update_rows
 
 
 def encode_message(records: Records, spec: Spec) -> bytes:
@@ -30,7 +32,25 @@ def public_table(records: Records, spec: Spec) -> pa.RecordBatch:
         columns["version"] = table.column("version")
     if to_numpy(table.column("deleted")).any():
         columns["delete"] = table.column("deleted")
+    if len(rows := update_rows(records)):
+        columns |= _with_updates(records, rows, columns)
     return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+
+def _with_updates(records: Records, rows: np.ndarray, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    kinds = {"tags": pa.string(), "where": pa.string(), "update": pa.string(), "delete": pa.bool_()}
+    kinds |= {"version": pa.int64()} if "version" in columns else {}
+    cells: dict[str, list] = {
+        name: columns[name].to_pylist() if name in columns else [None] * len(records) for name in kinds
+    }
+    for row in rows.tolist():
+        where, patch, version = Change.decode(cells["tags"][row])
+        own = {"where": where, "update": None if patch is None else orjson.dumps(patch), "delete": patch is None}
+        for name in kinds:
+            cells[name][row] = version if name == "version" else own.get(name)
+    counts, present = to_numpy(records.table.column("count")), ~np.isin(np.arange(len(records)), rows)
+    vectors = from_counts(from_rows(records.vectors), counts, present)
+    return {name: pa.array(cells[name], kind) for name, kind in kinds.items()} | {"vectors": vectors}
 
 
 def points_column(records: Records) -> pa.ListArray:

@@ -19,7 +19,7 @@ from mediastorm.records.spec import Spec
 
 FIELDS = ("id", "vector", "vectors", "points", "tags", "version", "delete")
 NO_ID = "it has no id; give each record an id"
-NO_VECTOR = "it has no vector; give vector (or embedding), vectors, or delete: true"
+NO_VECTOR = "it has no vector; give vector (or embedding), vectors, update, or delete: true"
 NO_TEXT = "it has no text; give text, vector, or delete: true"
 NO_TEXT_SIDE = (
     "the collection's features take no text; that needs a collection whose model does, such as "
@@ -126,6 +126,28 @@ def check_tags(given: object, others: Iterable[tuple[object, object]] = ()) -> b
     if len(encoded) > MAX_TAGS_BYTES:
         raise InputError(f"its tags take {len(encoded)} bytes as JSON; the limit is {MAX_TAGS_BYTES}")
     return encoded if tags else None
+
+
+def check_patch(patch: Mapping[Any, Any]) -> dict[str, Any]:
+    """Tags in which a null stays, since it removes one."""
+
+    def with_nulls(given: Mapping[Any, Any], checked: dict[str, Any]) -> dict[str, Any]:
+        for name, value in given.items():
+            if isinstance(value, Mapping) and name in checked:
+                with_nulls(value, checked[name])
+            elif isinstance(name, str) and name not in checked:
+                check_tags({name: True})
+                checked[name] = None
+        return checked
+
+    if len(patch) > 2 * MAX_TAGS:
+        raise InputError(f"its update names {len(patch)} tags; a record has at most {MAX_TAGS}")
+    return with_nulls(patch, orjson.loads(check_tags(dict(patch)) or "{}"))
+
+
+def is_missing(value: object) -> bool:
+    """As an empty cell of any table is."""
+    return value is None or (isinstance(value, str) and not value) or (isinstance(value, float) and math.isnan(value))
 
 
 def is_one_tag(given: object) -> bool:

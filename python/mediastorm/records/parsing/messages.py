@@ -1,5 +1,6 @@
 """Read the messages of the `records` topic, many at once. No payload makes these functions raise."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -8,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from mediastorm.errors import InputError
+from mediastorm.records.answers import Refusal
 from mediastorm.records.arrays import from_numpy
-from mediastorm.records.block import Records, Refusal, column, concat
+from mediastorm.records.block import Records, column, concat
 from mediastorm.records.messages import check_size
 from mediastorm.records.parsing.binary import as_binary_error, check_binary_records, is_binary_record, vector_bytes
 from mediastorm.records.parsing.builder import Checked
@@ -19,6 +21,8 @@ from mediastorm.records.parsing.objects import check_objects
 from mediastorm.records.parsing.tables import check_columns
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import with_columns
+
+DERIVED = b"mediastorm.derived.1"
 
 _ARROW = (STREAM_MAGIC, FILE_MAGIC)
 
@@ -66,6 +70,14 @@ def parse_message(payload: bytes | None, spec: Spec, source: str, key: bytes | N
 
 def is_arrow(payload: bytes) -> bool:
     return payload.startswith(_ARROW)
+
+
+def is_derived(payload: bytes | None) -> bool:
+    """Whether it claims to come from `extract`."""
+    with contextlib.suppress(pa.ArrowException, OSError):
+        if payload and payload.startswith(STREAM_MAGIC):
+            return DERIVED in (pa.ipc.open_stream(payload).schema.metadata or ())
+    return False
 
 
 def unpack(payload: bytes | None) -> list[object] | tuple[dict[str, pa.Array], int]:

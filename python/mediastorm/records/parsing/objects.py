@@ -1,5 +1,6 @@
 """Check records that are parsed JSON values or Python dicts."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from mediastorm.errors import InputError
 from mediastorm.records.arrays import from_utf8
 from mediastorm.records.parsing import fields
 from mediastorm.records.parsing.builder import Checked, RecordsBuilder
+from mediastorm.records.parsing.updates import UPDATE_FIELDS
 from mediastorm.records.parsing.vectors import gather_objects
 from mediastorm.records.spec import Spec
 
@@ -46,6 +48,11 @@ def check_objects(objects: Sequence[object], spec: Spec, source: Callable[[int],
             found = fields.find_fields(keys)
             names = [found.get(field, _ABSENT) for field in fields.FIELDS]
             others = [key for key in keys if key not in names]
+            may_update = not UPDATE_FIELDS.isdisjoint(keys)
+        if may_update and builder.take_if_update(row, record):
+            with contextlib.suppress(InputError):
+                ids[row] = fields.check_id(record.get(names[0]))
+            continue
         id_, vector, vectors, their_points, given_tags, version, delete = map(record.get, names)
         try:
             ids[row] = fields.check_id(id_)

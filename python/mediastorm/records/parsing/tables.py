@@ -11,7 +11,8 @@ from mediastorm.limits import MAX_ID_BYTES
 from mediastorm.records.arrays import from_numpy, from_utf8, offsets, to_numpy, valid
 from mediastorm.records.parsing import fields
 from mediastorm.records.parsing.builder import Checked, RecordsBuilder
-from mediastorm.records.parsing.columns import safe_columns, values_at
+from mediastorm.records.parsing.columns import safe_columns, tag_values_at, values_at
+from mediastorm.records.parsing.updates import UPDATE_FIELDS
 from mediastorm.records.parsing.vectors import gather_arrow, is_list
 from mediastorm.records.spec import Spec
 
@@ -35,6 +36,8 @@ def check_columns(columns: dict[str, pa.Array], size: int, spec: Spec, source: C
     if "version" in names and not spec.versioned and _are_labels(columns[names["version"]]):
         names = {field: name for field, name in names.items() if field != "version"}
     found = {field: columns[name] for field, name in names.items() if columns[name].null_count < size}
+    if not UPDATE_FIELDS.isdisjoint(columns):
+        _read_updates(builder, columns, [found[field] for field in ("vector", "vectors") if field in found])
     _read_ids(builder, found.get("id", builder.ids))
     if "version" in found or spec.versioned:
         _read_versions(builder, found.get("version", pa.nulls(size)))
@@ -47,6 +50,25 @@ def check_columns(columns: dict[str, pa.Array], size: int, spec: Spec, source: C
 
         read_tags(builder, found.get("tags"), others)
     return builder.finish(source)
+
+
+def _read_updates(builder: RecordsBuilder, columns: dict[str, pa.Array], vectors: list[pa.Array]) -> None:
+    """A struct gives every row all its fields, so a null in one leaves that tag as it is."""
+    bare = np.ones(builder.size, bool)
+    for column in vectors:
+        bare &= ~valid(column)
+    rows = np.flatnonzero(bare)
+    cells = {name: tag_values_at(column, rows) for name, column in columns.items()}
+    if "update" in columns and pa.types.is_struct(columns["update"].type):
+        cells["update"] = list(map(_without_nulls, cells["update"]))
+    for row, *values in zip(rows.tolist(), *cells.values(), strict=True):
+        builder.take_if_update(row, dict(zip(cells, values, strict=True)))
+
+
+def _without_nulls(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
 
 
 def _are_labels(versions: pa.Array) -> bool:

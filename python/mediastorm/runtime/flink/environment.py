@@ -9,8 +9,9 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pyflink.common import Configuration
 from pyflink.datastream import DataStream, StreamExecutionEnvironment
@@ -73,10 +74,13 @@ class Submission:
         limits: BatchLimits,
         start: Mapping[int, int] | None = None,
         routed: bool = False,
-        uid: str | None = None,
+        **source: Any,
     ) -> DataStream:
-        """The outputs of a function that is given the `Messages` of one of the job's topics, a batch at a time."""
-        return self._source(kind, start, uid).batches(env, function, name, limits, routed)
+        """The outputs of a function that is given the `Messages` of one of the job's topics, a batch at a time.
+
+        `source` overrides fields of the `TopicSource`.
+        """
+        return replace(self._source(kind, start), **source).batches(env, function, name, limits, routed)
 
     def read_pickled(
         self, env: StreamExecutionEnvironment, kind: str, limits: BatchLimits, start: Mapping[int, int] | None = None
@@ -88,8 +92,8 @@ class Submission:
         """Rows of (payload, partition, offset, time, key), one at a time. It suits a topic of few messages."""
         return self._source(kind, start).rows(env)
 
-    def _source(self, kind: str, start: Mapping[int, int] | None, uid: str | None = None) -> TopicSource:
-        return TopicSource(self.settings, self.binding.topics[kind], self.binding.group, start, uid or f"{kind}-kafka")
+    def _source(self, kind: str, start: Mapping[int, int] | None) -> TopicSource:
+        return TopicSource(self.settings, self.binding.topics[kind], self.binding.group, start, f"{kind}-kafka")
 
     def write(self, streams: Mapping[str, DataStream]) -> None:
         """Send each stream of bytes to the topic of its kind."""

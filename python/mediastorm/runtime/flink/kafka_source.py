@@ -1,7 +1,8 @@
 """Kafka as a job's source."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from pyflink.common import Types
@@ -45,13 +46,15 @@ class TopicSource:
     group: str
     start: Mapping[int, int] | None
     uid: str  # under which a checkpoint holds the offsets
+    headers: Sequence[str] = ()  # the names of those that its messages are to have
 
     def batches(
         self, env: StreamExecutionEnvironment, function: BatchFunction, name: str, limits: BatchLimits, routed: bool
     ) -> DataStream:
         tables = table_environment(env)
         table, parallelism = self._table(tables), env.get_parallelism()
-        outputs = batched(tables, table, _messages, function, name, limits, parallelism, routed, _WITHIN_LIMIT)
+        unpack = partial(_messages, self.headers)
+        outputs = batched(tables, table, unpack, function, name, limits, parallelism, routed, _WITHIN_LIMIT)
         return self._identified(outputs)
 
     def rows(self, env: StreamExecutionEnvironment) -> DataStream:
@@ -78,6 +81,12 @@ class TopicSource:
             .column_by_metadata("offset", DataTypes.BIGINT(), is_virtual=True)
             .column_by_metadata("timestamp", DataTypes.TIMESTAMP_LTZ(3), is_virtual=True)
             .column_by_metadata("timestamp-type", DataTypes.STRING(), is_virtual=True)
+        )
+        if self.headers:
+            schema.column_by_metadata("headers", DataTypes.MAP(DataTypes.STRING(), DataTypes.BYTES()), is_virtual=True)
+        headers = "".join(
+            f", CAST(CAST(headers['{name}'] AS VARBINARY({_KEY_BYTES})) AS BYTES) AS header{at}"
+            for at, name in enumerate(name.replace("'", "''") for name in self.headers)
         )
         options = {
             "topic": self.topic,
@@ -115,11 +124,14 @@ class TopicSource:
                 LEAST(`timestamp`, TO_TIMESTAMP_LTZ({_LATEST_MS}, 3)) AS `timestamp`,
                 CAST(CAST(`key` AS VARBINARY({_KEY_BYTES})) AS BYTES) AS `key`,
                 `timestamp-type` = 'LogAppendTime' AS by_broker
+                {headers}
             FROM topic
         """)
 
 
-def _messages(*columns: np.ndarray) -> Messages:
-    payloads, partitions, offsets, times, keys, by_broker = columns
-    times = times.astype("datetime64[ms]").view(np.int64)
-    return Messages(payloads, partitions.astype(np.int64), offsets, times, keys, by_broker)
+def _messages(names: Sequence[str], *columns: np.ndarray) -> Messages:
+    payloads, partitions, offsets, times, keys, by_broker, *values = columns
+    times, headers = times.astype("datetime64[ms]").view(np.int64), np.empty(len(offsets), object)
+    if names:
+        headers[:] = [dict(zip(names, own, strict=True)) for own in zip(*values, strict=True)]
+    return Messages(payloads, partitions.astype(np.int64), offsets, times, keys, by_broker, headers)
