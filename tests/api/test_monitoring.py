@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 import mediastorm
 from mediastorm.api.monitoring import snapshot
 from mediastorm.api.prometheus import Collector
+from mediastorm.index.storage.sizes import PARTS
 from mediastorm.io.kafka.client import Sender, Topics, topic_name
 from mediastorm.stack.layout import StackPlan
 from support.homes import fresh_name, run
@@ -30,7 +31,9 @@ def test_an_embedded_home_has_no_lag_to_report(home):
     assert (seen["jobs"], seen["problems"]) == ([], [])
     assert [(one["name"], one["stored"], one["lag"]) for one in seen["collections"]] == [("small", 3, None)]
     samples = [line for line in scrape(home).splitlines() if not line.startswith("#")]
-    assert samples == ["mediastorm_problems 0.0", 'mediastorm_collection_stored_records{name="small"} 3.0']
+    assert samples[:2] == ["mediastorm_problems 0.0", 'mediastorm_collection_stored_records{name="small"} 3.0']
+    info = home.collection("small").info()
+    assert samples[2:] == [f'mediastorm_collection_{part}{{name="small"}} {info[part]}.0' for part in PARTS]
 
 
 def test_a_cluster_that_is_down_is_reported_and_raises_nothing(home):

@@ -96,6 +96,16 @@ def test_a_vector_without_a_direction_refuses_its_image(tmp_path):
         extractor.extract(encoded(Image.new("RGB", (9, 9))))
 
 
+def test_a_restore_asks_for_the_model_and_takes_only_that_one(tmp_path, home):
+    home.create("c", features=model(tmp_path, MEAN_COLOUR)).backup(backup := tmp_path / "c.backup")
+    moved = (tmp_path / "model.onnx").rename(tmp_path / "moved.onnx")
+    with pytest.raises(UsageError, match="give its path with --model"):
+        home.restore("d", backup)
+    with pytest.raises(UsageError, match="has changed"):
+        home.restore("d", backup, model=model(tmp_path, MEAN_COLOUR, mean="0.1"))
+    assert home.restore("d", backup, model=moved).search(encoded(coffee()))[0] == []
+
+
 def test_a_changed_or_missing_model_is_noticed(tmp_path):
     described = choose_extractor(model(tmp_path, MEAN_COLOUR)).description
     model(tmp_path, MEAN_COLOUR, mean="0")

@@ -56,6 +56,7 @@ def test_two_collections_read_one_topic(configured, stack, cluster):
         send(stack.kafka, topic, ("a", None))
         until(lambda: first.get("a") == [None])
         assert second.update("a", {"still": True}).indexed == 1
+    assert home.attach(first.name, remove=topic)["topics"] == []
     assert first.update("c", {"after": "its topic is gone"}).indexed == 1
     with pytest.raises(UsageError, match="Kafka has no topic"):
         home.attach(second.name)
@@ -105,11 +106,11 @@ def test_a_job_resumes_from_its_checkpoint_in_s3(configured, stack, cluster, buc
         LocalStack(home.settings).up()
         home.collection(name).add({"id": "a", "vector": [1, 2]})
         take_checkpoint(stack, Jobs(stack).running(name)[0][0].id)
-        assert any(key.endswith("/_metadata") for key in bucket.keys())
+        assert any(key.endswith("/_metadata") for key in bucket.listed())
         kill(stack, "jobmanager")
         home.up()
         assert restores(stack, Jobs(stack).running(name)[0][0].id) == 1
         assert home.collection(name).update("a", {"n": 1}).indexed == 1
     finally:
         drop_all(home, [name])
-    assert bucket.keys() == []
+    assert bucket.listed() == []

@@ -103,7 +103,7 @@ def test_backups_and_exports_go_there_and_back(s3_home, bucket, cli):
     for command, key in (("backup", "in/c.backup"), ("export", "in/c.parquet")):
         assert cli(command, "c", f"{bucket.url}/{key}").status == 0
     assert cli("backup", "c", f"{bucket.url}/private/c.backup").status == 2
-    assert bucket.keys() == ["in/c.backup", "in/c.parquet"]
+    assert bucket.listed() == ["in/c.backup", "in/c.parquet"]
     assert s3_home.restore("d", f"{bucket.url}/in/c.backup").count() == 3
     assert s3_home.collection("e").add(f"{bucket.url}/in/c.parquet").indexed == 3
 

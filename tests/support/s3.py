@@ -64,7 +64,7 @@ class Bucket:
     def remove(self, key):
         self.server.client.delete_object(Bucket=self.name, Key=key)
 
-    def keys(self):
+    def listed(self):
         return [one["Key"] for one in self.server.client.list_objects_v2(Bucket=self.name).get("Contents", ())]
 
 

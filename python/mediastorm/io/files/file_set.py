@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from mediastorm.errors import InputError
-from mediastorm.io.files.formats import find_files, has_vector_suffix
+from mediastorm.io.files.formats import DATA_SET_FILES, find_files, has_vector_suffix
 from mediastorm.io.files.hive import HivePartitions
 from mediastorm.io.files.paired import pair_up
 from mediastorm.io.files.source import Guess, Source, open_source
@@ -31,9 +31,13 @@ class _File(NamedTuple):
 
 
 def is_table(url: str) -> bool:
-    """Not what Spark and table formats keep beside their data, or are still writing."""
+    """Not what Spark and Hugging Face keep beside their data, or are still writing."""
     names = url.split("/")[3:]
-    return has_vector_suffix(Path(url)) and not any(name.startswith((".", "_")) and "=" not in name for name in names)
+    return (
+        has_vector_suffix(Path(url))
+        and names[-1] not in DATA_SET_FILES
+        and not any(name.startswith((".", "_")) and "=" not in name for name in names)
+    )
 
 
 class FileSet(contextlib.ExitStack):

@@ -35,6 +35,7 @@ _READERS: dict[str, Callable[[Content, Choice], Reader]] = {
     ".tsv": DelimitedReader,
 }
 _ALIASES = {".h5": ".hdf5", ".pq": ".parquet", ".arrows": ".arrow", ".feather": ".arrow", ".ndjson": ".jsonl"}
+DATA_SET_FILES = ("dataset_dict.json", "dataset_info.json", "dataset_infos.json", "state.json")
 _GROUND_TRUTH = (".ivecs", ".ibin")
 _MAGICS = {
     b"\x93NUMPY": ".npy",
@@ -81,7 +82,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
         return
     seen.add(folder.resolve())
     for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "~$")) or path.name == "__MACOSX":
+        if path.name.startswith((".", "~$")) or path.name == "__MACOSX" or _describes_a_data_set(path):
             yield path, False
         elif path.is_dir():
             yield from _walk(path, seen)
@@ -90,6 +91,11 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
         elif path.resolve() not in seen:
             seen.add(path.resolve())
             yield path, True
+
+
+def _describes_a_data_set(path: Path) -> bool:
+    """As the files do that Hugging Face's `save_to_disk` writes beside its tables."""
+    return path.name in DATA_SET_FILES and (path.name != "state.json" or path.with_name("dataset_info.json").exists())
 
 
 def open_reader(content: Content, choice: Choice) -> Reader:
