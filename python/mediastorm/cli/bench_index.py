@@ -167,7 +167,7 @@ def embeddings(
 @command(app)
 def filters(
     data: Data,
-    count: Count = 1_000_000,
+    count: Annotated[int, typer.Option(min=100_000, help="Vectors to index.")] = 1_000_000,
     peers: Annotated[bool, typer.Option(help="Race Qdrant and LanceDB too, which are slow to build.")] = True,
 ) -> None:
     """Single queries on embeddings, with filters that pass 0.01%, 1% and 50% of them."""
