@@ -53,8 +53,13 @@ def test_two_collections_read_one_topic(configured, stack, cluster):
         (seen,) = (one for one in snapshot(home)["collections"] if one["name"] == first.name)
         assert (seen["lag"], seen["arrived"] > 5) == (0, True)
         assert home.attach(second.name, remove=topic)["topics"] == []
-        send(stack.kafka, topic, ("a", None))
-        until(lambda: first.get("a") == [None])
+        home.stop("index", first.name, force=True)  # so that it reads these only after the writes that follow them
+        send(stack.kafka, topic, ("a", None), *((id, {"u": [1, 2]}) for id in "efg"))
+        first.update(["e", "g"], {"blocked": True}, wait=False)
+        first.delete("f", wait=False)
+        send(stack.kafka, topic, ("g", {"u": [1, 2]}))
+        first.update("c", {"seen": True})
+        assert [one and one.tags for one in first.get([*"aefg"])] == [None, {"blocked": True}, None, {}]
         assert second.update("a", {"still": True}).indexed == 1
     assert home.attach(first.name, remove=topic)["topics"] == []
     assert first.update("c", {"after": "its topic is gone"}).indexed == 1

@@ -16,6 +16,7 @@ import pyarrow as pa
 from mediastorm.api.adding import Adding, are_photos, refuse_columns
 from mediastorm.api.handle import Handle, Opened
 from mediastorm.api.inputs import paths_in
+from mediastorm.api.writers import deletes_of
 from mediastorm.errors import InputError, UsageError
 from mediastorm.index.storage.catalog import Catalog, check_name
 from mediastorm.index.storage.copy import copy_collection
@@ -104,7 +105,7 @@ class Collection:
         if self.spec.versioned != (version is not None):
             advice = "give the version of the delete" if version is None else "leave the version out"
             raise UsageError(f"{self.name} has {'' if version is None else 'no '}versions; {advice}")
-        return self.add([{"id": id, "delete": True, "version": version} for id in _ids(ids)], wait=wait)
+        return self.add(deletes_of(self.handle, _ids(ids), version), wait=wait)
 
     def update(
         self,

@@ -10,7 +10,7 @@ import numpy as np
 
 from mediastorm.api import duplicates
 from mediastorm.api.collection import Collection
-from mediastorm.api.writers import Batch, Write
+from mediastorm.api.writers import Batch, Write, deletes_of
 from mediastorm.duplicates.algorithm.verdict import Verdict
 from mediastorm.duplicates.verifier import Photo, check_has_thumbnails
 from mediastorm.errors import InputError, UsageError
@@ -63,7 +63,7 @@ def delete(collection: Collection, ids: Sequence[str], version: int | None, wait
     write = Write(collection.handle)
     with rejecting("the delete"):
         check_version(version, write.spec)
-        deletes = [{"id": check_id(id).decode(), "delete": True, "version": version} for id in ids]
+        deletes = deletes_of(collection.handle, [check_id(id).decode() for id in ids], version)
     return _send(collection, write, (*check_objects(deletes, write.spec, lambda _: _SOURCE), 1), wait)
 
 

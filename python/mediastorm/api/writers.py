@@ -30,7 +30,7 @@ from mediastorm.records.hashing import hash_ids, shards_of
 from mediastorm.records.parsing.encoding import encode_message
 from mediastorm.records.spec import Spec
 from mediastorm.records.stamps import Stamp, stamped
-from mediastorm.records.updates import update_rows
+from mediastorm.records.updates import delete_in_turn, update_rows
 from mediastorm.runtime.registry import ingest_jobs
 from mediastorm.settings import Settings
 
@@ -144,8 +144,10 @@ class Write:
                 self._refuse(too_large, epoch, announce)
             sender.flush()
         if watch:
+            # Other producers' messages may lie among ours, unless we sent one to each partition.
+            is_by_filter = "" in doubtful and all(first == last for first, last in sender.sent.values())
             refused = watch.until_searchable(sender, kind)
-            self._count_indexed([refusal for refusal in refused if refusal.id in doubtful or "" in doubtful])
+            self._count_indexed([refusal for refusal in refused if refusal.id in doubtful or is_by_filter])
         report.pending = report.read - report.refused - report.indexed
 
     def _accepted(
@@ -187,6 +189,13 @@ class Write:
         self._progress("Training and compacting", None)
         self._compactor.settle(written=self.report.indexed)
         sweep(self._stored, grace=0)  # no process stays behind to do it later; a reader that is too slow starts over
+
+
+def deletes_of(handle: Handle, ids: Iterable[str], version: int | None) -> list[dict[str, Any]]:
+    """A plain delete would lose to an earlier upload on an attached topic, if that is stamped only when it is read."""
+    if version is None and handle.current().stored.manifest().attached:
+        return list(map(delete_in_turn, ids))
+    return [{"id": id, "delete": True, "version": version} for id in ids]
 
 
 @contextlib.contextmanager

@@ -58,6 +58,11 @@ def split_updates(records: Records) -> tuple[np.ndarray | None, list[Update]]:
     return np.delete(np.arange(len(records)), rows), updates
 
 
+def delete_in_turn(id: str) -> dict[str, Any]:
+    """The message for a delete that waits for earlier writes, as an update does, and needs no version."""
+    return {"where": "id = '{}'".format(id.replace("'", "''")), "delete": True}
+
+
 def patched(tags: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
     """As a JSON merge patch (RFC 7396). A dotted name also reaches into an object that the tags have."""
     tags = dict(tags)

@@ -14,7 +14,7 @@ from mediastorm.io.background import Background
 from mediastorm.io.kafka.client import Sender, topic_name
 from mediastorm.io.kafka.log import Log
 from mediastorm.io.kafka.poison import encode_refusal
-from mediastorm.records.updates import Update
+from mediastorm.records.updates import Position, Update
 from mediastorm.settings import Settings
 
 _IDLE_SECONDS, _WAITING_SECONDS, _ROUND_SECONDS = 2, 0.05, 10
@@ -25,7 +25,10 @@ class UpdateThread:
         self, settings: Settings, stored: StoredCollection, epoch: int, committed: Callable[[Manifest], None]
     ) -> None:
         self._settings, self._stored, self._epoch, self._committed = settings, stored, epoch, committed
-        self._log, self._updater, self._topics = Log(settings), Updater(stored, self._place), input_topics(stored)
+        self._log, self._topics = Log(settings), input_topics(stored)
+        self._updater = Updater(stored, self._place, self._precedes)
+        self._firsts_after: dict[tuple[TopicPartition, int], int] = {}  # of this round
+        self._reached: dict[int, int] = {}
         self._round: tuple[list[int], dict[int, int]] | None = None  # its turn, and the offsets that it waits for
         self._thread = Background(f"the updates of {stored.name}", self._step, _IDLE_SECONDS)
         self.wake = self._thread.wake
@@ -47,7 +50,8 @@ class UpdateThread:
                 self._round = turn, self._ends(manifest, turn, ends)
             time.sleep(_WAITING_SECONDS)
             return True
-        self._round, refusals = None, self._updater.apply(turn)
+        self._round, self._firsts_after, self._reached = None, {}, ends
+        refusals = self._updater.apply(turn)
         self._committed(after := self._stored.manifest())
         if refusals:
             with Sender(self._settings) as sender:
@@ -69,6 +73,16 @@ class UpdateThread:
                 ends[read.stamp_partition(place.partition)] = later[place] if is_exact else following[place.partition]
         self._begun = time.monotonic()
         return {partition: min(end, before.get(partition, end)) for partition, end in ends.items()}
+
+    def _precedes(self, write: Position, update: Update) -> bool:
+        """A message with only its producer's time is stamped when it is read, which can be long after it was sent."""
+        (epoch, _, partition, offset, _), (_, milliseconds, own_partition, *_) = write, update.position
+        place = place_of([read for read in self._topics if read.number], partition)
+        if not place or epoch != self._epoch or partition == own_partition or offset >= self._reached.get(partition, 0):
+            return False
+        if (key := (place, milliseconds)) not in self._firsts_after:
+            self._firsts_after[key] = self._log.topics.offsets_since([place], (milliseconds + 1.5) / 1000)[place]
+        return not 0 <= self._firsts_after[key] <= offset
 
     def _place(self, update: Update) -> str:
         _, _, partition, offset, _ = update.position

@@ -28,7 +28,7 @@ from mediastorm.records.block import Records, column, concat
 from mediastorm.records.parsing.fields import check_tags
 from mediastorm.records.stamps import as_tombstones, with_columns
 from mediastorm.records.tag_columns import ID
-from mediastorm.records.updates import POSITION, Update, patched
+from mediastorm.records.updates import POSITION, Position, Update, patched
 from mediastorm.records.watermarks import WHOLE
 from mediastorm.records.where import parse_where
 
@@ -38,6 +38,7 @@ _ROUND_BYTES = 8 * 2**20  # of updates, as JSON
 _NO_RECORD = "there is no record with this id to update; add it first, or check the id"
 
 Fault = tuple[Update, str | None, str]  # with the id that it concerns, and the reason
+Precedes = Callable[[Position, Update], bool]
 
 
 class _OvertakenError(Exception):
@@ -52,10 +53,19 @@ def next_turn(manifest: Manifest) -> list[int]:
 
 
 class Updater:
-    """For one thread. `place` names the message of an update."""
+    """For one thread. `place` names the message of an update.
 
-    def __init__(self, stored: StoredCollection, place: Callable[[Update], str] = lambda _: "an update") -> None:
-        self._stored, self._place, self._mirror = stored, place, Mirror(stored, Memory(_MIRROR_BYTES))
+    `precedes` says whether a write came before an update, although its stamp is the later one.
+    """
+
+    def __init__(
+        self,
+        stored: StoredCollection,
+        place: Callable[[Update], str] = lambda _: "an update",
+        precedes: Precedes = lambda *_: False,
+    ) -> None:
+        self._stored, self._place, self._precedes = stored, place, precedes
+        self._mirror = Mirror(stored, Memory(_MIRROR_BYTES))
         self._refusals: list[Refusal] = []
         self._commits = 0
 
@@ -108,7 +118,8 @@ class Updater:
         ids = records.table.column("id").to_pylist() if records else []
         missing = (one for id in wanted.keys() - set(ids) for one in wanted[id] if one.change.where is None)
         faults: list[Fault] = [(update, update.id, _NO_RECORD) for update in missing]
-        self._commit(_changed(records, [wanted[id] for id in ids], faults) if records else None, updates, faults)
+        changed = _changed(records, [wanted[id] for id in ids], faults, self._precedes) if records else None
+        self._commit(changed, updates, faults)
 
     def _by_filter(self, update: Update, step: int) -> None:
         """In many commits. Done again after a crash, it finds the first records changed already."""
@@ -117,7 +128,7 @@ class Updater:
             try:
                 for records in self._passing(update, step):
                     renew()
-                    self._commit(_changed(records, [[update]] * len(records), faults), [], [])
+                    self._commit(_changed(records, [[update]] * len(records), faults, self._precedes), [], [])
             except UsageError as error:
                 faults.append((update, None, str(error)))
         self._commit(None, [update], faults)
@@ -176,7 +187,7 @@ def _ids_of(update: Update) -> list[str] | None:
     return [*map(str, test.operands)] if test and (test.name, test.operator) == (ID, "=") else None
 
 
-def _changed(records: Records, updates: list[list[Update]], faults: list[Fault]) -> Records:
+def _changed(records: Records, updates: list[list[Update]], faults: list[Fault], precedes: Precedes) -> Records:
     """The copies of those records that their updates change."""
     table, changed, deleted = records.table, np.zeros(len(records), bool), np.zeros(len(records), bool)
     versions, texts = column(table, "version").copy(), list[bytes | None]()
@@ -186,7 +197,9 @@ def _changed(records: Records, updates: list[list[Update]], faults: list[Fault])
         for update in own:
             _, patch, version = update.change
             version = int(versions[at]) if version is None else version
-            if deleted[at] or (version, update.position) <= (int(versions[at]), position):
+            if deleted[at] or version < versions[at]:
+                continue
+            if version == versions[at] and update.position <= position and not precedes(position, update):
                 continue
             try:
                 text = None if patch is None else check_tags(patched(orjson.loads(text or "{}"), patch))

@@ -15,7 +15,7 @@ from mediastorm.records.parsing.images import ImageMessage, frame_image_message,
 from mediastorm.records.parsing.json_text import parse_json
 from mediastorm.records.parsing.messages import is_derived, parse_message
 from mediastorm.records.spec import Spec
-from mediastorm.records.updates import Change
+from mediastorm.records.updates import Change, delete_in_turn
 from mediastorm.settings import Settings
 from mediastorm.topic_mapping import TopicMapping
 
@@ -94,7 +94,7 @@ class Translator:
         version = read(mapping.version)
         if parts["value"] is None or fields.check_delete(read(mapping.delete)):
             if self._spec.versioned and version is None:  # it deletes whichever version there is
-                return orjson.dumps({"where": "id = '{}'".format(id.replace("'", "''")), "delete": True})
+                return orjson.dumps(delete_in_turn(id))
             return orjson.dumps({"id": id, "delete": True, "version": version})
         found = {name: _find(parts, field) for name, field in mapping.tag_fields.items()}
         tags = {name: value for name, value in found.items() if value is not _ABSENT}
