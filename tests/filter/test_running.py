@@ -211,6 +211,7 @@ def test_a_setting_that_would_do_nothing_is_refused(shop, cli):
         assert (ran.status, message in ran.err) == (2, True)
 
 
+@pytest.mark.long
 def test_the_benchmark_prints_its_figures_and_plots(shop, cli, monkeypatch):
     monkeypatch.setattr(simulator, "_GRID_POINTS", 2000)
     photos = shop.photos().read_text().splitlines()[1:]

@@ -155,6 +155,7 @@ def test_kill_the_python_workers(cluster, streams):
             worker.kill()
 
 
+@pytest.mark.long
 def test_kill_thrift_and_take_its_port(cluster, streams):
     settings, port = cluster.settings, int(cluster.settings.hbase.split(":")[1])
 

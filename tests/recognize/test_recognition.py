@@ -97,6 +97,7 @@ def test_a_gesture_is_found_once_in_each_of_two_streams_at_another_place_pace_an
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_one_persons_exit_finds_the_next_persons(home, tmp_path, shared):
     name, (first, second, *_) = MOVEMENTS["walk-out"]
     video = shared / "data" / "video" / name

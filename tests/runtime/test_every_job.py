@@ -124,6 +124,7 @@ def lost_taskmanager(fleet, tmp_path_factory):
 
 @pytest.mark.stack
 @every_job
+@pytest.mark.long
 def test_it_survives_a_lost_taskmanager(fleet, lost_taskmanager, job):
     before = lost_taskmanager[job]
     answers_rightly(fleet, job)
@@ -167,6 +168,7 @@ def rescaled(fleet):
 
 @pytest.mark.stack
 @every_job
+@pytest.mark.long
 def test_it_rescales_or_says_what_sets_its_parallelism(fleet, rescaled, job):
     if JOBS[job].own_parallelism:
         with pytest.raises(mediastorm.UsageError, match=f"the {job} job takes no parallelism"):

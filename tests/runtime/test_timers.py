@@ -13,7 +13,7 @@ from support.homes import fresh_name
 from support.jobs import checkpoints
 from support.topics import consume, produce
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.long]
 
 
 def test_a_timer_that_was_set_in_a_checkpoints_last_bundle_fires_after_a_restore(stack):

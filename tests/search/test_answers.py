@@ -9,6 +9,7 @@ from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.records.hashing import shard_slots
 from mediastorm.records.where import parse_where
+from mediastorm.settings import Settings
 from support.model import clustered, scan_distances
 
 
@@ -157,11 +158,11 @@ def test_a_search_of_a_file_can_leave_out_the_refresh(home, tagged, tmp_path):
 @pytest.mark.parametrize(
     "address", ["http://127.0.0.1:8080", "HTTPS://me:secret@localhost/v1", "s3://b", "localhost:80"]
 )
-def test_a_url_is_no_home(address, tmp_path, monkeypatch):
+def test_a_url_is_no_folder(address, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MEDIASTORM_HOME", address)
     for given in (address, None, type(tmp_path)(address)):
         with pytest.raises(UsageError, match="must be a folder") as refused:
-            mediastorm.open(given)
+            Settings.load(given)
         assert "secret" not in str(refused.value)
     assert not list(tmp_path.iterdir())

@@ -75,6 +75,7 @@ def test_errors_keep_their_kind(remote, server):
         (mediastorm.UsageError, "wher", lambda: rows.search([1, 2], wher="a = 1")),
         (mediastorm.UsageError, "s3_prefixes", lambda: rows.add("s3://bucket/a.parquet")),
         (mediastorm.UsageError, "cannot name", lambda: remote.collection("../a")),
+        (mediastorm.UsageError, "a user or a password", lambda: mediastorm.open("HTTPS://me:secret@localhost")),
         (mediastorm.UsageError, "needs a token", lambda: mediastorm.open(server.url).list()),
         (mediastorm.UsageError, "read-only", lambda: mediastorm.open(server.url, token=READ_TOKEN).drop("errors")),
     ):

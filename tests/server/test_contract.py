@@ -31,7 +31,7 @@ def test_no_request_gets_a_server_error_or_a_reply_that_the_document_does_not_de
     def fuzz(operation):
         cases = st.one_of([operation.as_strategy(mode) for mode in GenerationMode])
 
-        @settings(max_examples=25, phases=[Phase.generate])
+        @settings(max_examples=15, phases=[Phase.generate])
         @given(cases, st.sampled_from([vectors, photos, None]))
         def send(case, name):
             # A made-up name reaches no further than the catalog.

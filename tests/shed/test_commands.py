@@ -233,6 +233,7 @@ def test_cameras_from_a_table_of_paths(home, train, feature):
         assert (run.summary()["refused"], run.summary()["tasks"]["seen"]["error"] == 0) == (refused, bool(budget))
 
 
+@pytest.mark.long
 def test_the_benchmark_prints_its_figures_and_plots(cli):
     code, out, _ = cli("bench shed --steps 50 --no-job --json")
     figures = [json.loads(line) for line in out.splitlines()]
@@ -249,6 +250,7 @@ def test_on_real_traffic_shedding_changes_few_decisions(shared):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_on_real_video_shedding_changes_few_decisions(shared, tmp_path):
     for name in ("bottle-detection.mp4", "car-detection.mp4"):
         (tmp_path / name).symlink_to(shared / "data/video" / name)

@@ -15,7 +15,8 @@ from mediastorm.stack.local import LocalStack
 def stack(tmp_path_factory):
     """The settings of a running stack. A home named by $MEDIASTORM_TEST_HOME is used instead, and left running."""
     # The tests restart the services so often that an optimising compiler would never pay for its time.
-    os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
+    unverified = "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+    os.environ["JAVA_TOOL_OPTIONS"] = f"-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m {unverified}"
     if kept := os.environ.get("MEDIASTORM_TEST_HOME"):
         yield LocalStack(allowing_paths(kept)).up()
         return

@@ -29,6 +29,7 @@ from mediastorm.records.arrays import from_numpy
 from mediastorm.records.block import Records, column, concat_tables
 from mediastorm.records.parsing.images import ImageMessage
 from mediastorm.records.stamps import RANK, among, with_columns
+from mediastorm.runtime.registry import ingest_jobs
 
 _RECORDS_A_STEP = 4096
 _FEW = 1000  # after a pass that copies no more, the topics take over
@@ -95,7 +96,8 @@ def _follow(
             firsts = {number: at + 1 for of, at in searchable.items() if (number := read.partition_of(of)) is not None}
             attach_topic(target, log, replace(read, mapping=read.mapping or {INHERITED: asdict(old.spec)}), firsts)
     restart_ingest(home, target, progress)
-    JobWatch(home.settings, target, epoch, ["index", *["extract"] * target.spec.of_photos], progress).until_caught_up()
+    jobs = [job.name for job in ingest_jobs(target.spec.of_photos)]
+    JobWatch(home.settings, target, epoch, jobs, progress).until_caught_up()
 
 
 class _Reindexer:

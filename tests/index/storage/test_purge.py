@@ -224,7 +224,7 @@ def test_a_purge_waits_for_a_backup(clocked):
     assert holds(clocked.stored, *TRACES) == []
 
 
-@pytest.mark.parametrize("where", ["home", pytest.param("cluster", marks=pytest.mark.stack)])
+@pytest.mark.parametrize("where", ["home", pytest.param("cluster", marks=[pytest.mark.stack, pytest.mark.long])])
 def test_a_purge_while_records_keep_coming(request, where):
     home, model, random, done = request.getfixturevalue(where), Model(), np.random.default_rng(0), threading.Event()
     collection = home.create(fresh_name(), 4)

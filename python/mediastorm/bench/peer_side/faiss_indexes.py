@@ -128,4 +128,11 @@ def _refined(name: str, index: Any, factors: tuple[int, ...]) -> Curves:
 def _tuned(index: Any, parameters: str, effort: int) -> Search:
     faiss.omp_set_num_threads(1)
     faiss.ParameterSpace().set_index_parameters(index, parameters.format(effort))
-    return lambda queries: index.search(queries, 10)[1]
+    most = 2**27 // (effort * index.d)  # queries. Beyond 2 GB of lookup tables, a fast scan crashes
+
+    def search(queries: np.ndarray) -> np.ndarray:
+        if len(queries) <= most:
+            return index.search(queries, 10)[1]
+        return np.concatenate([search(half) for half in np.array_split(queries, 2)])
+
+    return search

@@ -13,11 +13,11 @@ def scann(given: Given) -> Curves:
 
 
 class ChangingScann:
-    """Trained on all the vectors that will ever come, which mediastorm is not."""
+    """Trained on all the vectors that will ever come, which mediastorm is not. With SOAR, its `delete` crashes."""
 
     def __init__(self, given: Given) -> None:
         self._base, self._held = given.base, np.arange(len(given.base))
-        self._index = _scann_builder(given).build(docids=list(map(str, self._held.tolist())))
+        self._index = _scann_builder(given, soar=False).build(docids=list(map(str, self._held.tolist())))
 
     def hold(self, rows: np.ndarray) -> Curves:
         if len(new := np.setdiff1d(rows, self._held)):
@@ -27,13 +27,13 @@ class ChangingScann:
         return _scann_curves(self._index, (20, 50))
 
 
-def _scann_builder(given: Given) -> Any:
+def _scann_builder(given: Given, soar: bool = True) -> Any:
     """With SOAR's second list for each vector, as its authors advise for the inner product."""
     from scann import scann_ops_pybind
 
     by_product, leaves = given.metric != "l2", round(2 * math.sqrt(len(given.base)))
     builder = scann_ops_pybind.builder(given.base, 10, "dot_product" if by_product else "squared_l2")
-    spilling = {"soar_lambda": 1.5, "overretrieve_factor": 2.0} if by_product else {}
+    spilling = {"soar_lambda": 1.5, "overretrieve_factor": 2.0} if by_product and soar else {}
     builder.tree(leaves, 10, 40 * leaves, spherical=given.metric == "cosine", quantize_centroids=True, **spilling)
     builder.score_ah(2, anisotropic_quantization_threshold=0.2 if given.metric == "cosine" else math.nan)
     return builder.reorder(100)

@@ -126,7 +126,8 @@ def _compared(label: str, rates: dict[str, float], target: float) -> Iterator[Fi
 
 def _in_an_eighth(collection: Collection, data: Dataset, truth: Truth) -> Iterator[Figure]:
     raw = 4 * data.base.size
-    settings = dataclasses.replace(collection.handle.settings, search_memory_mb=max(1, raw // 8 // 2**20))
+    budget = max(1, raw // 10 // 2**20)  # a batch's own arrays come on top of it
+    settings = dataclasses.replace(collection.handle.settings, search_memory_mb=budget)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         _, growth, rate, found = pool.apply(search_anew, (settings, collection.name, truth.queries, True))
     label = f"in a budget of {settings.search_memory_mb} MB"
