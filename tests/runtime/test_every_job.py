@@ -124,7 +124,6 @@ def lost_taskmanager(fleet, tmp_path_factory):
 
 @pytest.mark.stack
 @every_job
-@pytest.mark.long
 def test_it_survives_a_lost_taskmanager(fleet, lost_taskmanager, job):
     before = lost_taskmanager[job]
     answers_rightly(fleet, job)

@@ -18,7 +18,7 @@ from mediastorm.errors import ServiceError
 FAULT_BYTES = 2**18  # touching a row can map this much: its neighbours come with it
 
 _SMALL_BYTES = 16 * 1024  # not worth a mapping
-_BUFFER_BYTES = 24 * 2**20  # what Arrow, the store's client and the allocator hold, whatever the budget
+_BUFFER_BYTES = 32 * 2**20  # what Arrow, the codebooks, the store's client and the allocator hold, whatever the budget
 
 
 class _Mapping(mmap.mmap):
