@@ -15,7 +15,7 @@ from mediastorm.api.home import Home
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import cluster
 from mediastorm.bench.turns import in_turns
-from mediastorm.errors import UsageError
+from mediastorm.errors import MediastormError, UsageError
 from mediastorm.io.objects import Objects
 from mediastorm.progress import Report
 from mediastorm.settings import Settings
@@ -30,7 +30,7 @@ def measure(
     if (endpoint := urlsplit(given.s3_endpoint)).scheme != "http":
         raise UsageError("this benchmark puts a proxy before the store; set s3_endpoint to a nearby http:// one")
     objects, urls = Objects(given), [f"{prefix.rstrip('/')}/{number}.jpg" for number in range(len(photos))]
-    scratch = scratch.save(s3_prefixes=[prefix], s3_key_id=given.s3_key_id, s3_secret=given.s3_secret)
+    access = {"s3_prefixes": [prefix], "s3_key_id": given.s3_key_id, "s3_secret": given.s3_secret}
     with contextlib.ExitStack() as opened:
         report(f"Uploading {len(photos):,} photos")
         for url, photo in zip(urls, photos, strict=True):
@@ -39,10 +39,9 @@ def measure(
             opened.callback(objects.delete, url)
         target = endpoint.hostname or "", endpoint.port or 80
         proxies = {name: opened.enter_context(_proxy(target, delay)) for name, delay in _LATENCIES.items()}
-        yield from _raced("embedded", scratch, proxies, urls, report)
-        yield from _raced(
-            "through the jobs", opened.enter_context(cluster(scratch, report)).settings, proxies, urls, report
-        )
+        yield from _raced("embedded", scratch.save(**access), proxies, urls, report)
+        on_stack = opened.enter_context(cluster(scratch, report)).settings
+        yield from _raced("through the jobs", on_stack.save(**access), proxies, urls, report)
 
 
 def _raced(
@@ -55,8 +54,10 @@ def _raced(
             settings.save(s3_endpoint=proxies[name])
         ) as home:  # which a job keeps, once the warm-up has started it
             start = time.monotonic()
-            indexed = home.collection(name).add([{"id": next(ids), "path": url} for url in urls]).indexed
-            return indexed / (time.monotonic() - start)
+            written = home.collection(name).add([{"id": next(ids), "path": url} for url in urls])
+            if written.refusals:
+                raise MediastormError(f"a photo was refused: {written.refusals[0].reason}")
+            return len(urls) / (time.monotonic() - start)
 
     near, far = in_turns({name: partial(add, name) for name in proxies}, 0, report).values()
     with Home(settings) as home:
