@@ -1,7 +1,6 @@
 """What `add` takes (files, arrays, tables, dictionaries), as one stream of checked blocks."""
 
 import functools
-import hashlib
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -17,8 +16,10 @@ from mediastorm.index.storage.retraining import Coming
 from mediastorm.io.files.file_set import FileSet
 from mediastorm.io.files.source import Guess, ListedRow, as_dictionaries, check_rows, lists_photos, survey
 from mediastorm.io.objects import Objects
+from mediastorm.records.array_columns import for_each_vector, id_prefix
 from mediastorm.records.arrays import from_numpy, from_rows, numbered_texts
 from mediastorm.records.parsing.fields import find_fields
+from mediastorm.records.parsing.updates import UPDATE_FIELDS
 from mediastorm.records.parsing.vectors import is_list, is_number, widened
 from mediastorm.records.spec import Spec
 
@@ -97,8 +98,7 @@ class Rows:
         name = find_fields(tuple(self.rows.column_names)).get("vector")
         return (
             name is not None
-            and "update" not in self.rows.column_names
-            and "where" not in self.rows.column_names
+            and UPDATE_FIELDS.isdisjoint(self.rows.column_names)
             and self.rows[name].num_chunks == 1
             and is_list(kind := self.rows[name].type)
             and is_number(kind.value_type)
@@ -142,14 +142,9 @@ def _array_rows(data: Any, columns: dict[str, Any]) -> Any:
     if vectors.ndim != 2 or vectors.dtype.kind not in "iuf" or not vectors.shape[1]:
         raise InputError("add takes files, an Arrow table, dictionaries, or numbers of shape (records, dimensions)")
     vectors = np.ascontiguousarray(vectors, vectors.dtype.newbyteorder("="))
-    for name, values in columns.items():
-        if isinstance(values, str | Mapping | int):
-            columns[name] = values = [values] * (1 if name == "id" else len(vectors))
-        if len(values) != len(vectors):
-            raise UsageError(f"there are {len(vectors)} vectors and {len(values)} values for {name}; give one for each")
+    columns = for_each_vector(columns, len(vectors))
     if "id" not in columns:
-        digest = hashlib.blake2b(vectors.data, digest_size=6).hexdigest()
-        columns["id"] = numbered_texts(f"array@{digest}:", 0, len(vectors))
+        columns["id"] = numbered_texts(id_prefix(vectors), 0, len(vectors))
     try:
         if "tags" not in columns:  # Arrow would give every record the same tags, of one type each
             return pa.table({"vector": from_rows(vectors), **columns})

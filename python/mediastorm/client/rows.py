@@ -1,6 +1,5 @@
 """What `add` is given, as dictionaries."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mediastorm.errors import InputError, UsageError
+from mediastorm.records.array_columns import for_each_vector, id_prefix
 
 _TABLES = (".arrow", ".csv", ".gz", ".h5", ".hdf5", ".json", ".jsonl", ".npy", ".npz", ".parquet", ".tsv")
 _SIDECARS = (".aae", ".db", ".ini", ".md", ".txt", ".xml", ".xmp", ".yaml", ".yml", *_TABLES)
@@ -65,12 +65,8 @@ def _array_rows(data: Any, columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
         vectors = np.empty(0, object)
     if vectors.ndim != 2 or vectors.dtype.kind not in "iuf" or not vectors.shape[1]:
         raise InputError("add takes photos, a data frame, dictionaries, or numbers of shape (records, dimensions)")
-    for name, values in columns.items():
-        if isinstance(values, str | Mapping | int):
-            columns[name] = values = [values] * (1 if name == "id" else len(vectors))
-        if len(values) != len(vectors):
-            raise UsageError(f"there are {len(vectors)} vectors and {len(values)} values for {name}; give one for each")
+    columns = for_each_vector(columns, len(vectors))
     if "id" not in columns:
-        digest = hashlib.blake2b(vectors.data, digest_size=6).hexdigest()
-        columns["id"] = [f"array@{digest}:{row}" for row in range(len(vectors))]
+        prefix = id_prefix(vectors)
+        columns["id"] = [f"{prefix}{row}" for row in range(len(vectors))]
     return (dict(zip(("vector", *columns), row, strict=True)) for row in zip(vectors, *columns.values(), strict=True))
