@@ -131,3 +131,14 @@ def test_wrong_credentials_fail_the_write_and_stay_secret(s3_home, bucket):
             home.collection("c").add({"id": "a", "path": url})
         assert "a-wrong-secret" not in f"{raised.value} {home.settings}"
         assert list(home.collection("c").refused()) == []
+
+
+def test_arrays_take_their_ids_from_the_tables_beside_them(s3_home, bucket):
+    for number in (0, 1):
+        np.save(array := io.BytesIO(), np.float32([[number, 1], [number, 2]]))
+        pd.DataFrame({"id": [f"a{number}", f"b{number}"], "shelf": number}).to_parquet(table := io.BytesIO())
+        bucket.put(f"in/set/img_emb/img_emb_{number}.npy", array.getvalue())
+        bucket.put(f"in/set/metadata/metadata_{number}.parquet", table.getvalue())
+    assert (collection := s3_home.collection("c")).add(f"{bucket.url}/in/set").indexed == 4
+    (record,) = collection.get("b1")
+    assert (record.vectors.tolist(), record.tags) == ([[1, 2]], {"shelf": 1})

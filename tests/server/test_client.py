@@ -33,6 +33,7 @@ def with_vectors(home):
     reports = [
         rows.add(vectors, np.arange(1200), tags=[{"owner": n % 5} for n in range(1200)]),
         rows.add(frame),
+        rows.add(pd.DataFrame({"vector": [vectors[0] * 3]}, ["by its index"])),
         rows.add([{"id": "bad", "vector": [1]}]),
         rows.update([1, "nobody"], {"state": "blocked", "owner": None}),
         rows.delete(where="owner = 2"),

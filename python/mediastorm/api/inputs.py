@@ -16,7 +16,7 @@ from mediastorm.index.storage.retraining import Coming
 from mediastorm.io.files.file_set import FileSet
 from mediastorm.io.files.source import Guess, ListedRow, as_dictionaries, check_rows, lists_photos, survey
 from mediastorm.io.objects import Objects
-from mediastorm.records.array_columns import for_each_vector, id_prefix
+from mediastorm.records.array_columns import for_each_vector, id_prefix, with_index
 from mediastorm.records.arrays import from_numpy, from_rows, numbered_texts
 from mediastorm.records.parsing.fields import find_fields
 from mediastorm.records.parsing.updates import UPDATE_FIELDS
@@ -115,11 +115,7 @@ class Rows:
 
 
 def _pandas_rows(frame: Any) -> Any:
-    """As its Parquet file would be read: an index counts if it has a name, or is text."""
-    if any(frame.index.names):
-        frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
-    elif frame.index.inferred_type == "string":
-        frame = frame.reset_index(names="index" if "id" in find_fields(tuple(frame.columns)) else "id")
+    frame = with_index(frame)
     try:
         return pa.Table.from_pandas(frame, preserve_index=False)
     except (pa.ArrowException, OverflowError, TypeError, ValueError):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mediastorm.errors import InputError, UsageError
-from mediastorm.records.array_columns import for_each_vector, id_prefix
+from mediastorm.records.array_columns import for_each_vector, id_prefix, with_index
 
 _TABLES = (".arrow", ".csv", ".gz", ".h5", ".hdf5", ".json", ".jsonl", ".npy", ".npz", ".parquet", ".tsv")
 _SIDECARS = (".aae", ".db", ".ini", ".md", ".txt", ".xml", ".xmp", ".yaml", ".yml", *_TABLES)
@@ -20,7 +20,7 @@ def rows_of(data: Any, columns: Mapping[str, Any]) -> Iterable[Mapping[str, Any]
     if all(isinstance(one, str | os.PathLike) for one in many):
         rows: Iterable[Mapping[str, Any]] = (row for path in many for row in _photos(path))
     elif hasattr(data, "iloc"):
-        rows = (data.reset_index() if any(data.index.names) else data).to_dict("records")
+        rows = with_index(data).to_dict("records")
     elif hasattr(data, "to_dicts") or hasattr(data, "to_pylist"):
         rows = data.to_dicts() if hasattr(data, "to_dicts") else data.to_pylist()
     elif all(isinstance(one, Mapping) for one in many):

@@ -42,6 +42,7 @@ _COMBINE = BatchLimits(ms=100, rows=256, size=16 * 2**20)
 _REDUCE = BatchLimits(ms=20, rows=256)
 _CODEBOOK_SECONDS = 0.5
 _FEW_RECORDS = 16
+_BULK_BYTES = 2**19  # for each shard, which makes a segment that is worth its commit
 _DIRECT_COMMITS_A_SECOND = 40  # of all subtasks together
 
 
@@ -79,9 +80,14 @@ class Map1(_Phase):
         cut = phases.map1(self._codebook, self._read.topic, messages, self._shards, self._spill, self._objects)
         pause, self._last_batch = time.monotonic() - self._last_batch, time.monotonic()
         count = sum(len(item.records or ()) for item in cut.values())
+        size = sum(item.records.nbytes for item in cut.values() if item.records)
+        # Passing a batch on costs more than all the phases' work on a few records, or on many long vectors.
         is_trickle = count <= _FEW_RECORDS and pause >= self._shards / _DIRECT_COMMITS_A_SECOND
-        if is_trickle and not any(map(_needs_reduce, cut.values())):
-            # Passing a batch on twice costs more than all the phases' work on so few.
+        is_bulk = size >= self._shards * _BULK_BYTES and pause >= 0
+        if (is_trickle or is_bulk) and not any(map(_needs_reduce, cut.values())):
+            if is_bulk:
+                manifest, slots = self._stored.manifest(), [shard_slots(shard, self._shards) for shard in cut]
+                time.sleep(max(write_delay(self._target.spec, manifest, own) for own in slots))
             phases.write_shards(self._stored, cut, self._shards)
             self._count(read=count, indexed=count)
             return []

@@ -1,4 +1,4 @@
-"""The ids, tags and versions that go with an array of vectors. The light client has this file too."""
+"""The ids, tags and versions that go with an array or a data frame. The light client has this file too."""
 
 import hashlib
 from collections.abc import Mapping
@@ -24,3 +24,12 @@ def for_each_vector(columns: Mapping[str, Any], count: int) -> dict[str, Any]:
 def id_prefix(vectors: np.ndarray) -> str:
     """Before the row numbers of a contiguous array that has no ids."""
     return f"array@{hashlib.blake2b(vectors.data, digest_size=6).hexdigest()}:"
+
+
+def with_index(frame: Any) -> Any:
+    """A pandas frame as its Parquet file would be read: its index is a column if it has a name, or is text."""
+    if any(frame.index.names):
+        return frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
+    if frame.index.inferred_type != "string":
+        return frame
+    return frame.reset_index(names="index" if "id" in (str(name).strip().lower() for name in frame.columns) else "id")

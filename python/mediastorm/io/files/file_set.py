@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -108,6 +109,7 @@ class FileSet(contextlib.ExitStack):
         if not listed:
             raise InputError(f"there is no object at or under {url}; check the path")
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="mediastorm-", ignore_cleanup_errors=True)))
+        files: dict[Path, _File] = {}
         for number, one in enumerate(listed):
             if one.url != url and not is_table("s3://-/" + one.url.removeprefix(url)):
                 self.skipped += 1
@@ -115,7 +117,10 @@ class FileSet(contextlib.ExitStack):
             # Under the folders whose names are columns.
             path = folder.joinpath(*(name for name in one.url.split("/")[3:-1] if "=" in name), str(number))
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._files.append(_File(path, max(1, one.size), one.url))
+            # A path would drop the empty folders that tell two keys apart.
+            files[Path(re.sub(r"/(?=\.?/)", "/_", one.url[5:]))] = _File(path, max(1, one.size), one.url)
+        for name, table in pair_up(list(files), lambda name: self._fetched(files[name]).path):
+            self._files.append(files[name]._replace(beside=table and files[table].path))
 
     def _source(self, file: _File) -> Source:
         return self._open.enter_context(open_source(file.path, name=file.url, beside=file.beside, **self._choice))

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,8 +20,11 @@ from mediastorm.records.parsing.vectors import is_list, is_number
 _VECTOR = "vector"
 
 
-def pair_up(paths: list[Path]) -> list[tuple[Path, Path | None]]:
-    """Each file with its table, if any: one without vectors that has the same name, or ends in the same number."""
+def pair_up(paths: list[Path], local: Callable[[Path], Path] = Path) -> list[tuple[Path, Path | None]]:
+    """Each file with its table, if any: one without vectors that has the same name, or ends in the same number.
+
+    `local` gives the file in which a table can be read.
+    """
     arrays, tables = defaultdict(list), {}
     for path in paths:
         if path.suffix == ".npy":
@@ -30,7 +33,7 @@ def pair_up(paths: list[Path]) -> list[tuple[Path, Path | None]]:
         near = [one for one in arrays[_number(table)] if one.parent.parent == table.parent.parent]
         near = [one for one in near if one.parent == table.parent] or near
         near = [one for one in near if one.stem == table.stem] or near
-        if near and _lacks_vectors(table):
+        if near and _lacks_vectors(local(table)):
             if len(near) > 1 or near[0] in tables:
                 raise InputError(
                     f"{table} has no vectors, and it is not clear whether it describes {near[0]} or another file; "
