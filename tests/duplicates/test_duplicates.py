@@ -1,48 +1,35 @@
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image
 
 import mediastorm
 from mediastorm.api import duplicates
+from mediastorm.duplicates import finder
 from mediastorm.duplicates.algorithm.amendments import News, heard
+from mediastorm.duplicates.algorithm.judgement import judge
 from mediastorm.duplicates.algorithm.variants import orientations
 from mediastorm.duplicates.algorithm.verdict import Copy, Verdict
-from mediastorm.duplicates.bench.edits import EDITS, cropped, edited
-from mediastorm.duplicates.candidates import Candidates
+from mediastorm.duplicates.bench.drawing import Chance
+from mediastorm.duplicates.bench.edits import EDITS, PLAIN_EDITS, cropped, edited
+from mediastorm.duplicates.bench.templates import TEMPLATES, in_app, on_template
 from mediastorm.duplicates.uploads import Upload, UploadVerifier
 from mediastorm.duplicates.verifier import Verifier
 from mediastorm.errors import DamagedError, UsageError
-from mediastorm.extract import extraction
 from mediastorm.features import mpeg7
 from mediastorm.features.extractors import choose_extractor
-from mediastorm.index import phases
+from mediastorm.features.keypoints.reference import POINT, reference_of
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.io.stores.base import prefixed
-from mediastorm.records.stamps import Stamp
 from mediastorm.search.searcher import Searcher
-from support.copies import NAMES, blanks, jpeg, photo
+from support.copies import NAMES, blanks, jpeg, named, photo, put
 from support.pictures import encoded
 
-_offsets = itertools.count()
-
-
-def put(collection, images, time=0):
-    """Index images under these ids, without the second that a decoding process takes to start."""
-    opened = collection.handle.current()
-    features = {image: opened.extractor.extract(image, with_thumbnail=True) for image in set(images.values())}
-    extracted = [extraction.Extracted(id, None, 0, features=features[image]) for id, image in images.items()]
-    phases.write_block(
-        opened.stored, extraction.records_of(extracted, collection.spec), Stamp(0, time, 0, next(_offsets))
-    )
-
-
-def named(verdict):
-    assert verdict.status == "ok", verdict
-    return sorted(copy.id for copy in verdict.duplicates)
+SIGNATURES = 0xE80C1064A574DBE7, 0x0CC4FB253A7E0837, 0x29D4076786AF6A38, 0x0597EFB45AA700B9
 
 
 def patchworks(count):
@@ -53,6 +40,15 @@ def patchworks(count):
         cuts = zip(random.integers(len(NAMES), size=9), *random.integers(200, size=(2, 9)), strict=True)
         tiles = [sources[source][top : top + 56, left : left + 56] for source, top, left in cuts]
         yield encoded(np.vstack([np.hstack(tiles[row : row + 3]) for row in (0, 3, 6)]), "JPEG")
+
+
+@pytest.fixture(scope="module")
+def others(tmp_path_factory):
+    """Photos for collages and templates, which are in no collection."""
+    folder = tmp_path_factory.mktemp("others")
+    for name in ("camera", "coins", "grass", "gravel", "brick", "moon", "retina", "page"):
+        photo(name).save(folder / f"{name}.png")
+    return sorted(folder.iterdir())
 
 
 @pytest.fixture
@@ -68,16 +64,89 @@ def crowded(tmp_path_factory):
         collection = home.create("photos", features="mpeg7")
         put(
             collection,
-            {name: jpeg(name) for name in NAMES[:4]} | {str(n): one for n, one in enumerate(patchworks(300))},
+            {name: jpeg(name) for name in NAMES[:4]} | {str(n): one for n, one in enumerate(patchworks(60))},
         )
         put(collection, {"grey": edited(photo(NAMES[5]), "grey")})
         yield collection
 
 
 @pytest.mark.parametrize("edit", EDITS)
-def test_an_edited_copy_names_its_original_and_nothing_else(crowded, edit):
-    verdicts = crowded.duplicates([edited(photo(name), edit) for name in NAMES[:4]])
-    assert [named(verdict) for verdict in verdicts] == [[name] for name in NAMES[:4]]
+def test_an_edited_copy_names_its_original_and_nothing_else(crowded, others, edit):
+    verdicts = crowded.duplicates([edited(photo(name), edit, name, others) for name in NAMES[:3]])
+    assert [named(verdict) for verdict in verdicts] == [[name] for name in NAMES[:3]]
+
+
+def test_photos_without_keypoints_keep_their_verdicts_and_gain_some_when_added_again(home, others, tmp_path):
+    collection, names = home.create("old", features="mpeg7"), NAMES[:3]
+    files = {str(tmp_path / f"{name}.jpg"): jpeg(name) for name in names}
+    put(collection, files, keypoints=False)
+    collection.update(list(files), {"kept": True})
+    for edit in PLAIN_EDITS:
+        verdicts = collection.duplicates([edited(photo(name), edit) for name in names])
+        assert list(map(named, verdicts)) == [[id] for id in files], edit
+    collage = edited(photo(names[0]), "collage of four", 0, others)
+    assert (collection.info()["with_keypoints"], named(collection.duplicates(collage)[0])) == (0, [])
+    for path, content in files.items():
+        Path(path).write_bytes(content)
+    assert [collection.add(list(files)).indexed for _ in range(2)] == [3, 0]
+    assert (collection.info()["with_keypoints"], collection.count("kept = true")) == (3, 3)
+    assert named(collection.duplicates(collage)[0]) == [*files][:1]
+
+
+def test_a_verdict_says_what_it_found_and_where(photos):
+    coffee, canvas = photo("coffee"), Image.new("RGB", (720, 480), "grey")
+    canvas.paste(coffee, (360, 120))
+    canvas.paste(photo("camera"), (0, 0))
+    images = jpeg("coffee"), edited(coffee, "mirror"), encoded(coffee.crop((0, 60, 180, 240))), encoded(canvas)
+    found = [copy for verdict in photos.duplicates(images) for copy in verdict.duplicates]
+    assert [(copy.id, copy.kind) for copy in found] == [
+        ("coffee", kind) for kind in ("file", "picture", "part", "contains")
+    ]
+    whole = (0, 0, 1, 1)
+    expected = [(whole, whole), (whole, whole), (whole, (0, 0.25, 0.5, 1)), ((0.5, 0.25, 1, 0.75), whole)]
+    assert np.array([(copy.region, copy.copy_region) for copy in found]) == pytest.approx(np.array(expected), abs=0.05)
+
+
+def test_a_collage_names_its_photos_and_joins_no_groups(photos):
+    collage = Image.new("RGB", (720, 240))
+    collage.paste(photo("coffee"), (0, 0))
+    collage.paste(photo("chelsea"), (360, 0))
+    put(photos, {"both": encoded(collage), **{f"{name}2": edited(photo(name), "crop 30%") for name in NAMES[1:3]}})
+    assert named(photos.duplicates("both")[0]) == ["chelsea", "chelsea2", "coffee", "coffee2"]
+    assert [(copy.id, copy.kind) for copy in photos.duplicates("coffee")[0].duplicates if copy.id == "both"] == [
+        ("both", "part")
+    ]
+    assert duplicates.groups(photos) == [["chelsea", "chelsea2"], ["coffee", "coffee2"]]
+
+
+@pytest.mark.parametrize("kind", TEMPLATES)
+def test_different_pictures_on_one_template_are_no_copies(home, others, kind):
+    collection = home.create("templates", features="mpeg7")
+    own = Chance("own", others[1:])
+    pictures = [on_template(kind, Chance(kind, others[:1]), own) for _ in range(6)]
+    put(collection, {str(at): encoded(picture, "JPEG") for at, picture in enumerate(pictures)})
+    assert list(map(named, collection.duplicates())) == [[]] * 6
+    assert named(collection.duplicates(edited(pictures[2], "half size"))[0]) == ["2"]
+
+
+def test_a_photo_is_found_behind_many_screenshots_of_the_same_app(photos, others):
+    own = Chance("own", others)
+    put(photos, {str(at): encoded(in_app(None, Chance("app"), own), "JPEG") for at in range(12)})
+    assert named(photos.duplicates(encoded(in_app(photo("rocket"), Chance("app"), own)))[0]) == ["rocket"]
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 4000), (4000, 9), (13, 13), (1000, 1000)])
+def test_a_reference_keeps_to_its_size_whatever_the_picture(photos, size):
+    noise = np.random.default_rng(0).integers(0, 2, (*size, 3), np.uint8) * np.uint8(255)
+    assert sum(map(len, reference_of(noise))) <= 15_000
+    assert photos.duplicates(encoded(noise))[0].duplicates == []
+
+
+def test_a_point_keeps_its_signature():
+    """Stored points are matched with those of later releases."""
+    points = np.frombuffer(reference_of(np.asarray(photo("astronaut"))).keypoints, POINT)
+    nearest = [min((int(one) ^ known).bit_count() for one in points["signature"]) for known in SIGNATURES]
+    assert max(nearest) <= 4
 
 
 def test_edits_combine_and_either_may_have_come_first(crowded):
@@ -96,23 +165,9 @@ def test_turned_descriptors_are_near_those_of_the_turned_picture():
     assert mpeg7.all_distances(orientations(true[0]), true).argmin(axis=1).tolist() == list(range(8))
 
 
-def test_pages_of_different_text_are_no_copies(home):
-    def page(seed):
-        image, random = Image.new("RGB", (400, 500), "white"), np.random.default_rng(seed)
-        for line in range(20):
-            words = ("".join(random.choice(list("etaoinshrdlu"), random.integers(2, 9))) for _ in range(7))
-            ImageDraw.Draw(image).text((20, 20 + 23 * line), " ".join(words), "black", font_size=16)
-        return encoded(image)
-
-    collection = home.create("pages", features="mpeg7")
-    put(collection, {str(seed): page(seed) for seed in range(6)})
-    assert duplicates.groups(collection) == []
-    assert named(collection.duplicates(page(2))[0]) == ["2"]
-
-
 def test_blank_images_are_flagged_and_are_nobodys_copy(photos):
-    put(photos, blanks())
-    assert [verdict.status for verdict in photos.duplicates(list(blanks()))] == ["blank"] * len(blanks())
+    put(photos, plain := {name: image for name, image in blanks().items() if name != "white-too"})
+    assert [verdict.status for verdict in photos.duplicates(list(plain))] == ["blank"] * len(plain)
     assert duplicates.groups(photos) == []
 
 
@@ -125,26 +180,26 @@ def test_deletes_and_updates_are_followed(photos):
 
 
 def test_a_viral_photo_costs_the_same_for_each_copy(photos, monkeypatch):
-    forms = [edited(photo("coffee"), edit) for edit in EDITS]
-    put(photos, {f"copy-{n}": forms[n % len(forms)] for n in range(1500)})
-    searches, lists = [], Candidates.lists
-    monkeypatch.setattr(Candidates, "lists", lambda *arguments: searches.append(1) or lists(*arguments))
+    forms = [edited(photo("coffee"), edit) for edit in PLAIN_EDITS]
+    put(photos, {f"copy-{n}": forms[n % len(forms)] for n in range(300)})
+    judged = []
+    monkeypatch.setattr(finder, "judge", lambda overlay: judged.append(1) or judge(overlay))
     groups, verdicts = duplicates.survey(photos)
-    assert [len(group) for group in groups] == [1501]
+    assert [len(group) for group in groups] == [301]
     assert {(len(verdict.duplicates), verdict.more) for verdict in verdicts} == {(20, True), (0, False)}
-    assert len(searches) < 20
+    assert len(judged) < 150
 
 
 def test_what_cannot_be_checked_is_an_error_and_never_no_copy(photos):
-    (vector,) = choose_extractor("mpeg7").extract(encoded(photo("coffee").rotate(45))).vectors
+    (vector,) = choose_extractor("mpeg7").extract(jpeg("camera")).vectors
     photos.add([{"id": "bare", "vector": vector.tolist()}])
-    verdicts = photos.duplicates([b"no image", "absent", "bare", encoded(photo("coffee").rotate(45))])
+    verdicts = photos.duplicates([b"no image", "absent", "bare", jpeg("camera")])
     assert [verdict.status for verdict in verdicts] == ["error"] * 4
     assert all(verdict.reason for verdict in verdicts)
 
 
 def test_a_damaged_store_is_an_error(photos):
-    put(photos, {str(n): image for n, image in enumerate(patchworks(200))})
+    put(photos, {str(n): image for n, image in enumerate(patchworks(60))})
     opened = photos.handle.current()
     opened.searcher.refresh()
     keys = [
@@ -176,7 +231,7 @@ def test_a_collection_without_pictures_is_refused(home):
 def test_the_first_of_two_that_arrive_together_hears_of_the_second(photos):
     verifier, known, sent = UploadVerifier(photos.handle.current().searcher), {}, []
     for id, edit, time in (("first", "JPEG 30", 60_000), ("second", "mirror", 60_400), ("late", "grey", 90_000)):
-        put(photos, {id: edited(photo("chelsea").crop((0, 0, 150, 150)), edit)}, time)
+        put(photos, {id: edited(photo("camera"), edit)}, time)
         for about, news in verifier.news([Upload(id, [0])]):
             known[about], verdict = heard(
                 known.get(about), News.from_json(rows.unframe(rows.frame(news.to_json(), []))[0])

@@ -139,6 +139,7 @@ def test_arrays_take_their_ids_from_the_tables_beside_them(s3_home, bucket):
         pd.DataFrame({"id": [f"a{number}", f"b{number}"], "shelf": number}).to_parquet(table := io.BytesIO())
         bucket.put(f"in/set/img_emb/img_emb_{number}.npy", array.getvalue())
         bucket.put(f"in/set/metadata/metadata_{number}.parquet", table.getvalue())
-    assert (collection := s3_home.collection("c")).add(f"{bucket.url}/in/set").indexed == 4
+    collection = s3_home.collection("c")
+    assert collection.add(f"{bucket.url}/in/set").indexed == 4
     (record,) = collection.get("b1")
     assert (record.vectors.tolist(), record.tags) == ([[1, 2]], {"shelf": 1})

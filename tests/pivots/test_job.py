@@ -1,5 +1,8 @@
 """The pivots job on the real stack."""
 
+import json
+from base64 import b64encode
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import squareform
@@ -38,6 +41,32 @@ def test_every_image_gets_a_verdict_and_copies_that_arrive_together_find_each_ot
     assert {"id": "alone", "status": "ok", "duplicates": [], "more": False} in fleet["pivots"].got["duplicates"]
     equal = dict.fromkeys(("plain", "plain too"), blanks()["dot"])
     await_verdicts(fleet, equal, {"plain": ("ok", ["plain too"]), "plain too": ("ok", ["plain"])})
+
+
+def test_a_blocklist_renews_earlier_verdicts_and_checks_uploads_without_adding_them(fleet):
+    driver, screenshot = fleet["pivots"], edited(photo("chelsea"), "phone screenshot")
+    collection, checks = driver.collection, driver.topic.replace(".images", ".checks")
+
+    def await_blocked(id, expected):
+        def last():
+            verdicts = [one for one in driver.got["duplicates"] if one["id"] == id]
+            return verdicts and verdicts[-1]
+
+        fleet.until("pivots", lambda: last() and [one["id"] for one in last().get("blocked", ())] == expected, id)
+        return last()
+
+    collection.set_blocklist(where="state = 'blocked'")
+    await_verdicts(fleet, {"cat": jpeg("chelsea"), "post": screenshot}, {"post": ("ok", ["cat"])})
+    collection.update("cat", {"state": "blocked"})
+    assert await_blocked("post", ["cat"])["blocked"][0]["kind"] == "contains"
+    upload = json.dumps({"id": "asked", "image": b64encode(screenshot).decode(), "where": "id = 'post'"})
+    send_compressed(fleet.settings.kafka, checks, [(b"{", None), (b"torn", "unreadable"), (upload.encode(), None)])
+    verdict = await_blocked("asked", ["cat"])
+    assert (verdict["added"], [one["id"] for one in verdict["duplicates"]]) == (False, ["post"])
+    assert (await_blocked("unreadable", [])["status"], collection.get("asked")) == ("error", [None])
+    collection.delete("cat")
+    await_blocked("post", [])
+    collection.set_blocklist()
 
 
 def scattered(seed, count, groups):

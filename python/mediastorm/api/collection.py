@@ -25,7 +25,7 @@ from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.purge import PurgeReport, purge
 from mediastorm.index.storage.refusals import read_refusals
 from mediastorm.index.storage.selection import count_by, count_passing, passing
-from mediastorm.index.storage.sizes import byte_counts
+from mediastorm.index.storage.sizes import byte_counts, count_with_keypoints
 from mediastorm.index.storage.sweep import held
 from mediastorm.io.files.export import write_records
 from mediastorm.io.files.source import open_source
@@ -255,9 +255,23 @@ class Collection:
             return duplicates.survey(self, where=where).verdicts
         return list(duplicates.verdicts(self, images_or_ids, where))
 
+    def set_blocklist(self, collection: str | None = None, *, where: str | None = None) -> int:
+        """From now on, verdicts also name the `blocked` copies: those in another collection, those that pass a filter,
+        or both. With neither, there is no blocklist. Returns how many records are on it now.
+        """
+        from mediastorm.api import blocklists
+
+        return blocklists.set_blocklist(self, collection, where)
+
+    def not_a_copy(self, first: Any, second: Any, *, undo: bool = False) -> None:
+        """No verdict or group has these two files together again. Each is an id, a path or an image's bytes."""
+        from mediastorm.api import blocklists
+
+        blocklists.mark(self, [first, second], undo)
+
     def thumbnails(self, ids: Any) -> list[bytes | None]:
         """A small JPEG for each id, or None where there is none."""
-        from mediastorm.extract.extraction import thumbnail_in
+        from mediastorm.extract.attachments import thumbnail_in
 
         wanted = _ids(ids)
         found = self.handle.read_mirror(lambda mirror: get_attachments(mirror, wanted), resolve=False)
@@ -283,6 +297,8 @@ class Collection:
                 "runs": len(manifest.listed),
                 "stored_bytes": manifest.size,
                 **byte_counts(mirror),
+                "with_keypoints": count_with_keypoints(mirror),
+                "blocklist": manifest.blocklist,
                 "attached": [one["topic"] for one in manifest.attached],
             }
 

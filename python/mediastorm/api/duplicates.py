@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from mediastorm.api.handle import CollectionLike, Opened
+from mediastorm.duplicates.algorithm.grouping import whole_copies
 from mediastorm.duplicates.algorithm.verdict import Copy, Verdict
-from mediastorm.duplicates.verifier import Photo, Verifier, check_has_thumbnails
+from mediastorm.duplicates.stored_photos import Photo, check_has_thumbnails
+from mediastorm.duplicates.verifier import Verifier
 from mediastorm.errors import InputError, UsageError
-from mediastorm.extract.extraction import fingerprint
 from mediastorm.extract.photos import Photos
+from mediastorm.index.storage.marks import read_marks
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.io.images.formats import read_image_file
 from mediastorm.io.images.origins import origin_of, sight
 from mediastorm.progress import Progress, no_progress
 from mediastorm.records.block import take
+from mediastorm.records.fingerprints import of_file
 from mediastorm.records.origins import FileSighting, distinct_files
 from mediastorm.records.parsing.fields import check_id
 
@@ -60,22 +62,23 @@ def check(
 
 
 def groups(collection: CollectionLike, progress: Progress = no_progress, where: str | None = None) -> list[list[str]]:
-    """The files that a chain of copies joins, by one id each, the largest group first. `survey` also has verdicts."""
+    """The files that a chain of whole copies joins, by one id each, the largest group first."""
     return survey(collection, progress, where).groups
 
 
 def survey(collection: CollectionLike, progress: Progress = no_progress, where: str | None = None) -> Survey:
     check_has_thumbnails(collection.handle.current().stored)
-    ids, found = collection.handle.read_mirror(partial(_live_ids, where)), []
-    joined = DisjointSet(ids)
-    for number, id in enumerate(ids):
-        progress("Comparing", number / len(ids))
+    fingerprints, found, links, searched = collection.handle.read_mirror(partial(_live, where)), [], [], set()
+    for number, id in enumerate(sorted(fingerprints)):
+        progress("Comparing", number / len(fingerprints))
         if checked := check_id_only(collection, id, where):  # else it was deleted meanwhile
             found.append(checked.verdict)
-            for copy in checked.verdict.duplicates:
-                joined.add(copy.id)
-                joined.merge(id, copy.id)
-    files = (_verified(collection, partial(_files, list(group))) for group in joined.subsets() if len(group) > 1)
+            links += [(id, copy) for copy in checked.verdict.duplicates]
+            if checked.verdict.more and fingerprints[id] not in searched:
+                searched.add(fingerprints[id])
+                links += [(id, copy) for copy in _verified(collection, partial(_other_pictures, id, where))]
+    marked = [pair for pair, is_marked in read_marks(collection.handle.current().stored).items() if is_marked]
+    files = (_verified(collection, partial(_files, list(group))) for group in whole_copies(links, fingerprints, marked))
     several = [group for group in map(distinct_files, files) if len(group) > 1]
     return Survey(sorted(several, key=lambda group: (-len(group), group)), found)
 
@@ -112,24 +115,29 @@ def _is_id(text: str) -> bool:
 
 
 def _files(ids: list[str], verifier: Verifier) -> dict[str, FileSighting]:
-    return {id: verifier.file_of(id, place) for id, place in verifier.places(ids).items()}
+    return {id: verifier.photos.file(id, place) for id, place in verifier.photos.places(ids).items()}
+
+
+def _other_pictures(id: str, where: str | None, verifier: Verifier) -> list[Copy]:
+    place = verifier.photos.places([id]).get(id)
+    return verifier.other_pictures(verifier.photos.photo(id, place), where) if place else []
 
 
 def _of_id(id: str, where: str | None, verifier: Verifier) -> Checked | None:
-    if not (place := verifier.places([id]).get(id)):
+    if not (place := verifier.photos.places([id]).get(id)):
         return None
-    photo = verifier.stored_photo(id, place)
+    photo = verifier.photos.photo(id, place)
     return Checked(verifier.verdict(photo, where), photo.thumbnail)
 
 
 def _of_image(collection: CollectionLike, id: str | None, image: bytes | Path, where: str | None) -> Checked:
     try:
         content = image if isinstance(image, bytes) else read_image_file(image)
-        features = collection.handle.current().extractor.extract(content, with_thumbnail=True)
+        features = collection.handle.current().extractor.extract(content, with_thumbnail=True, with_reference=True)
     except InputError as error:
         return Checked(Verdict.failed(id, error))
     file = FileSighting() if isinstance(image, bytes) else sight(str(image), origin_of(image, str(image)), len(content))
-    return check_photo(collection, Photo(id, features.vectors, features.thumbnail, fingerprint(content), file), where)
+    return check_photo(collection, Photo.of(id, features, content)._replace(file=file), where)
 
 
 def _verified(collection: CollectionLike, work: Callable[[Verifier], T]) -> T:
@@ -145,10 +153,11 @@ def _verified(collection: CollectionLike, work: Callable[[Verifier], T]) -> T:
     return collection.handle.read(read)
 
 
-def _live_ids(where: str | None, mirror: Mirror) -> list[str]:
+def _live(where: str | None, mirror: Mirror) -> dict[str, int]:
+    """The fingerprint of each id."""
     wanted = mirror.filter(where)
     tables = (
-        take(segment.table.select(["id"]), np.flatnonzero(segment.allowed(wanted)))
+        take(segment.table.select(["id", "fingerprint"]), np.flatnonzero(segment.allowed(wanted)))
         for segment in mirror.segments.values()
     )
-    return sorted(id for table in tables for id in table["id"].to_pylist())
+    return {row["id"]: of_file(row["fingerprint"]) for table in tables for row in table.to_pylist()}

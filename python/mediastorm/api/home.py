@@ -94,6 +94,7 @@ class Home(contextlib.AbstractContextManager):
         *,
         features: str | None = None,
         thumbnails: bool = True,
+        keypoints: bool = True,
         dtype: str | None = None,
         metric: str | None = None,
         key: str = "cells",
@@ -110,7 +111,7 @@ class Home(contextlib.AbstractContextManager):
         if features is not None and (dim, dtype, metric) == (None, None, None):
             from mediastorm.extract.photos import feature_spec
 
-            spec = feature_spec(features, thumbnails, key=key, versioned=versioned, ttl=ttl)
+            spec = feature_spec(features, thumbnails, keypoints=keypoints, key=key, versioned=versioned, ttl=ttl)
         elif features is None and dim is not None:
             spec = Spec(
                 dim, dtype or ("uint8" if metric == "hamming" else "float32"), metric or "l2", key, versioned, ttl

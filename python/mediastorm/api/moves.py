@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mediastorm.errors import InputError
-from mediastorm.extract import extraction
+from mediastorm.extract.attachments import origin_in
 from mediastorm.index.storage.lookup import get_attachments, located
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.io.images.folders import PhotoFile
@@ -20,6 +20,7 @@ from mediastorm.io.images.formats import read_image_file
 from mediastorm.io.images.origins import sight
 from mediastorm.records.arrays import to_numpy
 from mediastorm.records.block import column, take
+from mediastorm.records.fingerprints import file_size, fingerprint, has_keypoints, of_file
 from mediastorm.records.origins import FileSighting
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 class _Indexed(NamedTuple):
     fingerprint: int
     tags: str | None
+    has_keypoints: bool
 
 
 class Moves:
@@ -51,7 +53,7 @@ class Moves:
         waiting = defaultdict(list)
         for id in sorted(left.keys() - unchanged):
             waiting[left[id].fingerprint].append(id)
-        sizes = {fingerprint >> 32 for fingerprint in waiting}
+        sizes = set(map(file_size, waiting))
         similar = [photo for photo in photos.files if photo.size in sizes]
         for only_renamed in (True, False):  # among equal files, each takes its own tags
             for photo in similar:
@@ -64,8 +66,10 @@ class Moves:
                     photos.tags.setdefault(photo.id, left[old].tags)
                     self._successors[old] = photo.id
         if collection.spec.ttl is None:  # else adding a photo again is how it is kept
-            photos.files = [photo for photo in photos.files if photo.id not in unchanged]
-            photos.skipped += len(unchanged)
+            wants_keypoints = collection.spec.keypoints
+            done = {id for id in unchanged if known[id].has_keypoints or not wants_keypoints}
+            photos.files = [photo for photo in photos.files if photo.id not in done]
+            photos.skipped += len(done)
 
     def finish(self, report: "AddReport", prune: bool, wait: bool) -> None:
         """An old id is deleted only once the new one is searchable. Until then, each `add` finds the move again."""
@@ -73,7 +77,7 @@ class Moves:
         gone = {id: record for id, (record, seen) in self._absent.items() if seen.gone}
         pairs = {old: new for old, new in self._successors.items() if old in gone}
         now = collection.handle.read_mirror(lambda mirror: _indexed(mirror, list(pairs.values()))) if pairs else {}
-        moved = [old for old, new in pairs.items() if now.get(new) == gone[old]]
+        moved = [old for old, new in pairs.items() if new in now and now[new][:2] == gone[old][:2]]
         lost = [id for id in self._absent if id.startswith(self._folders) and not (id in pairs and report.pending)]
         lost = sorted(set(lost) - set(moved))
         pruned = [id for id in lost if prune and id in gone]
@@ -82,7 +86,7 @@ class Moves:
         report.moved, report.pruned, report.gone = len(moved), len(pruned), sorted(set(lost) - set(pruned))
 
     def _holds(self, photo: PhotoFile, fingerprint: int) -> bool:
-        return photo.size == fingerprint >> 32 and self._fingerprint(photo.path) == fingerprint
+        return photo.size == file_size(fingerprint) and self._fingerprint(photo.path) == fingerprint
 
     def _find_absent(self, mirror: Mirror) -> dict[str, tuple[_Indexed, FileSighting]]:
         """Records whose file is no longer at its path: those in the folders, and those with the size of one found."""
@@ -90,17 +94,17 @@ class Moves:
         records: dict[str, _Indexed] = {}
         for segment in mirror.segments.values():
             fingerprints = column(segment.table, "fingerprint")
-            wanted = np.isin(fingerprints >> 32, sizes)
+            wanted = np.isin(file_size(fingerprints), sizes)
             for folder in self._folders:
                 wanted |= to_numpy(pc.starts_with(segment.table.column("id"), folder))
             records |= _records(segment.table, np.flatnonzero(wanted & segment.live & (fingerprints != 0)))
         others = {id: record for id, record in records.items() if id not in self._files and os.path.isabs(id)}
-        outside = {record.fingerprint >> 32 for id, record in others.items() if not id.startswith(self._folders)}
+        outside = {file_size(record.fingerprint) for id, record in others.items() if not id.startswith(self._folders)}
         found = {self._fingerprint(photo.path) for photo in self._files.values() if photo.size in outside}
         ids = [id for id, record in others.items() if id.startswith(self._folders) or record.fingerprint in found]
         absent = {}
         for id, attachment in get_attachments(mirror, [id for id in ids if not os.path.lexists(id)]).items():
-            seen = sight(id, extraction.origin_in(attachment), 0)
+            seen = sight(id, origin_in(attachment), 0)
             if seen.gone or (seen.absent and seen.origin is None):
                 absent[id] = records[id], seen
         return absent
@@ -108,7 +112,7 @@ class Moves:
 
 def _fingerprint(path: Path) -> int:
     with contextlib.suppress(InputError):  # the write refuses it
-        return extraction.fingerprint(read_image_file(path))
+        return fingerprint(read_image_file(path))
     return -1
 
 
@@ -122,4 +126,7 @@ def _indexed(mirror: Mirror, ids: list[str]) -> dict[str, _Indexed]:
 
 def _records(table: pa.RecordBatch, rows: np.ndarray) -> dict[str, _Indexed]:
     found = take(table.select(["id", "fingerprint", "tags"]), rows).to_pylist()
-    return {row["id"]: _Indexed(row["fingerprint"], row["tags"]) for row in found}
+    return {
+        row["id"]: _Indexed(of_file(row["fingerprint"]), row["tags"], has_keypoints(row["fingerprint"]))
+        for row in found
+    }

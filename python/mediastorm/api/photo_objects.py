@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mediastorm.api.handle import Handle
 from mediastorm.errors import InputError
-from mediastorm.extract.extraction import source_in
+from mediastorm.extract.attachments import source_in
 from mediastorm.extract.streams import Listed
 from mediastorm.index.storage.lookup import located
 from mediastorm.index.storage.mirror import Mirror
@@ -15,6 +15,7 @@ from mediastorm.io.files.formats import has_vector_suffix
 from mediastorm.io.images.folders import is_never_a_photo
 from mediastorm.io.objects import Objects
 from mediastorm.records.answers import AddReport, Refusal
+from mediastorm.records.fingerprints import has_keypoints
 from mediastorm.records.parsing.fields import check_id
 from mediastorm.records.parsing.images import ImageMessage
 
@@ -37,8 +38,8 @@ def changed_photos(handle: Handle, urls: list[str], report: AddReport) -> Iterat
         while some := list(itertools.islice(listed, _OBJECTS_A_LOOK)):
             known = handle.read_mirror(partial(_indexed, [one.url for one in some]), resolve=False)
             for one in some:
-                etag, tags = known.get(one.url, (None, None))
-                if not _may_be_a_photo(url, one.url) or (etag == one.etag and not is_renewed):
+                etag, tags, is_whole = known.get(one.url, (None, None, False))
+                if not _may_be_a_photo(url, one.url) or (etag == one.etag and is_whole and not is_renewed):
                     report.skipped += 1
                 else:
                     yield _photo(one.url, tags if etag == one.etag else None), None
@@ -55,11 +56,12 @@ def _photo(url: str, tags: str | None) -> ImageMessage | Refusal:
         return Refusal(url, f"{error}. Its URL is its id, unless a manifest gives it another")
 
 
-def _indexed(ids: list[str], mirror: Mirror) -> dict[str, tuple[str | None, str | None]]:
-    """The ETag and the tags of each."""
+def _indexed(ids: list[str], mirror: Mirror) -> dict[str, tuple[str | None, str | None, bool]]:
+    """The ETag and the tags of each, and whether it has all that the collection keeps."""
     found = {}
     for segment, rows, names in located(mirror, ids):
-        tags = segment.fetched.take(rows).column("tags").to_pylist()
-        for id, attachment, own in zip(names, segment.fetched.attachments(rows), tags, strict=True):
-            found[id] = source_in(id, attachment)[1], own
+        records = segment.fetched.take(rows).select(["tags", "fingerprint"]).to_pylist()
+        for id, attachment, own in zip(names, segment.fetched.attachments(rows), records, strict=True):
+            is_whole = has_keypoints(own["fingerprint"]) or not mirror.stored.spec.keypoints
+            found[id] = source_in(id, attachment)[1], own["tags"], is_whole
     return found

@@ -13,12 +13,13 @@ import pyarrow as pa
 from mediastorm.api.handle import HomeLike
 from mediastorm.errors import MediastormError, UsageError
 from mediastorm.extract import streams
-from mediastorm.extract.extraction import source_in
+from mediastorm.extract.attachments import source_in
 from mediastorm.extract.photos import feature_spec
 from mediastorm.index import phases
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.manifest import Manifest
+from mediastorm.index.storage.marks import copy_marks
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.sweep import held, sweep
 from mediastorm.index.storage.views import MirroredSegment
@@ -27,6 +28,7 @@ from mediastorm.progress import Progress
 from mediastorm.records.answers import Refusal
 from mediastorm.records.arrays import from_numpy
 from mediastorm.records.block import Records, column, concat_tables
+from mediastorm.records.fingerprints import of_file
 from mediastorm.records.parsing.images import ImageMessage
 from mediastorm.records.stamps import RANK, among, with_columns
 from mediastorm.runtime.registry import ingest_jobs
@@ -57,6 +59,7 @@ def reindex(
     target.commit(lambda fresh: setattr(fresh, "epoch", max(fresh.epoch, old.manifest().epoch + spare)))
     if not home.settings.embedded:
         _follow(home, old, manifest, target, progress)
+    copy_marks(old, target)
     aliases = sorted(alias for alias, at in home.aliases().items() if at == name)
     for alias in aliases:
         home.alias(alias, new)
@@ -70,12 +73,18 @@ def _target(home: HomeLike, old: StoredCollection, new: str, features: str) -> S
     spec, manifest = old.spec, old.manifest()
     if not spec.features or any((one["mapping"] or {}).get("vector") for one in manifest.attached):
         raise UsageError(f"{old.name} is given its vectors, and has no originals; add the new ones to a new collection")
-    wanted = feature_spec(features, spec.thumbnails, key=spec.key, versioned=spec.versioned, ttl=spec.ttl)
+    kept = {name: getattr(spec, name) for name in ("thumbnails", "keypoints", "key", "versioned", "ttl")}
+    wanted = feature_spec(features, **kept)
     if wanted.contents != spec.contents:
         raise UsageError(f"{old.name} holds {spec.contents}, and {features} is for {wanted.contents}; choose another")
     if (begun := home.catalog.find(new)) and home.catalog.origin(new) == old.uid and begun.spec == wanted:
         return begun
-    return home.catalog.create(new, wanted, lambda _: Manifest(epoch=manifest.epoch), origin=old.uid)
+
+    def fill(target: StoredCollection) -> Manifest:
+        copy_marks(old, target)
+        return Manifest(epoch=manifest.epoch, blocklist=manifest.blocklist)
+
+    return home.catalog.create(new, wanted, fill, origin=old.uid)
 
 
 def _follow(
@@ -158,9 +167,10 @@ class _Reindexer:
                 self._failed[waiting.pop(refusal.id or "")[1]] = refusal
             if ids := records.table.column("id").to_pylist():
                 rows, signatures = zip(*map(waiting.pop, ids), strict=True)
-                table = with_columns(concat_tables(rows), count=records.table.column("count"))
+                table, made = concat_tables(rows), records.table
                 # Anybody who writes to a topic can name a file, but not know its checksum.
-                same = column(table, "fingerprint") == column(records.table, "fingerprint")
+                same = of_file(column(table, "fingerprint")) == of_file(column(made, "fingerprint"))
+                table = with_columns(table, count=made.column("count"), fingerprint=made.column("fingerprint"))
                 self._failed |= {signatures[at]: Refusal(ids[at], _CHANGED, ids[at]) for at in np.flatnonzero(~same)}
                 yield replace(records, table=table).take(np.flatnonzero(same))
 

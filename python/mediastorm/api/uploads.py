@@ -12,7 +12,7 @@ from mediastorm.api import duplicates
 from mediastorm.api.collection import Collection
 from mediastorm.api.writers import Batch, Write, deletes_of
 from mediastorm.duplicates.algorithm.verdict import Verdict
-from mediastorm.duplicates.verifier import Photo, check_has_thumbnails
+from mediastorm.duplicates.stored_photos import Photo, check_has_thumbnails
 from mediastorm.errors import InputError, UsageError
 from mediastorm.extract import extraction
 from mediastorm.features.extractors import Features
@@ -39,7 +39,7 @@ class Decoders:
         self._lock = threading.Lock()
 
     def of(self, spec: Spec) -> ExtractorSandbox:
-        key = repr((spec.features, spec.thumbnails))
+        key = repr((spec.features, spec.thumbnails, spec.keypoints))
         with self._lock:
             sandbox = self._sandboxes.setdefault(key, open_sandbox(spec))  # its child starts when it is first used
             self._sandboxes.move_to_end(key)
@@ -100,8 +100,7 @@ def search_vectors_of_one(
 def verify_image(collection: Collection, decoders: Decoders, image: bytes, where: str | None = None) -> Verdict:
     check_has_thumbnails(collection.handle.current().stored)
     features = _features(collection, decoders, image)
-    photo = Photo(None, features.vectors, features.thumbnail, extraction.fingerprint(image))
-    return duplicates.check_photo(collection, photo, where).verdict
+    return duplicates.check_photo(collection, Photo.of(None, features, image), where).verdict
 
 
 def _features(collection: Collection, decoders: Decoders, image: bytes) -> Features:

@@ -34,6 +34,7 @@ def create(
         typer.Option(help="For photos or texts: mpeg7, sift, FILE.onnx, or a model's folder or name on the Hub."),
     ] = None,
     thumbnails: Annotated[bool, typer.Option(help="Keep a small copy of each photo.")] = True,
+    keypoints: Annotated[bool, typer.Option(help="With it, keep what finds a photo inside another.")] = True,
     dtype: Annotated[Literal["uint8", "float16", "float32"] | None, typer.Option(help="Else float32.")] = None,
     metric: Annotated[Literal["l2", "cosine", "ip", "hamming"] | None, typer.Option(help="Else l2.")] = None,
     key: Annotated[Literal["cells", "dvc"], typer.Option(help="dvc is the paper's; its recall is low.")] = "cells",
@@ -46,6 +47,7 @@ def create(
     options: dict[str, Any] = {
         "features": features,
         "thumbnails": thumbnails,
+        "keypoints": keypoints,
         "dtype": dtype,
         "metric": metric,
         "key": key,
@@ -83,6 +85,7 @@ def info(name: Name) -> None:
     with session.home() as home:
         facts = home.collection(name).info()
     shown = facts | {"features": facts["features"] and (facts["features"]["model"] or facts["features"]["name"])}
+    shown["blocklist"] = facts["blocklist"] and " where ".join(filter(None, facts["blocklist"].values()))
     shown["attached"] = ", ".join(facts["attached"]) or None
     rows = [(key, f"{value:,}" if type(value) is int else value) for key, value in shown.items() if value is not None]
     emit(facts, table(rows))

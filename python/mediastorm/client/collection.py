@@ -14,7 +14,7 @@ import orjson
 
 from mediastorm.client.connection import Connection, NotThereError, encode
 from mediastorm.client.rows import photo_in, rows_of
-from mediastorm.duplicates.algorithm.verdict import Copy, Verdict
+from mediastorm.duplicates.algorithm.verdict import Verdict
 from mediastorm.errors import InputError, MediastormError, NoSuchCollectionError, UsageError
 from mediastorm.limits import DEFAULT_K, MAX_K, NAME
 from mediastorm.records.answers import AddReport, Record, Refusal, Tagged
@@ -185,10 +185,17 @@ class RemoteCollection:
                     one = self._call("GET", "/duplicates", id=item, where=where)
                 else:
                     one = self._call("POST", "/duplicates/image", _image(item), where=where)
-                verdicts.append(Verdict(**one | {"duplicates": [Copy(**copy) for copy in one["duplicates"]]}))
+                verdicts.append(Verdict.from_json(one))
             except NotThereError as error:
                 verdicts.append(Verdict.failed(str(item), error))
         return verdicts
+
+    def set_blocklist(self, collection: str | None = None, *, where: str | None = None) -> int:
+        return self._call("POST", "/blocklist", _given({"collection": collection, "where": where}))["count"]
+
+    def not_a_copy(self, first: str, second: str, *, undo: bool = False) -> None:
+        """Two ids."""
+        self._call("POST", "/not-a-copy", {"ids": _ids([first, second]), "undo": undo})
 
     def purge(self) -> None:
         self._call("POST", "/purge")

@@ -6,30 +6,46 @@ A fault of the store fails the job, which starts again from its checkpoint: no v
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import cv2
 import orjson
 from pyflink.common import Types
-from pyflink.datastream import DataStream, KeyedProcessFunction, ProcessFunction, RuntimeContext
+from pyflink.datastream import (
+    DataStream,
+    KeyedProcessFunction,
+    ProcessFunction,
+    RuntimeContext,
+    StreamExecutionEnvironment,
+)
 from pyflink.datastream.state import ValueStateDescriptor
 
 from mediastorm.duplicates.algorithm.amendments import News, heard
 from mediastorm.duplicates.algorithm.verdict import Verdict
+from mediastorm.duplicates.blocklist_watch import BLOCKED, UNBLOCKED, BlocklistWatch
+from mediastorm.duplicates.checks import Check, photo_to_check
 from mediastorm.duplicates.uploads import Upload, UploadVerifier, uploads_in
-from mediastorm.errors import InputError, ServiceError
+from mediastorm.errors import InputError, ServiceError, UsageError
 from mediastorm.index.derived import Derived
 from mediastorm.index.storage import rows
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.workers import Metered, Target
+from mediastorm.io.background import Background
 from mediastorm.io.kafka.client import topic_name
 from mediastorm.io.kafka.poison import blaming_the_message, encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.records.messages import Message
+from mediastorm.records.search_options import SearchOptions
+from mediastorm.runtime.flink.batching import BatchLimits
+from mediastorm.runtime.flink.environment import Submission
 from mediastorm.runtime.flink.kafka_source import bytes_type
+from mediastorm.runtime.flink.ticks import ticks
 from mediastorm.runtime.flink.workers import Counters
 from mediastorm.search.searcher import Searcher
 
 _UPLOADS_A_BATCH = 8
+_CHECKS = BatchLimits(ms=50, rows=32, size=16 * 2**20)
+_WATCH_SECONDS = 1
 _PATIENCE_SECONDS = 60
 _POLL_SECONDS = 0.15
 _AMENDABLE_MS = 600_000  # how far one subtask may lag behind another
@@ -42,7 +58,10 @@ def awaiting(message: Message, derived: Derived) -> list[bytes]:
 
 
 class Await(Metered, ProcessFunction):
-    """Holds the stream until a message is indexed. Its images then find each other, and all that came before."""
+    """Holds the stream until a message is indexed. Its images then find each other, and all that came before.
+
+    The blocklist's watch runs beside its first subtask.
+    """
 
     def __init__(self, target: Target, epoch: int) -> None:
         super().__init__(target)
@@ -50,9 +69,18 @@ class Await(Metered, ProcessFunction):
         self._through: dict[int, int] = {}
         self._sequence, self._looked = 0, -_POLL_SECONDS
 
+    def open(self, context: RuntimeContext) -> None:
+        super().open(context)
+        if context.get_index_of_this_subtask() == 0:
+            watch, name = BlocklistWatch(self._target.settings, self._stored), self._target.name
+            self.opened.callback(Background(f"the watch on the blocklist of {name}", watch.step, _WATCH_SECONDS).stop)
+
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[bytes]:
-        if not (header := rows.unframe(value)[0]):
-            return  # it is for SELECT
+        if not value or not (header := rows.unframe(value)[0]):
+            return  # it is a tick, or for SELECT
+        if "place" not in header:
+            yield value
+            return
         uploads, (partition, offset) = header["uploads"], header["place"]
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while self._through.get(partition, -1) < offset:
@@ -65,7 +93,7 @@ class Await(Metered, ProcessFunction):
             manifest, self._looked = self._stored.manifest(), time.monotonic()
             self._through, self._sequence = manifest.through(self._epoch), manifest.sequence
         for start in range(0, len(uploads), _UPLOADS_A_BATCH):
-            yield orjson.dumps([self._sequence, *uploads[start : start + _UPLOADS_A_BATCH]])
+            yield rows.frame({"sequence": self._sequence, "uploads": uploads[start : start + _UPLOADS_A_BATCH]}, [])
 
 
 class Verify(Metered, ProcessFunction):
@@ -78,12 +106,33 @@ class Verify(Metered, ProcessFunction):
         self._verifier, self._count = UploadVerifier(searcher), Counters(context)
 
     def process_element(self, value: bytes, ctx: ProcessFunction.Context) -> Iterator[tuple[str, bytes]]:
-        sequence, *listed = orjson.loads(value)
-        uploads, start = [Upload(*upload) for upload in listed], time.monotonic()
-        found = [item for upload in uploads for item in self._news(upload, sequence)]
-        self._meter.add(len(uploads), start)
-        self._count(read=len(uploads))
+        (task, parts), start = rows.unframe(value), time.monotonic()
+        if "uploads" in task:
+            found = [item for upload in task["uploads"] for item in self._news(Upload(*upload), task["sequence"])]
+        else:
+            found = [("", News([], self._checked(task, parts)))] if "check" in task else self._renewed(task)
+        self._meter.add(count := len(task.get("uploads", [task])), start)
+        self._count(read=count)
         yield from ((id, rows.frame(news.to_json(), [])) for id, news in found)
+
+    def _checked(self, task: dict[str, Any], parts: list[memoryview]) -> Verdict:
+        try:
+            with blaming_the_message:
+                if "refusal" in task:
+                    raise InputError(task["refusal"])
+                where = SearchOptions(where=task["where"]).where
+                return self._verifier.check(photo_to_check(task, parts, self._target.spec), where)
+        except (InputError, UsageError) as error:
+            return Verdict.failed(task["check"], error)
+
+    def _renewed(self, task: dict[str, str]) -> list[tuple[str, News]]:
+        if UNBLOCKED in task:
+            return self._verifier.after_unblocking(task[UNBLOCKED])
+        try:
+            with blaming_the_message:
+                return self._verifier.after_blocking(task[BLOCKED])
+        except InputError as error:
+            return [("", News([], Verdict.failed(task[BLOCKED], f"its copies could not be blocked: {error}")))]
 
     def _news(self, upload: Upload, sequence: int) -> list[tuple[str, News]]:
         try:
@@ -103,10 +152,12 @@ class Amend(KeyedProcessFunction):
         self._known = context.get_state(ValueStateDescriptor("news", bytes_type()))
 
     def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[bytes]:
+        news = News.from_json(rows.unframe(value[1])[0])
+        if not value[0] and news.verdict:  # of an image that was only checked
+            yield self._message(news.verdict, added=False)
+            return
         saved = rows.unframe(state)[0] if (state := self._known.value()) else None
-        known, verdict = heard(
-            News.from_json(saved["news"]) if saved else None, News.from_json(rows.unframe(value[1])[0])
-        )
+        known, verdict = heard(News.from_json(saved["news"]) if saved else None, news)
         until = ctx.timer_service().current_processing_time() + _AMENDABLE_MS
         if not saved:
             ctx.timer_service().register_processing_time_timer(until)
@@ -114,12 +165,15 @@ class Amend(KeyedProcessFunction):
         if verdict:
             yield self._message(verdict)
 
-    def _message(self, verdict: Verdict) -> bytes:
-        while verdict.duplicates:
-            if self._limit.admits(len(message := orjson.dumps(verdict.to_json()))):
+    def _message(self, verdict: Verdict, **more: bool) -> bytes:
+        while verdict.duplicates or len(verdict.blocked or ()) > 1:
+            if self._limit.admits(len(message := orjson.dumps(verdict.to_json() | more))):
                 return message
-            verdict = replace(verdict, duplicates=verdict.duplicates[:-1], more=True)
-        return encode_refusal(verdict.to_json())
+            if verdict.duplicates:
+                verdict = replace(verdict, duplicates=verdict.duplicates[:-1], more=True)
+            else:
+                verdict = replace(verdict, blocked=(verdict.blocked or [])[:-1])
+        return encode_refusal(verdict.to_json() | more)
 
     def on_timer(self, timestamp: int, ctx: KeyedProcessFunction.OnTimerContext) -> Iterator[bytes]:
         if (state := self._known.value()) and (until := rows.unframe(state)[0]["until"]) > timestamp:
@@ -129,9 +183,13 @@ class Amend(KeyedProcessFunction):
         yield from ()
 
 
-def wire_verdicts(sieved: DataStream, target: Target, epoch: int) -> DataStream:
+def wire_verdicts(
+    submission: Submission, env: StreamExecutionEnvironment, sieved: DataStream, target: Target
+) -> DataStream:
+    checks = submission.read_batches(env, "checks", Check(target), "CHECK", _CHECKS)
     return (
-        sieved.process(Await(target, epoch), bytes_type())
+        sieved.union(checks, ticks(env))
+        .process(Await(target, submission.binding.epoch), bytes_type())
         .name("AWAIT")
         .uid("await")
         .rebalance()

@@ -3,14 +3,17 @@
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mediastorm.duplicates.algorithm.amendments import TOGETHER_MS, News
 from mediastorm.duplicates.algorithm.verdict import MOST_COPIES, Copy, Verdict
-from mediastorm.duplicates.verifier import Place, Verifier
+from mediastorm.duplicates.blocklist_watch import note_blocked
+from mediastorm.duplicates.stored_photos import Photo, Place, record_keys
+from mediastorm.duplicates.verifier import Verifier
 from mediastorm.errors import DamagedError
 from mediastorm.index.derived import Derived
 from mediastorm.records.block import column, take
@@ -49,39 +52,84 @@ class UploadVerifier:
 
         `sequence` is that of a manifest that lists them. With it, a verifier that is behind catches up less often.
         """
-        if time.monotonic() - self._refreshed > _STALE_SECONDS or self._searcher.mirror.manifest.sequence < sequence:
+        mirror = self._searcher.mirror
+        # With a blocklist it never lags, or a photo that is blocked just now and its copy could miss each other.
+        is_stale = mirror.manifest.blocklist or time.monotonic() - self._refreshed > _STALE_SECONDS
+        if is_stale or mirror.manifest.sequence < sequence:
             self._searcher.refresh()
             self._refreshed = time.monotonic()
-        return [item for upload in uploads for item in self._news_or_error(upload)]
+        return [item for upload in uploads for item in self._or_error(upload, partial(self._news, upload))]
 
-    def _news_or_error(self, upload: Upload) -> list[tuple[str, News]]:
+    def check(self, photo: Photo, where: str | None) -> Verdict:
+        """Of a photo that is not added."""
+
+        def news() -> Iterator[tuple[str, News]]:
+            yield "", News([], self._verifier.verdict(photo, where))
+
+        self._searcher.refresh()
+        ((_, only),) = self._or_error(Upload(photo.id or "", []), news)
+        assert only.verdict
+        return only.verdict
+
+    def after_blocking(self, id: str) -> list[tuple[str, News]]:
+        """New verdicts for all the copies of a photo on the blocklist, unless it has left that again."""
+
         def attempt(_: object) -> list[tuple[str, News]]:
             self._searcher.refresh()
-            return list(self._news(upload))
+            listed = self._verifier.blocklist()
+            if not listed or not (place := listed.reader.photos.places([id]).get(id)):
+                return []
+            copies = self._verifier.every_copy(listed.reader.photos.photo(id, place), listed.reader)
+            found = {copy.id: copy for copy in copies} if place[0].allowed(listed.wanted)[place[1]] else {}
+            return [
+                one for copy in found.values() for one in self._news(Upload(copy.id, []), [copy.reversed(id)], False)
+            ]
+
+        return self._searcher.mirror.stored.consistently(attempt)
+
+    def after_unblocking(self, id: str) -> list[tuple[str, News]]:
+        """A new verdict for a photo, if it is still there."""
+        self._searcher.refresh()
+        return self._or_error(upload := Upload(id, []), partial(self._news, upload, (), False))
+
+    def _or_error(self, upload: Upload, news: Callable[[], Iterable[tuple[str, News]]]) -> list[tuple[str, News]]:
+        def attempt(_: object) -> list[tuple[str, News]]:
+            self._searcher.refresh()
+            return list(news())
 
         try:
-            return list(self._news(upload))
+            return list(news())
         except DamagedError:  # or only compacted away since the refresh
             try:
                 return self._searcher.mirror.stored.consistently(attempt)
             except DamagedError as error:
                 return [(upload.id, News(upload.rank, Verdict.failed(upload.id, error)))]
 
-    def _news(self, upload: Upload) -> Iterator[tuple[str, News]]:
-        id, verifier = upload.id, self._verifier
-        if upload.refusal or not (place := verifier.places([id]).get(id)):
+    def _news(self, upload: Upload, suspects: Iterable[Copy] = (), is_new: bool = True) -> Iterator[tuple[str, News]]:
+        id, photos = upload.id, self._verifier.photos
+        if upload.refusal or not (place := photos.places([id]).get(id)):
             reason = upload.refusal or "it was deleted, or had expired, before it could be checked"
-            yield id, News(upload.rank, Verdict.failed(id, reason))
+            yield from [(id, News(upload.rank, Verdict.failed(id, reason)))] if is_new else []
             return
         # If the id was written again meanwhile, this is about the image that it has now.
-        verdict, rank = verifier.verdict(verifier.stored_photo(id, place)), _rank_at(place)
-        yield id, News(rank, verdict)
-        places = verifier.places([copy.id for copy in verdict.duplicates]) if verdict.duplicates else {}
-        for copy in (copy for copy in verdict.duplicates if not copy.missing):
+        verdict, rank = self._verifier.verdict(photos.photo(id, place), None, suspects), _rank_at(place)
+        yield id, News(rank, verdict, as_of=self._noted(verdict, place))
+        places = photos.places([copy.id for copy in verdict.duplicates]) if verdict.duplicates and is_new else {}
+        for copy in (copy for copy in verdict.duplicates if not copy.missing and is_new):
             segment, record = places[copy.id]
             arrived = segment.table["time"][record].as_py()
             if abs(arrived - rank[_TIME]) <= TOGETHER_MS and self._has_room(copy.id, arrived):
-                yield copy.id, News(_rank_at(places[copy.id]), copies=(Copy(id, copy.score),))
+                yield copy.id, News(_rank_at(places[copy.id]), copies=(copy.reversed(id),))
+
+    def _noted(self, verdict: Verdict, place: Place) -> tuple[int, ...]:
+        """Store which blocked photos it names. Returns the state of the blocklist that it saw."""
+        mirror, listed = self._searcher.mirror, self._verifier.last_blocklist
+        if not listed or verdict.blocked is None:
+            return mirror.manifest.blocklist_changes, 0
+        named = listed.reader.photos.places([copy.id for copy in verdict.blocked]) if verdict.blocked else {}
+        entries = [int(record_keys(segment)[record]) for segment, record in named.values()]
+        note_blocked(mirror.stored, entries, int(place[0].fetched.column("hash")[place[1]]))
+        return mirror.manifest.blocklist_changes, listed.reader.mirror.manifest.sequence
 
     def _has_room(self, id: str, arrived: int) -> bool:
         """A verdict that lists all it can has no use for more copies."""

@@ -1,213 +1,114 @@
-"""Duplicate verdicts: candidates from the index, each confirmed by aligning the two thumbnails."""
+"""A photo's verdict: its copies in the collection and on its blocklist, but for the pairs that users have marked."""
 
-import contextlib
-from collections import deque
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-import numpy as np
-import simplejpeg
-
-from mediastorm.duplicates.algorithm.alignment import LEAST_SCORE, Comparison, PreparedThumbnail
+from mediastorm.duplicates.algorithm.slots import on_one_template
 from mediastorm.duplicates.algorithm.verdict import MOST_COPIES, Copy, Verdict
-from mediastorm.duplicates.candidates import Candidates
-from mediastorm.duplicates.thumbnails import SegmentThumbnails
-from mediastorm.errors import InputError, UsageError
-from mediastorm.extract.extraction import origin_in, thumbnail_in
+from mediastorm.duplicates.blocklist import BlocklistReaders, Listed
+from mediastorm.duplicates.finder import CopyFinder, Found, Query
+from mediastorm.duplicates.stored_photos import Photo
+from mediastorm.errors import InputError, NoSuchCollectionError, UsageError
 from mediastorm.index.storage.collection import StoredCollection
-from mediastorm.index.storage.fetched import FetchedSegment
-from mediastorm.index.storage.lookup import located
-from mediastorm.index.storage.views import FlatView, MirroredSegment
-from mediastorm.io.images.origins import sight
-from mediastorm.records.block import column
-from mediastorm.records.origins import FileSighting
+from mediastorm.index.storage.marks import are_marked
+from mediastorm.index.storage.mirror import Mirror
 from mediastorm.records.where import Filter
 from mediastorm.search.searcher import Searcher
 
-_PATIENCE = (10, 6, 4)  # for each list of candidates: after so many in a row that are no copy, the rest is left
-_CROWDS = 8
-_REMEMBERED_THUMBNAILS = 2048  # 25 KB each
-_REMEMBERED_SCORES = 4096
-_LARGEST_THUMBNAIL = 512
-_ROUNDING = 2  # grey levels
-
-Place = tuple[MirroredSegment, int]  # of a record
-
-
-class Photo(NamedTuple):
-    id: str | None  # a photo is no copy of the record with its own id
-    vectors: np.ndarray
-    thumbnail: bytes | None
-    fingerprint: int
-    file: FileSighting = FileSighting()
-
-
-def check_has_thumbnails(stored: StoredCollection) -> None:
-    if not stored.spec.of_photos:
-        advice = "`search --radius` finds records that are alike"
-        raise UsageError(f"{stored.name} holds {stored.spec.contents}, not photos; {advice}")
-    if not stored.spec.thumbnails:
-        raise UsageError(
-            f"{stored.name} keeps no thumbnails, and copies are confirmed by them; add the photos to one that does"
-        )
-
 
 class Verifier:
-    """Answers as of its searcher's last refresh. Not for use by two threads at once."""
+    """Answers as of its searcher's last refresh, and of the blocklist as it is. Not for use by two threads at once."""
 
     def __init__(self, searcher: Searcher) -> None:
-        check_has_thumbnails(searcher.mirror.stored)
-        self._mirror, self._candidates = searcher.mirror, Candidates(searcher)
-        self._thumbnails = WeakKeyDictionary[FetchedSegment, SegmentThumbnails]()
-        self._rows = WeakKeyDictionary[object, tuple[np.ndarray, np.ndarray]]()
-        self._fingerprints = WeakKeyDictionary[object, np.ndarray]()  # a segment's records in their order
-        # The copies of photos that have more than a verdict lists. One more of those needs no search, which would
-        # have to pass all the others.
-        self._crowds: deque[list[str]] = deque(maxlen=_CROWDS)
-        self._prepared = lru_cache(_REMEMBERED_THUMBNAILS)(lambda thumbnail: PreparedThumbnail(_grey(thumbnail)))
-        self._comparison = lru_cache(1)(lambda thumbnail: Comparison(self._prepared(thumbnail)))
-        self._score = lru_cache(_REMEMBERED_SCORES)(self._compare)
+        self._finder, self._mirror = CopyFinder(searcher), searcher.mirror
+        self._readers = BlocklistReaders(self._mirror.stored, self._finder, self._finder_in)
+        self.photos = self._finder.photos
+        self.last_blocklist: Listed[CopyFinder] | None = None
 
-    def places(self, ids: Sequence[str]) -> dict[str, Place]:
-        found = located(self._mirror, ids)
-        return {
-            id: (segment, record)
-            for segment, records, names in found
-            for record, id in zip(records.tolist(), names, strict=True)
-        }
+    def blocklist(self) -> Listed[CopyFinder] | None:
+        try:
+            listed = self.last_blocklist = self._readers.of(self._mirror.manifest)
+            if listed and listed.reader is not self._finder:
+                listed.reader.searcher.refresh()
+        except (NoSuchCollectionError, UsageError) as error:
+            raise InputError(f"its blocklist cannot be read, so set another with `blocklist`: {error}") from None
+        return listed
 
-    def stored_photo(self, id: str, place: Place) -> Photo:
-        segment, record = place
-        if segment.fetched not in self._rows:
-            order = np.argsort(segment.owners, kind="stable").astype(np.int32)
-            self._rows[segment.fetched] = order, segment.owners[order]
-        order, owners = self._rows[segment.fetched]
-        start, stop = np.searchsorted(owners, np.array([record, record + 1], owners.dtype))
-        vectors, fingerprint = (
-            segment.fetched.vectors_at(order[start:stop].astype(np.int64)),
-            segment.table["fingerprint"][record].as_py(),
-        )
-        return Photo(id, vectors, self._thumbnail(place), fingerprint, self.file_of(id, place))
-
-    def file_of(self, id: str, place: Place) -> FileSighting:
-        segment, record = place
-        return sight(id, origin_in(self._attachment(place)), segment.table["fingerprint"][record].as_py() >> 32)
-
-    def verdict(self, photo: Photo, where: str | None = None) -> Verdict:
-        """Among the records that pass `where`.
+    def verdict(self, photo: Photo, where: str | None = None, suspects: Iterable[Copy] = ()) -> Verdict:
+        """Among the records that pass `where`. `suspects` are on the blocklist, and were found from their side.
 
         A fault of the store is raised. One of the image's own, or of a candidate's, is the verdict.
         """
-        copies = self._identical(photo, self._mirror.filter(where))
+        query, wanted = Query(photo), self._mirror.filter(where)
         try:
-            if not photo.thumbnail:
-                raise InputError("it was added as a vector, so there is no picture to compare; add the image itself")
-            if self._prepared(photo.thumbnail).is_blank:
-                return Verdict.of(photo.id, copies.values()) if copies else Verdict(photo.id, "blank")
-            if len(copies) <= MOST_COPIES:
-                copies |= self._alike(photo, where)
+            copies = self._copies(query, self._finder, where, wanted)
+            blocked = None
+            if listed := self.blocklist():
+                found = self._copies(query, listed.reader, listed.where, listed.wanted)
+                blocked = list({copy.id: copy for copy in (*suspects, *found)}.values())
+            if not copies and not blocked and query.is_blank:
+                return Verdict(photo.id, "blank", blocked=blocked)
         except InputError as error:
-            if not copies:
-                return Verdict.failed(photo.id, error)
-        return Verdict.of(photo.id, copies.values())
+            return Verdict.failed(photo.id, error)
+        return Verdict.of(photo.id, copies, blocked)
 
-    def _identical(self, photo: Photo, wanted: Filter | None) -> dict[str, Copy]:
-        """Those with the same bytes, which no search can miss. The thumbnails rule out a clash of checksums."""
-        copies: dict[str, Copy] = {}
-        for segment in self._mirror.segments.values() if photo.fingerprint else ():
-            if segment.fetched not in self._fingerprints:
-                self._fingerprints[segment.fetched] = np.argsort(column(segment.table, "fingerprint"), kind="stable")
-            order, edges = self._fingerprints[segment.fetched], [photo.fingerprint, photo.fingerprint + 1]
-            records = order[slice(*np.searchsorted(column(segment.table, "fingerprint"), edges, sorter=order))]
-            for record in records[segment.allowed(wanted)[records]] if len(records) else ():
-                id, place = segment.table["id"][record].as_py(), (segment, int(record))
-                if (
-                    id != photo.id
-                    and self._is_same_picture(photo, place)
-                    and (copy := self._copy(photo, id, place, 1.0))
-                ):
-                    copies[id] = copy
-                if len(copies) > MOST_COPIES:
-                    return copies
-        return copies
+    def every_copy(self, photo: Photo, finder: CopyFinder) -> Iterator[Copy]:
+        """In the collection, of a photo that `finder` has."""
+        query, own = self._query_for(Query(photo), finder, self._finder), photo.id if finder is self._finder else None
+        alike = itertools.chain.from_iterable(self._finder.alike(query, None, None, own, every=True))
+        return (
+            one.copy for one in self._unmarked(photo, itertools.chain(self._finder.identical(query, None, own), alike))
+        )
 
-    def _alike(self, photo: Photo, where: str | None) -> dict[str, Copy]:
-        crowds = [] if where else self._crowds
-        places = self.places([id for crowd in crowds for id in crowd[:2]]) if crowds else {}
-        for crowd in crowds:
-            if self._confirmed(photo, [crowd[:2]], places, (1,)):
-                copies = self._confirmed(photo, [crowd], self.places(crowd), (2,))
-                if len(copies) > MOST_COPIES:
-                    return copies
-        if not len(photo.vectors):
-            raise InputError("it has no features to find candidates with")
-        lists = [[id for id in ids if id != photo.id] for ids in self._candidates.lists(photo.vectors, where)]
-        places = self.places([id for ids in lists for id in ids])
-        copies = self._confirmed(photo, lists, places, _PATIENCE)
-        if len(copies) > MOST_COPIES:
-            self._crowds.appendleft([*copies, *([photo.id] if photo.id else [])])
-        if not copies and lists[0] and not self._thumbnail(places[lists[0][0]]):
-            raise InputError(f"its nearest neighbour, {lists[0][0]}, was added as a vector and has no picture")
-        return copies
+    def other_pictures(self, photo: Photo, where: str | None) -> list[Copy]:
+        """One copy for each picture, where many records of a few would fill a verdict."""
+        alike = self._finder.alike(Query(photo), where, self._mirror.filter(where), photo.id)
+        firsts = itertools.islice(self._unmarked(photo, map(next, alike)), MOST_COPIES)
+        return [one.copy for one in firsts]
 
-    def _confirmed(
-        self, photo: Photo, lists: list[list[str]], places: dict[str, Place], patience: Sequence[int]
-    ) -> dict[str, Copy]:
-        copies: dict[str, Copy] = {}
-        for ids, most_misses in zip(lists, patience, strict=False):
-            misses = 0
-            for id in (id for id in ids if id != photo.id and id in places):
-                other = self._thumbnail(places[id])
-                if other and (score := self._score(photo.thumbnail, other)) >= LEAST_SCORE:
-                    misses = 0
-                    if copy := self._copy(photo, id, places[id], round(score, 3)):
-                        copies[id] = copy
-                else:
-                    misses += 1
-                if len(copies) > MOST_COPIES:
-                    return copies
-                if misses == most_misses:
+    def _copies(self, query: Query, finder: CopyFinder, where: str | None, wanted: Filter | None) -> list[Copy]:
+        """Up to one more than a verdict lists."""
+        is_own, photo, kept = finder is self._finder, query.photo, dict[str, Found]()
+        query, own = self._query_for(query, self._finder, finder), photo.id if is_own else None
+        alike = itertools.chain.from_iterable(finder.alike(query, where, wanted, own))
+        try:
+            for one in self._unmarked(photo, itertools.chain(finder.identical(query, wanted, own), alike)):
+                if copy := self._beside(photo, one) if is_own else one.copy:
+                    kept.setdefault(copy.id, one._replace(copy=copy))
+                if len(kept) > MOST_COPIES:
                     break
-        return copies
+        except InputError:
+            if not kept:
+                raise
+        found = list(kept.values())
+        if is_own and not wanted:  # on a blocklist, every version of a picture is one more reason to block the next
+            matches = list({id(one.match): one.match for one in found if one.match}.values())
+            fillings = {id(matches[at]) for at in on_one_template(matches)}
+            found = [one for one in found if id(one.match) not in fillings]
+        return [one.copy for one in found]
 
-    def _copy(self, photo: Photo, id: str, place: Place, score: float) -> Copy | None:
+    def _unmarked(self, photo: Photo, found: Iterable[Found]) -> Iterator[Found]:
+        marked = {photo.fingerprint: False}
+        for one in found:
+            if one.fingerprint not in marked:
+                (marked[one.fingerprint],) = are_marked(self._mirror.stored, [(photo.fingerprint, one.fingerprint)])
+            if not marked[one.fingerprint]:
+                yield one
+
+    def _beside(self, photo: Photo, found: Found) -> Copy | None:
         """None if it is the photo's own file, or the only one left of the two."""
-        other = self.file_of(id, place)
+        other = self.photos.file(found.copy.id, found.place)
         if photo.file.is_same_file(other) or (other.here and photo.file.is_missing_beside(other)):
             return None
-        return Copy(id, score, other.is_missing_beside(photo.file))
+        return replace(found.copy, missing=other.is_missing_beside(photo.file))
 
-    def _is_same_picture(self, photo: Photo, place: Place) -> bool:
-        """Two JPEG libraries can make different thumbnails of one file."""
-        own, other = photo.thumbnail, self._thumbnail(place)
-        if own == other or not (own and other):
-            return own == other
-        with contextlib.suppress(InputError):
-            first, second = _grey(own), _grey(other)
-            return first.shape == second.shape and np.abs(first - second.astype(float)).mean() < _ROUNDING
-        return False
+    @staticmethod
+    def _query_for(query: Query, source: CopyFinder, target: CopyFinder) -> Query:
+        """Vectors mean nothing under other features."""
+        if source.mirror.stored.spec.features == target.mirror.stored.spec.features:
+            return query
+        return Query(query.photo._replace(vectors=query.photo.vectors[:0]))
 
-    def _compare(self, thumbnail: bytes, other: bytes) -> float:
-        return 1.0 if thumbnail == other else self._comparison(thumbnail).score(self._prepared(other))
-
-    def _thumbnail(self, place: Place) -> bytes | None:
-        return thumbnail_in(self._attachment(place))
-
-    def _attachment(self, place: Place) -> bytes | None:
-        segment, record = place
-        if not isinstance(segment, FlatView):
-            return segment.fetched.attachments(np.array([record]))[0]
-        if segment.fetched not in self._thumbnails:
-            self._thumbnails[segment.fetched] = SegmentThumbnails(self._mirror, segment)
-        return self._thumbnails[segment.fetched].attachment(record)
-
-
-def _grey(thumbnail: bytes) -> np.ndarray:
-    try:
-        if max(simplejpeg.decode_jpeg_header(thumbnail)[:2]) > _LARGEST_THUMBNAIL:
-            raise ValueError("it is too large")
-        return simplejpeg.decode_jpeg(thumbnail, "GRAY")[:, :, 0]
-    except (ValueError, KeyError) as error:
-        raise InputError(f"a stored thumbnail cannot be read ({error}); add its image again") from None
+    def _finder_in(self, other: StoredCollection) -> CopyFinder:
+        return CopyFinder(Searcher(Mirror(other, self._mirror.memory)))

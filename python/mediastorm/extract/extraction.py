@@ -8,14 +8,13 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-from crc32c import crc32c
 
 from mediastorm.errors import InputError
+from mediastorm.extract.attachments import attachment_of
 from mediastorm.features.extractors import Features
 from mediastorm.features.sandbox import ExtractorSandbox
 from mediastorm.index.derived import encode_derived
 from mediastorm.index.stamped_messages import StampedMessages
-from mediastorm.index.storage import rows
 from mediastorm.index.storage.refusals import Refused
 from mediastorm.io.images.formats import read_image_file
 from mediastorm.io.images.origins import origin_of
@@ -24,6 +23,7 @@ from mediastorm.io.objects import NoSuchObjectError, Objects, ahead, is_url
 from mediastorm.limits import MAX_IMAGE_FILE_BYTES
 from mediastorm.records.arrays import from_numpy, from_utf8
 from mediastorm.records.block import COLUMNS, Records, concat_points
+from mediastorm.records.fingerprints import KEYPOINTS, fingerprint
 from mediastorm.records.origins import UPLOADED, Origin
 from mediastorm.records.parsing.fields import check_version
 from mediastorm.records.parsing.images import ImageMessage
@@ -55,16 +55,15 @@ class Extracted:
         return self.features is None and self.tags is None
 
     @property
+    def has_keypoints(self) -> bool:
+        return bool(self.features and self.features.reference)
+
+    @property
     def nbytes(self) -> int:
-        return self.features.vectors.nbytes + len(self.features.thumbnail or b"") if self.features else 0
+        return self.features.vectors.nbytes + sum(map(len, _parts(self.features).values())) if self.features else 0
 
 
 _Read = tuple[Extracted | InputError, bytes | None]  # a record that lacks its features, and the image for them
-
-
-def fingerprint(image: bytes) -> int:
-    """Tells whether a file has changed since it was added, and finds those with the same bytes."""
-    return len(image) << 32 | crc32c(image)
 
 
 def extract(sandbox: ExtractorSandbox, spec: Spec, message: ImageMessage, folders: Sequence[str] | None) -> Extracted:
@@ -151,37 +150,23 @@ def records_of(extracted: Sequence[Extracted], spec: Spec) -> Records:
         from_numpy(np.array([one.is_delete for one in extracted], bool)),
         from_numpy(np.array(counts, np.uint32)),
         from_utf8([one.tags.encode() if one.tags else None for one in extracted]),
-        from_numpy(np.array([one.fingerprint for one in extracted], np.int64)),
+        from_numpy(np.array([one.fingerprint | KEYPOINTS * one.has_keypoints for one in extracted], np.int64)),
     ]
     table = pa.RecordBatch.from_arrays(columns, [*COLUMNS.names, "fingerprint"])
     vectors = np.concatenate([np.empty((0, spec.dim), spec.dtype), *(one.vectors for one in found)], dtype=spec.dtype)
     return Records(table, vectors, concat_points(found), from_utf8(list(map(_attachment, extracted))).view(pa.binary()))
 
 
+def _parts(features: Features) -> dict[str, bytes]:
+    parts = {"thumbnail": features.thumbnail} if features.thumbnail else {}
+    return parts | (features.reference._asdict() if features.reference else {})
+
+
 def _attachment(record: Extracted) -> bytes:
     if not record.features:
         return b""
-    parts = {"thumbnail": record.features.thumbnail} if record.features.thumbnail else {}
-    known = {name: value for name in ("source", "etag") if (value := getattr(record, name))}
-    return rows.frame({"parts": list(parts), "origin": list(record.origin), **known}, list(parts.values()))
-
-
-def source_in(id: str, attachment: bytes | None) -> tuple[str | None, str | None]:
-    """The path or the URL of a photo's original, if it had one, and an object's ETag."""
-    header = rows.unframe(attachment)[0] if attachment else {}
-    return header.get("source") or (id if os.path.isabs(id) or is_url(id) else None), header.get("etag")
-
-
-def origin_in(attachment: bytes | None) -> Origin | None:
-    origin = rows.unframe(attachment)[0].get("origin") if attachment else None
-    return Origin(*origin) if origin else None
-
-
-def thumbnail_in(attachment: bytes | None) -> bytes | None:
-    if not attachment:
-        return None
-    header, parts = rows.unframe(attachment)
-    return bytes(parts[header["parts"].index("thumbnail")]) if "thumbnail" in header["parts"] else None
+    known = {"source": record.source, "etag": record.etag, "pixels": record.features.pixels}
+    return attachment_of(_parts(record.features), record.origin, known)
 
 
 def pack(messages: StampedMessages, outcomes: Sequence[Extracted | Refused | None], spec: Spec) -> bytes:

@@ -13,6 +13,7 @@ from PIL import Image
 
 from mediastorm.errors import InputError, UsageError
 from mediastorm.features import sift
+from mediastorm.features.keypoints.reference import Reference, reference_of
 from mediastorm.features.models import hub, onnx_model, sentence_model, timm_model, transformers_model
 from mediastorm.features.models.network import Network
 from mediastorm.io.images.decoder import REDUCTION, REDUCTIONS, Picture, decode
@@ -31,6 +32,8 @@ class Features:
     vectors: np.ndarray  # (n, dim) in the extractor's type; n is 1 unless it gives many, and then it may be 0
     points: np.ndarray | None = None  # (n, 4) float32: x, y, size, angle, in pixels of the upright original
     thumbnail: bytes | None = None
+    reference: Reference | None = None
+    pixels: tuple[int, int] | None = None  # the upright original's width and height
 
 
 @dataclass(frozen=True)
@@ -71,14 +74,16 @@ class Extractor:
     description: Description
     network: Network | None = None
 
-    def extract(self, image: bytes | Path, with_thumbnail: bool = False) -> Features:
+    def extract(self, image: bytes | Path, with_thumbnail: bool = False, with_reference: bool = False) -> Features:
         """The features of an image's bytes or file, or an InputError. It decodes in this process: see sandbox.py."""
-        (found,) = self.extract_all([image], with_thumbnail)
+        (found,) = self.extract_all([image], with_thumbnail, with_reference)
         if isinstance(found, InputError):
             raise found
         return found
 
-    def extract_all(self, images: Sequence[bytes | Path], with_thumbnails: bool) -> list[Features | InputError]:
+    def extract_all(
+        self, images: Sequence[bytes | Path], with_thumbnails: bool, with_references: bool = False
+    ) -> list[Features | InputError]:
         outcomes, pictures = dict[int, Features | InputError](), dict[int, Picture]()
         for at, image in enumerate(images):
             try:
@@ -87,8 +92,10 @@ class Extractor:
             except InputError as error:
                 outcomes[at] = error
         for (at, picture), found in zip(pictures.items(), self.of_pictures([*pictures.values()]), strict=True):
-            if with_thumbnails and isinstance(found, Features):
-                found = Features(found.vectors, found.points, thumbnail(picture.rgb))
+            if isinstance(found, Features):
+                small = thumbnail(picture.rgb) if with_thumbnails else None
+                reference = reference_of(picture.rgb) if with_references else None
+                found = Features(found.vectors, found.points, small, reference, picture.pixels)
             outcomes[at] = found
         return [outcomes[at] for at in range(len(images))]
 

@@ -25,8 +25,14 @@ class ExtractorSandbox(contextlib.AbstractContextManager["ExtractorSandbox"]):
     Calls from several threads take turns: make a sandbox for each core that should work.
     """
 
-    def __init__(self, description: Description, thumbnails: bool = False, seconds_per_image: float = 60) -> None:
-        self._setup = (description, thumbnails, seconds_per_image)
+    def __init__(
+        self,
+        description: Description,
+        thumbnails: bool = False,
+        references: bool = False,
+        seconds_per_image: float = 60,
+    ) -> None:
+        self._setup = (description, (thumbnails, references), seconds_per_image)
         self._seconds, self._batch = seconds_per_image, description.batch
         self._child: _Child | None = None
         self._turn = threading.Lock()
@@ -131,4 +137,4 @@ def _lost(what: str) -> InputError:
 
 
 def open_sandbox(spec: Spec) -> ExtractorSandbox:
-    return ExtractorSandbox(Description.from_json(spec.features or {}), spec.thumbnails)
+    return ExtractorSandbox(Description.from_json(spec.features or {}), spec.thumbnails, spec.keypoints)

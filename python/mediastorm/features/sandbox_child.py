@@ -19,16 +19,16 @@ from PIL import AvifImagePlugin
 from mediastorm.errors import InputError, MediastormError
 from mediastorm.features.extractors import Extractor, Features, rebuild_extractor
 from mediastorm.io.allocator import keep_freed_memory
-from mediastorm.io.images.decoder import Picture
 
 
 def serve(channel: socket.socket) -> None:
     requests = channel.makefile("rb")
-    description, thumbnails, seconds_per_image = pickle.load(requests)
+    description, kept, seconds_per_image = pickle.load(requests)
     try:
         extractor = rebuild_extractor(description)
         # Compile and load now, so that the first image is not charged for it.
-        extractor.of_pictures([Picture(np.arange(32 * 32 * 3).astype(np.uint8).reshape(32, 32, 3))])
+        sample = np.arange(32 * 32 * 3).astype(np.uint8).reshape(32, 32, 3)
+        extractor.extract_all([cv2.imencode(".png", sample)[1].tobytes()], *kept)
     except MediastormError as error:
         channel.sendall(pickle.dumps(error))
         return
@@ -39,17 +39,17 @@ def serve(channel: socket.socket) -> None:
         for images in pickle.load(requests):
             # The parent's clock runs out first. This one ends a hung orphan on systems that ignore SIGIO.
             signal.alarm(math.ceil(2 * seconds_per_image) + 60)
-            outcomes = _outcomes(extractor, images, thumbnails)
+            outcomes = _outcomes(extractor, images, kept)
             signal.alarm(0)
             channel.sendall(b"".join(map(pickle.dumps, outcomes)))
 
 
-def _outcomes(extractor: Extractor, images: list[bytes | Path], thumbnails: bool) -> list[Features | InputError]:
+def _outcomes(extractor: Extractor, images: list[bytes | Path], kept: tuple[bool, bool]) -> list[Features | InputError]:
     try:
-        return extractor.extract_all(images, thumbnails)
+        return extractor.extract_all(images, *kept)
     except Exception as error:  # The extractor worked at the start, and a job that raised would meet this image again.
         if len(images) > 1:
-            return [outcome for image in images for outcome in _outcomes(extractor, [image], thumbnails)]
+            return [outcome for image in images for outcome in _outcomes(extractor, [image], kept)]
         return [InputError(f"its features could not be computed ({type(error).__name__}: {error})")]
 
 

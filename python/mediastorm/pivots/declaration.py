@@ -15,6 +15,7 @@ RULE = (
 class PivotsJob(CollectionJob):
     name = "pivots"
     inputs = ("records",)
+    controls = ("checks",)
     outputs = ("duplicates",)
     options = (
         JobOption("auto_parallelism", bool, "For pivots: enough that no stage is busy over half the time."),
@@ -22,10 +23,10 @@ class PivotsJob(CollectionJob):
     )
 
     def own_topics(self, spec: Any) -> list[str]:
-        return ["duplicates"] if spec.features and spec.thumbnails else []
+        return ["duplicates", "checks"] if spec.features and spec.thumbnails else []
 
     def files(self, settings: Settings, name: str) -> list[tuple[str, str]]:
-        return feature_models(settings, name, only_texts=True)
+        return feature_models(settings, name)
 
     def prepare(self, settings: Settings, name: str, parallelism: int | None, **options: Any) -> int | None:
         from mediastorm.index.storage.loads import read_loads

@@ -2,6 +2,7 @@
 
     records > SIEVE > SELECT > the pivots, in the store > TABLE
                    \\> AWAIT > VERDICT > AMEND > duplicates            (duplicates/job.py)
+    checks > CHECK /
 
 Only pivots wait in state, and losing those would change no answer. So it can resume from committed offsets.
 """
@@ -160,5 +161,5 @@ def build(submission: Submission) -> None:
     if verifies:
         from mediastorm.duplicates.job import wire_verdicts
 
-        submission.write({"duplicates": wire_verdicts(sieved, target, submission.binding.epoch)})
+        submission.write({"duplicates": wire_verdicts(submission, env, sieved, target)})
     submission.start(env)

@@ -23,6 +23,7 @@ class Spec:
     ttl: float | None = None  # seconds
     features: dict[str, Any] | None = field(default=None, hash=False)  # the extractor's description
     thumbnails: bool = False
+    keypoints: bool = True  # only with thumbnails
 
     @property
     def code_dim(self) -> int:
@@ -55,6 +56,7 @@ class Spec:
         return f"{by}{self.dim} x {self.dtype}, {self.metric}, key {self.key}{versions}"
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "keypoints", self.keypoints and self.thumbnails)
         if type(self.dim) is not int or not 1 <= self.dim <= MAX_DIMENSIONS:
             raise UsageError(f"dim is {self.dim!r}; a vector has 1 to {MAX_DIMENSIONS} dimensions")
         metrics = (*METRICS, "mpeg7") if self.features else METRICS

@@ -43,6 +43,7 @@ class NewCollection(_Asked):
     # A model is a path or a download on the server, which is not a caller's to choose.
     features: Literal["mpeg7", "sift"] | None = None
     thumbnails: bool = True
+    keypoints: bool = True
     key: Literal["cells", "dvc"] = "cells"
     versioned: bool = False
     ttl: float | None = Field(None, gt=0, description="Records expire after this many seconds.")
@@ -140,6 +141,17 @@ class Browsing(Paging, Among):
     pass
 
 
+class Blocklist(Among):
+    """Another collection, the records that pass a filter, or those of another collection that do."""
+
+    collection: str | None = Field(None, json_schema_extra={"pattern": _NAME})
+
+
+class Pair(_Asked):
+    ids: list[Id] = Field(min_length=2, max_length=2, description="In the collection, or in its blocklist.")
+    undo: bool = False
+
+
 class Error(BaseModel):
     reason: str
 
@@ -154,6 +166,7 @@ class CollectionReply(BaseModel):
     ttl: float | None
     features: dict[str, Any] | None
     thumbnails: bool
+    keypoints: bool
 
 
 class Collections(BaseModel):
@@ -167,6 +180,8 @@ class CollectionInfo(CollectionReply):
     dead_bytes: int
     index_bytes: int
     thumbnail_bytes: int
+    with_keypoints: int = Field(description="Live photos that have keypoints.")
+    blocklist: Blocklist | None
 
 
 class Listed(BaseModel):
@@ -236,6 +251,7 @@ class VerdictReply(BaseModel):
     status: Literal["ok", "blank", "error"]
     duplicates: list[Copy] = Field(description="`missing` says that a file is gone from the server's machine.")
     more: bool
+    blocked: list[Copy] | None = Field(None, description="Its copies on the blocklist, if the collection has one.")
     reason: str | None = Field(None, description="Of an error.")
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 
-from mediastorm.api import uploads
+from mediastorm.api import blocklists, uploads
 from mediastorm.api.collection import Collection
 from mediastorm.errors import UsageError
 from mediastorm.records.answers import AddReport
@@ -165,6 +165,26 @@ async def attach_collection(name: Name, request: Request) -> Response:
     """Have it read the topics that the server's settings map to it, and start its jobs."""
     backend = backend_of(request)
     return reply(await backend.writes.run(lambda: backend.home.attach(name)))
+
+
+@router.post(
+    "/{name}/blocklist",
+    tags=["duplicates"],
+    response_model=schemas.Counts,
+    openapi_extra=schemas.json_body(schemas.Blocklist),
+)
+async def set_blocklist(name: Name, request: Request) -> Response:
+    """Say which photos its verdicts name as blocked, and count them. An empty object removes the blocklist."""
+    asked = vars(schemas.Blocklist.of_body(request))
+    return reply({"count": await backend_of(request).write(name, lambda one: one.set_blocklist(**asked))})
+
+
+@router.post("/{name}/not-a-copy", tags=["duplicates"], status_code=204, openapi_extra=schemas.json_body(schemas.Pair))
+async def mark_not_a_copy(name: Name, request: Request) -> Response:
+    """No verdict or group has these two files together again, under any ids."""
+    asked = schemas.Pair.of_body(request)
+    await backend_of(request).write(name, lambda one: blocklists.mark_ids(one, asked.ids, asked.undo))
+    return Response(status_code=204)
 
 
 def _written(report: AddReport) -> Response:

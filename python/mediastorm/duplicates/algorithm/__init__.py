@@ -1,1 +1,1 @@
-"""Whether one picture is an edited copy of another: the descriptors to ask the index with, and the alignment."""
+"""Whether one picture is an edited copy of another: candidates, poses, and the judgement of a pose."""

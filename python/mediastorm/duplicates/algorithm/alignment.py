@@ -1,7 +1,7 @@
-"""Lay one thumbnail over the other, and measure how much of their detail agrees.
+"""Where one picture lies in another, for pictures with no keypoints to tell it.
 
-A coarse search over turns, mirrorings and crops finds where one lies in the other. Evangelidis and Psarakis's ECC
-refines that to an affine map. Pictures are handled as squares, so that a stretched copy needs no case of its own.
+A coarse search over turns, mirrorings and crops comes first, and Evangelidis and Psarakis's ECC refines that to an
+affine map. Pictures are handled as squares, so that a stretched copy needs no case of its own.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,22 +10,13 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-# These were set on the benchmark's tuning photos, none of which it reports on.
-LEAST_SCORE = 0.72
-_LEAST_COARSE = 0.5
-_LEAST_FITTED = 0.6
-_LEAST_IN_PLACE = 0.9
-_SURE = 0.8  # without a fit
-_LEAST_DETAIL = 0.03  # the share of a picture that has detail, below which it is blank
-_FAINT, _CLEAR = 1.5, 3  # grey levels of detail: what compression alone can make, and what counts in full
+from mediastorm.duplicates.algorithm.overlay import blurred, extent, to_pixels
 
-_GRID, _COARSE_SIDE, _MIDDLE_SIDE, _SIDE = 12, 32, 64, 128
+_LEAST_COARSE, _LEAST_FITTED, _LEAST_IN_PLACE = 0.5, 0.6, 0.9
+_GRID, _COARSE_SIDE = 12, 32
 _BANDS = np.s_[: 8 * _GRID], np.s_[4 * _GRID :]  # the upper and the lower two thirds
 _ITERATIONS = 10
 _TRIES = 3
-_LEAST_OVERLAP = 0.6
-# All of the picture, or all but a quarter along one edge, where a caption may be.
-_REGIONS = np.s_[:, :], np.s_[:96, :], np.s_[32:, :], np.s_[:, :96], np.s_[:, 32:]
 
 # (start, length) along one side, of the parts that a crop may have kept
 _SPANS = np.array([(0.075 * at, 1 - 0.15 * cut) for cut in range(4) for at in range(2 * cut + 1)])
@@ -47,19 +38,11 @@ def _oriented(picture: np.ndarray, orientation: int) -> np.ndarray:
     return np.ascontiguousarray(picture[:: -1 if orientation & 2 else 1, :: -1 if orientation & 1 else 1])
 
 
-def _blur(picture: np.ndarray, across: float, down: float = 0) -> np.ndarray:
-    down = down or across
-    return cv2.GaussianBlur(picture, (2 * round(2.5 * across) + 1, 2 * round(2.5 * down) + 1), across, sigmaY=down)
-
-
-def _square(picture: np.ndarray, side: int) -> np.ndarray:
-    return cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)
-
-
-def _levelled(picture: np.ndarray, sigma: float) -> np.ndarray:
-    """Detail of even strength, so that neither a caption nor a change of brightness outweighs the rest."""
-    detail = picture - _blur(picture, sigma)
-    return detail / np.sqrt(_blur(detail * detail, sigma) + 25)
+def _turn(orientation: int) -> np.ndarray:
+    """The same as a map between unit squares."""
+    across, down = orientation & 1, orientation >> 1 & 1
+    flips = np.array([[1 - 2 * across, 0, across], [0, 1 - 2 * down, down], [0, 0, 1]], float)
+    return flips[:, [1, 0, 2]] if orientation & 4 else flips
 
 
 def _unit_rows(rows: np.ndarray) -> np.ndarray:
@@ -67,135 +50,61 @@ def _unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-class PreparedThumbnail:
-    """A thumbnail, (rows, cols) uint8, with what comparisons need of it."""
+class Miniature:
+    """Of a grey picture, with what the coarse search needs."""
 
     def __init__(self, grey: np.ndarray) -> None:
-        self.shape = grey.shape
-        self.grey = cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC)
-        self.coarse = _levelled(_square(self.grey, _COARSE_SIDE).astype(np.float32), 3)
+        self.from_square = np.diag([*extent(grey), 1])
+        small = cv2.resize(grey, (_COARSE_SIDE, _COARSE_SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
+        # Detail of even strength, so that neither a caption nor a change of brightness outweighs the rest.
+        detail = small - blurred(small, 3)
+        self.coarse = detail / np.sqrt(blurred(detail * detail, 3) + 25)
         whole = _SAMPLER[:_GRID] @ self.coarse @ _SAMPLER[:_GRID].T
         self.wholes = _unit_rows(np.array([_oriented(whole, orientation).ravel() for orientation in range(8)]))
 
     @cached_property
-    def is_blank(self) -> bool:
-        grey = self.grey.astype(np.float32)
-        return bool((np.abs(_blur(grey, 1) - _blur(grey, 2.5)) > _FAINT).mean() < _LEAST_DETAIL)
-
     def parts(self) -> np.ndarray:
-        """A row for each pair of spans. Too big to keep for every picture."""
+        """A row for each pair of spans."""
         cells = (_SAMPLER @ self.coarse @ _SAMPLER.T).reshape(len(_SPANS), _GRID, len(_SPANS), _GRID)
         return _unit_rows(cells.transpose(0, 2, 1, 3).reshape(-1, _GRID * _GRID))
 
 
-class Comparison:
-    """One picture against any number of others."""
-
-    def __init__(self, prepared: PreparedThumbnail) -> None:
-        self._prepared, self._parts = prepared, prepared.parts()
-
-    def score(self, other: PreparedThumbnail) -> float:
-        """From 0 to 1. A copy has at least LEAST_SCORE."""
-        best = self._score_in_place(other)
-        if best >= LEAST_SCORE:
-            return 0.0 if other.is_blank else best
-        for guess in self._guesses(other):
-            if (best := max(best, _score(*guess))) >= LEAST_SCORE:
-                return 0.0 if other.is_blank else best
-        return best
-
-    def _score_in_place(self, other: PreparedThumbnail) -> float:
-        """Most edits move nothing. Those need no fit, which a bold caption on a plain picture would lead astray."""
-        own, turned = self._prepared.wholes[0], other.wholes
-        match = np.max(
-            [_unit_rows(turned[:, kept].copy()) @ _unit_rows(own[None, kept].copy())[0] for kept in _BANDS], axis=0
-        )
-        if match[orientation := int(match.argmax())] < _LEAST_IN_PLACE:
-            return 0.0
-        greys = _oriented(other.grey, orientation).astype(np.float32), self._prepared.grey.astype(np.float32)
-        pixels = np.minimum(other.shape[::-1] if orientation & 4 else other.shape, self._prepared.shape)
-        score = _agreement(*greys, np.ones_like(greys[0]), pixels)
-        return score if score >= _SURE else 0.0
-
-    def _guesses(
-        self, other: PreparedThumbnail
-    ) -> Iterator[tuple[PreparedThumbnail, PreparedThumbnail, int, np.ndarray]]:
-        """Which lies in which, how it is turned, and where: as a map between unit squares. The likeliest first."""
-        matches = np.concatenate([other.wholes @ self._parts.T, self._prepared.wholes @ other.parts().T])
-        peaks = matches.max(axis=1)
-        for row in np.argsort(-peaks, kind="stable")[:_TRIES].tolist():
-            if peaks[row] < max(_LEAST_COARSE, peaks.max() - 0.1):
-                return
-            (top, height), (left, width) = _SPANS[list(divmod(int(matches[row].argmax()), len(_SPANS)))]
-            part, whole = (other, self._prepared) if row < 8 else (self._prepared, other)
-            yield part, whole, row % 8, np.array([[width, 0, left], [0, height, top]])
+def likely_poses(reference: Miniature, query: Miniature) -> Iterator[np.ndarray]:
+    """The likeliest first."""
+    for between_squares in _in_place(reference, query), *_by_search(reference, query):
+        if between_squares is not None:
+            yield query.from_square @ between_squares @ np.linalg.inv(reference.from_square)
 
 
-def _in_pixels(place: np.ndarray, side: int, whole_side: int) -> np.ndarray:
-    linear = place[:, :2] * whole_side / side
-    return np.column_stack([linear, place[:, 2] * whole_side + (linear.sum(axis=1) - 1) / 2]).astype(np.float32)
+def _in_place(reference: Miniature, query: Miniature) -> np.ndarray | None:
+    """Most edits move nothing. Those need no fit, which a bold caption on a plain picture would lead astray."""
+    turned, own = reference.wholes, query.wholes[:1]
+    match = np.max([_unit_rows(turned[:, kept].copy()) @ _unit_rows(own[:, kept].copy())[0] for kept in _BANDS], axis=0)
+    return _turn(int(match.argmax())) if match.max() >= _LEAST_IN_PLACE else None
 
 
-def _fitted(
-    part: np.ndarray, whole: np.ndarray, place: np.ndarray, mask: np.ndarray | None = None
-) -> tuple[float, np.ndarray]:
-    """The correlation of two squares of one size after a better `place`, and that place."""
-    side, stop = len(part), (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, _ITERATIONS, 0.002)
+def _by_search(reference: Miniature, query: Miniature) -> Iterator[np.ndarray]:
+    matches = np.concatenate([reference.wholes @ query.parts.T, query.wholes @ reference.parts.T])
+    peaks = matches.max(axis=1)
+    for row in np.argsort(-peaks, kind="stable")[:_TRIES].tolist():
+        if peaks[row] < max(_LEAST_COARSE, peaks.max() - 0.1):
+            return
+        (top, height), (left, width) = _SPANS[list(divmod(int(matches[row].argmax()), len(_SPANS)))]
+        part, whole = (reference, query) if row < 8 else (query, reference)
+        guess = np.array([[width, 0, left], [0, height, top], [0, 0, 1]])
+        if (place := _fitted(_oriented(part.coarse, row % 8), whole.coarse, guess)) is not None:
+            yield place @ _turn(row) if row < 8 else np.linalg.inv(place @ _turn(row - 8))
+
+
+def _fitted(part: np.ndarray, whole: np.ndarray, place: np.ndarray) -> np.ndarray | None:
+    """A better place for one square in another."""
+    pixels, stop = to_pixels(len(part)), (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, _ITERATIONS, 0.002)
+    warp = (pixels @ place @ np.linalg.inv(pixels))[:2].astype(np.float32)
     fit: Callable[..., tuple[float, np.ndarray]] = cv2.findTransformECC  # its declared type allows no absent mask
     try:
-        correlation, warp = fit(part, whole, _in_pixels(place, side, side), cv2.MOTION_AFFINE, stop, mask, 3)
+        correlation, warp = fit(part, whole, warp, cv2.MOTION_AFFINE, stop, None, 3)
     except cv2.error as error:
         if error.code != cv2.Error.StsNoConv:
             raise
-        return 0, place
-    return correlation, np.column_stack([warp[:, :2], (warp[:, 2] - (warp[:, :2].sum(axis=1) - 1) / 2) / side])
-
-
-def _score(part: PreparedThumbnail, whole: PreparedThumbnail, orientation: int, place: np.ndarray) -> float:
-    correlation, place = _fitted(_oriented(part.coarse, orientation), whole.coarse, place)
-    if correlation < _LEAST_FITTED:
-        return 0.0
-    grey = _oriented(part.grey, orientation).astype(np.float32)
-    # From here the one is laid over the other before it is filtered, so that both show detail of the same size.
-    levelled = _levelled(_square(grey, _MIDDLE_SIDE), 2)
-    for is_last in (False, True):
-        laid = _levelled(_square(_laid(whole, place)[0], _MIDDLE_SIDE), 2)
-        # The last fit leaves out where they differ, such as a caption, which would pull it aside.
-        mask = (_correlation(levelled, laid)[0] > 0.5).astype(np.uint8) if is_last else None
-        correlation, shift = _fitted(levelled, laid, np.eye(2, 3), mask)
-        if correlation < _LEAST_FITTED:
-            return 0.0
-        place = place @ np.vstack([shift, [0, 0, 1]])
-    own = part.shape[::-1] if orientation & 4 else part.shape
-    return _agreement(grey, *_laid(whole, place), np.minimum(own, whole.shape * np.abs(place.diagonal()[::-1]) + 1e-6))
-
-
-def _laid(whole: PreparedThumbnail, place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """That place of the picture as a square, and which of its pixels lie inside the picture."""
-    grey, warp, size = whole.grey.astype(np.float32), _in_pixels(place, _SIDE, _SIDE), (_SIDE, _SIDE)
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    laid = cv2.warpAffine(grey, warp, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
-    return laid, cv2.warpAffine(np.ones_like(grey), warp, size, flags=flags)
-
-
-def _correlation(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Around each pixel: the correlation of two pictures of detail, and the power of the stronger."""
-    window = (len(first) // 10 | 1,) * 2
-    powers = np.maximum(cv2.blur(first * first, window), 0), np.maximum(cv2.blur(second * second, window), 0)
-    return cv2.blur(first * second, window) / np.sqrt(powers[0] * powers[1] + 1e-4), np.maximum(*powers)
-
-
-def _agreement(part: np.ndarray, laid: np.ndarray, inside: np.ndarray, pixels: np.ndarray) -> float:
-    """Over the places where either has detail, the mean of a steep function of their correlation.
-
-    `pixels` is how many rows and columns the poorer of the two really has. Finer detail would be only noise.
-    """
-    if inside.mean() < _LEAST_OVERLAP:
-        return 0.0
-    down, across = np.clip(_SIDE / pixels, 1, 4).tolist()
-    first, second = (_blur(one, 0.8 * across, 0.8 * down) - _blur(one, 2 * across, 2 * down) for one in (part, laid))
-    correlation, power = _correlation(first, second)
-    weights = inside * np.clip(power / _CLEAR**2 - 0.5, 0, 1)
-    agreed = weights * np.clip(correlation, 0, 1) ** 4
-    regions = (region for region in _REGIONS if weights[region].sum() >= _LEAST_DETAIL * part.size)
-    return max((float(agreed[region].sum() / weights[region].sum()) for region in regions), default=0.0)
+        return None
+    return np.linalg.inv(pixels) @ np.vstack([warp, [0, 0, 1]]) @ pixels if correlation >= _LEAST_FITTED else None

@@ -17,9 +17,10 @@ class News:
     rank: list[int]  # the write's version and stamp
     verdict: Verdict | None = None
     copies: tuple[Copy, ...] = ()
+    as_of: tuple[int, ...] = ()  # of two verdicts, the one that saw the later blocklist stands
 
     def to_json(self) -> dict[str, Any]:
-        return {"rank": self.rank, "verdict": self.verdict and self.verdict.to_json(), "copies": self.copies}
+        return vars(self) | {"verdict": self.verdict and self.verdict.to_json()}
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "News":
@@ -35,7 +36,9 @@ def heard(known: News | None, news: News) -> tuple[News, Verdict | None]:
     if not known or news.rank > known.rank:
         return news, news.verdict
     copies = tuple({copy.id: copy for copy in (*known.copies, *news.copies)}.values())[: MOST_COPIES + 1]
-    verdict = news.verdict or known.verdict
+    is_fresh = bool(news.verdict) and news.as_of >= known.as_of
+    verdict = news.verdict if is_fresh else known.verdict
     for copy in copies:
         verdict = verdict and verdict.with_copy(copy)
-    return News(news.rank, verdict, copies), verdict if news.verdict or verdict != known.verdict else None
+    latest = News(news.rank, verdict, copies, max(news.as_of, known.as_of))
+    return latest, verdict if is_fresh or verdict != known.verdict else None

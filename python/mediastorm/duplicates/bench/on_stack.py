@@ -17,7 +17,7 @@ from mediastorm.bench.datasets import Dataset
 from mediastorm.bench.feeds import Feed
 from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import PATIENCE_SECONDS, Pipe, Watcher, cluster, scratch_name
-from mediastorm.duplicates.bench.suite import objects_folder, photos_in
+from mediastorm.duplicates.bench.trial import objects_folder, photos_in
 from mediastorm.errors import MediastormError
 from mediastorm.io.kafka.client import Sender, consumer, topic_name
 from mediastorm.io.waiting import wait_until
@@ -88,7 +88,9 @@ def measure(settings: Settings, data: Path, report: Report) -> Iterator[Figure]:
     timed = {"the pass-through, upload to stored": passed, "upload to verdict": delays, "at half that rate": lighter}
     for what, seconds in timed.items():
         yield Figure(f"{what}: p50", float(np.median(seconds)), "s")
-        yield Figure(f"{what}: p99", float(np.quantile(seconds, 0.99)), "s")
+        yield Figure(
+            f"{what}: p99", float(np.quantile(seconds, 0.99)), "s", at_most=2 if what == "upload to verdict" else None
+        )
     ratio = float(np.quantile(delays, 0.99) / np.quantile(passed, 0.99))
     yield Figure("p99 of upload to verdict / the pass-through's", ratio, at_most=4)
     for stage in stages:

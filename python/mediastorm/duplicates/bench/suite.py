@@ -1,90 +1,70 @@
-"""`bench duplicates`: how many edited copies get their original in the verdict, and how many photos a wrong one."""
+"""`bench duplicates`: how many edited copies get their original in the verdict, and how many pictures a wrong one."""
 
-import hashlib
-import itertools
-import os
-import random
-import subprocess
 import tempfile
 import time
-import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import orjson
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 import mediastorm
-from mediastorm.api.duplicates import verdicts
+from mediastorm.api.collection import Collection
+from mediastorm.api.home import Home
 from mediastorm.bench.datasets import photo_folder
 from mediastorm.bench.figures import Figure
-from mediastorm.bench.peer_env import peer_python
-from mediastorm.duplicates.bench.edits import EDITS, edited
-from mediastorm.errors import MediastormError
-from mediastorm.extract.photos import Photos
+from mediastorm.bench.turns import in_turns
+from mediastorm.duplicates.bench.edits import PLAIN_EDITS, edited
+from mediastorm.duplicates.bench.peers import peers
+from mediastorm.duplicates.bench.templates import SMALL_SLOT
+from mediastorm.duplicates.bench.trial import Pair, Trial, objects_folder, photos_in
 from mediastorm.io.images.contact_sheet import Shown, write_contact_sheet
 from mediastorm.io.images.folders import photo_id
 from mediastorm.progress import Report
-from mediastorm.settings import user_cache
 
-PEERS = ("pdqhash==0.2.8", "imagehash==4.3.2")
-MOST_WRONG = 0.003
-
-Pair = tuple[int, int]
+_MOST_WRONG, _MOST_WRONG_ON_A_TEMPLATE = 0.001, 0.02
+_TIMED, _REVERSED = 100, 20
 
 
-def objects_folder(data: Path) -> Path:
-    folder = photo_folder(data)
-    return folder / "objects" if (folder / "objects").is_dir() else folder
-
-
-def photos_in(folder: Path) -> list[Path]:
-    return sorted(photo.path for photo in Photos([folder]).files)
-
-
-@dataclass(frozen=True)
-class _CopyTrial:
-    photos: list[Path]
-    names: list[str]  # relative to their folder
-    reported: list[int]  # thresholds were set on the others
-    originals: list[int]
-    copies: dict[str, list[Path]]  # by edit, one for each original
-    real: set[Pair]  # the copies that the photos hold already
-
-    def wrong(self, pairs: Iterable[Pair]) -> list[Pair]:
-        return [pair for pair in pairs if pair not in self.real]
-
-    def wrong_share(self, pairs: Iterable[Pair]) -> float:
-        return len({photo for photo, _ in self.wrong(pairs)}) / len(self.reported)
-
-
-def measure(data: Path, queries: int, peers: bool, page: Path | None, report: Report) -> Iterator[Figure]:
+def measure(data: Path, queries: int, with_peers: bool, page: Path | None, report: Report) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(prefix="mediastorm-") as scratch, mediastorm.open(Path(scratch, "home")) as home:
-        report("Making copies")
-        trial, collection = _trial(objects_folder(data), queries, Path(scratch)), home.collection("photos")
-        report(f"Indexing {len(trial.photos):,} photos")
-        collection.add(trial.photos, engine="process")
-        ids = [photo_id(path) for path in trial.photos]
-        numbers, found = {id: number for number, id in enumerate(ids)}, {}
-        for edit, files in trial.copies.items():
+        report("Making copies and templates")
+        trial, collection = Trial(objects_folder(data), queries, Path(scratch)), home.collection("photos")
+        report(f"Indexing {len(trial.files):,} pictures")
+        collection.add(trial.files, engine="process")
+        ids = [photo_id(path) for path in trial.files]
+        yield Figure("stored bytes of a picture", collection.info()["stored_bytes"] / len(ids), at_most=20_000)
+        yield from _cost(home, collection, trial, report)
+        found = {}
+        for edit, copies in trial.copies.items():
             report(f"Verifying: {edit}")
-            verified = zip(trial.originals, verdicts(collection, files), strict=True)
-            found[edit] = np.mean([ids[photo] in {copy.id for copy in one.duplicates} for photo, one in verified])
+            found[edit] = _share_naming(collection, copies.values(), [ids[at] for at in copies])
         yield from _found_figures("mediastorm", found, True)
-        report(f"Verifying {len(trial.reported):,} unedited photos")
-        start, unedited = time.process_time(), list(verdicts(collection, [ids[photo] for photo in trial.reported]))
-        yield Figure("a verdict, processor time", 1000 * (time.process_time() - start) / len(unedited), "ms")
-        pairs = [(numbers[one.id or ""], numbers[copy.id]) for one in unedited for copy in one.duplicates]
-        unjudged = sum(one.status != "ok" for one in unedited) / len(unedited)
+        report("Verifying the unedited photos, and the templates")
+        pairs = _pairs(collection, ids, trial.reported)
         yield Figure("mediastorm: unedited photos with a real copy named", len({p for p, _ in trial.real & {*pairs}}))
-        yield Figure(
-            "mediastorm: unedited photos with a wrong verdict", trial.wrong_share(pairs) + unjudged, at_most=MOST_WRONG
-        )
+        yield Figure("mediastorm: unedited photos with a wrong verdict", trial.wrong_share(pairs), at_most=_MOST_WRONG)
         doubted = {"mediastorm": trial.wrong(pairs)}
-        for name, bits in _peer_bits(trial, Path(scratch), report).items() if peers else ():
-            yield from _peer_figures(name, bits, trial, doubted)
+        for kind, own in trial.templates.items():
+            wrong = {one for one, other in _pairs(collection, ids, own) if other in own}
+            target = None if kind == SMALL_SLOT else _MOST_WRONG_ON_A_TEMPLATE
+            yield Figure(f"mediastorm: wrong, {kind}", len(wrong) / len(own), at_most=target)
+            copies_of = [edited(Image.open(trial.files[at]), "half size") for at in own[::4]]
+            yield Figure(
+                f"mediastorm: found, {kind} at half size",
+                _share_naming(collection, copies_of, [ids[at] for at in own[::4]]),
+            )
+        for peer in (
+            peers(trial, max(_MOST_WRONG, trial.wrong_share(pairs)), Path(scratch), report) if with_peers else ()
+        ):
+            doubted[peer.name] = peer.nearest_wrong()
+            yield from _found_figures(peer.name, peer.found(), False)
+            yield from (
+                Figure(f"{peer.name}: wrong, {kind}", peer.wrong_on(own)) for kind, own in trial.templates.items()
+            )
+        yield from _from_the_original(collection, trial, ids)
+        yield from _other_shots(home, photo_folder(data) / "grocery")
         if page:
             small = collection.thumbnails(ids)
             rows = [
@@ -95,62 +75,55 @@ def measure(data: Path, queries: int, peers: bool, page: Path | None, report: Re
             write_contact_sheet(page, "Pairs that count as wrong", rows)
 
 
-def _trial(folder: Path, queries: int, scratch: Path) -> _CopyTrial:
-    photos = photos_in(folder)
-    names = [path.relative_to(folder.resolve()).as_posix() for path in photos]
-    reported = [number for number, name in enumerate(names) if zlib.crc32(name.encode(errors="replace")) % 2] or [0]
-    originals = random.Random(7).sample(reported, min(queries, len(reported)))
-    copies = {edit: [scratch / f"{at}-{photo}.jpg" for photo in originals] for at, edit in enumerate(EDITS)}
-    for edit, files in copies.items():
-        for photo, file in zip(originals, files, strict=True):
-            file.write_bytes(edited(Image.open(photos[photo]), edit))
-    numbers = {name: at for at, name in enumerate(names)}
-    lines = Path(__file__).with_name("real_copies.txt").read_text()
-    groups = ([numbers[name] for name in line.split() if name in numbers] for line in lines.splitlines())
-    real = {pair for group in groups for pair in itertools.permutations(group, 2)}
-    return _CopyTrial(photos, names, reported, originals, copies, real)
+def _cost(home: Home, collection: Collection, trial: Trial, report: Report) -> Iterator[Figure]:
+    """Of the same uploads among a tenth of the pictures and among all, from the file to the verdict."""
+    (tenth := home.collection("tenth")).add(trial.files[::10], engine="process")
+    uploads = [file.read_bytes() for copies in trial.copies.values() for at, file in copies.items() if at % 10 == 0]
+    uploads = uploads[:: 1 + len(uploads) // _TIMED]
+
+    def milliseconds(among: Collection) -> float:
+        start = time.process_time()
+        among.duplicates(uploads)
+        return 1000 * (time.process_time() - start) / len(uploads)
+
+    with threadpool_limits(1):
+        costs = in_turns({"a tenth": lambda: milliseconds(tenth), "all": lambda: milliseconds(collection)}, 1, report)
+    yield Figure(
+        f"an edited upload's verdict among {len(trial.files):,}, processor time", costs["all"], "ms", at_most=100
+    )
+    yield Figure("that / the same among a tenth", costs["all"] / costs["a tenth"], at_most=1.5)
 
 
-def _found_figures(name: str, found: dict, has_targets: bool) -> Iterator[Figure]:
-    each, mean = (0.85, 0.95) if has_targets else (None, None)
+def _from_the_original(collection: Collection, trial: Trial, ids: list[str]) -> Iterator[Figure]:
+    """As when a photo is blocked after its copies were uploaded."""
+    hard = [
+        pair for edit, own in trial.copies.items() if edit not in PLAIN_EDITS for pair in [*own.items()][:_REVERSED]
+    ]
+    collection.add([file for _, file in hard], engine="process")
+    share = _share_naming(collection, [ids[at] for at, _ in hard], [photo_id(file) for _, file in hard])
+    yield Figure("mediastorm: found from the original's side, mean of the hard edits", share)
+
+
+def _other_shots(home: Home, folder: Path) -> Iterator[Figure]:
+    if folder.is_dir():
+        (shots := home.collection("shots")).add(files := photos_in(folder)[-600:], engine="process")
+        named = np.mean([bool(one.duplicates) for one in shots.duplicates([photo_id(file) for file in files[::2]])])
+        yield Figure("mediastorm: photos that name another shot of the same shelf or carton", float(named))
+
+
+def _share_naming(collection: Collection, images: Iterable[object], originals: list[str]) -> float:
+    verified = zip(originals, collection.duplicates(images), strict=True)
+    return float(np.mean([id in {copy.id for copy in verdict.duplicates} for id, verdict in verified]))
+
+
+def _pairs(collection: Collection, ids: list[str], asked: Iterable[int]) -> list[Pair]:
+    numbers, verdicts = {id: number for number, id in enumerate(ids)}, collection.duplicates([ids[at] for at in asked])
+    return [(numbers[one.id or ""], numbers[copy.id]) for one in verdicts for copy in one.duplicates]
+
+
+def _found_figures(name: str, found: dict[str, float], has_targets: bool) -> Iterator[Figure]:
     for edit, share in found.items():
-        yield Figure(f"{name}: found, {edit}", float(share), at_least=each)
-    yield Figure(f"{name}: found, mean of the edits", float(np.mean([*found.values()])), at_least=mean)
-
-
-def _peer_bits(trial: _CopyTrial, scratch: Path, report: Report) -> dict[str, np.ndarray]:
-    """They take minutes, so they are kept in the user's cache."""
-    files, listing = list(itertools.chain(trial.photos, *trial.copies.values())), scratch / "files.json"
-    digest = hashlib.sha256(repr((PEERS, [zlib.crc32(file.read_bytes()) for file in files])).encode()).hexdigest()
-    if not (out := user_cache() / "bench" / f"hashes-{digest[:16]}.npz").exists():
-        python, draft = peer_python(PEERS, report), out.with_name(f"draft-{os.getpid()}.npz")
-        report("Hashing with PDQ and pHash")
-        listing.write_bytes(orjson.dumps(list(map(str, files))))
-        command = [python, "-I", Path(__file__).with_name("hash_peers.py"), listing, draft]
-        if (done := subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)).returncode:
-            raise MediastormError(f"the peers failed: {done.stderr[-600:]}")
-        draft.replace(out)
-    return dict(np.load(out))
-
-
-def _peer_figures(name: str, bits: np.ndarray, trial: _CopyTrial, doubted: dict[str, list[Pair]]) -> Iterator[Figure]:
-    """A peer gets the widest threshold that keeps it within MOST_WRONG on the very photos that it is judged by."""
-    signs, count = np.where(bits, np.float32(1), np.float32(-1)), len(trial.photos)
-
-    def differing(files: np.ndarray) -> np.ndarray:
-        """(files, photos): bits that differ, in the file's best orientation."""
-        return (bits.shape[2] - np.max([turned @ signs[:count, 0].T for turned in files.swapaxes(0, 1)], axis=0)) / 2
-
-    among = differing(signs[trial.reported])
-    among[np.arange(len(among)), trial.reported] = np.inf
-
-    def pairs(most: int) -> list[Pair]:
-        return [(trial.reported[row], photo) for row, photo in np.argwhere(among <= most).tolist()]
-
-    most = next((most for most in range(bits.shape[2]) if trial.wrong_share(pairs(most + 1)) > MOST_WRONG), 0)
-    doubted[name] = trial.wrong(pairs(most + 1))
-    by_edit = zip(trial.copies, np.split(signs[count:], len(trial.copies)), strict=True)
-    own = np.arange(len(trial.originals)), trial.originals
-    yield Figure(f"{name}: threshold", most, f"of {bits.shape[2]} bits")
-    yield from _found_figures(name, {edit: (differing(files)[own] <= most).mean() for edit, files in by_edit}, False)
-    yield Figure(f"{name}: unedited photos with a wrong verdict", trial.wrong_share(pairs(most)))
+        yield Figure(f"{name}: found, {edit}", share, at_least=0.85 if has_targets else None)
+    for kind, is_plain, target in (("plain", True, 0.98), ("hard", False, 0.95)):
+        mean = float(np.mean([share for edit, share in found.items() if (edit in PLAIN_EDITS) == is_plain]))
+        yield Figure(f"{name}: found, mean of the {kind} edits", mean, at_least=target if has_targets else None)

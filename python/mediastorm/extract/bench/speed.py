@@ -94,10 +94,14 @@ def through_the_job(
     finally:
         home.drop(name)
     baseline = (
-        "the bare model in two processes" if described.model else "a plain loop in two processes, with thumbnails"
+        "the bare model in two processes"
+        if described.model
+        else "a plain loop in two processes, with thumbnails and keypoints"
     )
     yield Figure(baseline, len(photos) / loop, "photos a second")
-    yield Figure("Kafka > extract > index > HBase, with thumbnails", len(photos) / ours, "photos a second")
+    yield Figure(
+        "Kafka > extract > index > HBase, with thumbnails and keypoints", len(photos) / ours, "photos a second"
+    )
     yield Figure("that / the loop", loop / ours, at_least=0.8 if described.model else 0.6)
 
 
@@ -112,7 +116,7 @@ def _use_one_core() -> None:
 
 
 def _with_thumbnails(described: Description, photos: Sequence[bytes]) -> None:
-    shared_extractor(described).extract_all(photos, with_thumbnails=True)
+    shared_extractor(described).extract_all(photos, with_thumbnails=True, with_references=True)
 
 
 def _bare_model(described: Description, photos: Sequence[bytes]) -> None:

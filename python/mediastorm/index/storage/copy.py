@@ -12,6 +12,7 @@ from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.garbage import Garbage
 from mediastorm.index.storage.keyed import Keyed
 from mediastorm.index.storage.manifest import AnyInfo, Manifest, PagedInfo, SegmentInfo
+from mediastorm.index.storage.marks import copy_marks
 from mediastorm.index.storage.memory import Memory
 from mediastorm.index.storage.mirror import Mirror
 from mediastorm.index.storage.paged.writer import write_paged
@@ -21,7 +22,7 @@ from mediastorm.index.storage.segments import sort_and_write
 from mediastorm.io.stores.base import prefixed
 from mediastorm.records.block import column
 
-_KEPT = ("sequence", "codebook", "trained_rows", "rows_since_training", "epoch")
+_KEPT = ("sequence", "codebook", "trained_rows", "rows_since_training", "epoch", "blocklist")
 _MIRROR_BYTES = 512 * 2**20
 
 _Needed = Callable[[AnyInfo, pa.RecordBatch], np.ndarray]  # for a segment and its table: the records that have not lost
@@ -41,6 +42,7 @@ def copy_collection(
         manifest = source.consistently(copier.copy)
         for key, value in source.store.scan(*prefixed(rows.refusals_prefix(source.uid))) if refusals else ():
             target.store.put([copier.moved(key, value)])
+        copy_marks(source, target)
         return manifest
 
     copy = catalog.create(name, source.spec, fill, origin=source.uid)

@@ -148,6 +148,8 @@ class Manifest:
     updates: list[WaitingUpdates] = field(default_factory=list)
     updated: dict[str, list[int]] = field(default_factory=dict)  # by stream: the offset and row of the last applied
     update_commits: int = 0  # by which two that apply updates notice each other
+    blocklist: dict[str, str | None] | None = None  # its `collection` and `where`
+    blocklist_changes: int = 0
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Manifest":

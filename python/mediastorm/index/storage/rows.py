@@ -33,6 +33,14 @@ def refusals_prefix(uid: str) -> str:
     return f"meta/{uid}/refused/"
 
 
+def marks_prefix(uid: str) -> str:
+    return f"meta/{uid}/distinct/"
+
+
+def blocked_prefix(uid: str) -> str:
+    return f"meta/{uid}/blocked/"
+
+
 def segments_prefix(uid: str, salt: str) -> str:
     return f"{salt}/{uid}/run/"
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from mediastorm.index.storage.manifest import AnyInfo, PagedInfo
 from mediastorm.index.storage.mirror import Mirror
+from mediastorm.records.fingerprints import has_keypoints
 
 PARTS = ("live_bytes", "dead_bytes", "index_bytes", "thumbnail_bytes")
 
@@ -31,3 +32,8 @@ def _index_and_thumbnails(info: AnyInfo) -> tuple[int, int]:
         for start, stop in [info.span(name)]
     }
     return sizes["sketch"] + sizes["positions"] + sizes["directory"], sizes["attachments"]
+
+
+def count_with_keypoints(mirror: Mirror) -> int:
+    segments = mirror.segments.values() if mirror.stored.spec.keypoints else ()
+    return sum(int((segment.live & has_keypoints(segment.fetched.column("fingerprint"))).sum()) for segment in segments)

@@ -62,6 +62,14 @@ PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 * 2**20)
 class Picture:
     rgb: np.ndarray  # (rows, cols, 3) uint8; perhaps read-only
     step: int = 1  # how many of the original's pixels lie along one side of one of these
+    sides: tuple[int, int] | None = None  # of the original, as it is stored
+
+    @property
+    def pixels(self) -> tuple[int, int]:
+        """The upright original's width and height."""
+        rows, cols = self.rgb.shape[:2]
+        shorter, longer = sorted(self.sides or (cols, rows))
+        return (longer, shorter) if cols >= rows else (shorter, longer)
 
 
 def decode(data: bytes, reduction: str | None = None) -> Picture:
@@ -118,7 +126,7 @@ def _decode_plain_jpeg(data: bytes, most_pixels: int, mends: bool = True) -> Pic
     if _may_have_metadata(data):
         with contextlib.suppress(Exception):  # Pillow gives up on some metadata, and the pixels are sound.
             rgb = _upright(rgb, _READERS["JPEG"](io.BytesIO(data)))
-    return Picture(rgb, step)
+    return Picture(rgb, step, (cols, rows))
 
 
 def _may_have_metadata(jpeg: bytes) -> bool:
@@ -150,7 +158,7 @@ def _decode_any(data: bytes, kind: str, most_pixels: int) -> Picture:
         mend_png_transparency(image, str(image.tile[0].args))
     image.load()
     plain = eight_bit(image)
-    return Picture(_upright(opaque_rgb(plain.reduce(left) if left > 1 else plain), image), step)
+    return Picture(_upright(opaque_rgb(plain.reduce(left) if left > 1 else plain), image), step, (cols, rows))
 
 
 def _is_raw(tiff: bytes) -> bool:

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from mediastorm.errors import UsageError
-from mediastorm.extract.extraction import thumbnail_in
+from mediastorm.extract.attachments import thumbnail_in
 from mediastorm.features.sift import DIMENSIONS
 from mediastorm.index.storage.catalog import Catalog, check_name
 from mediastorm.index.storage.lookup import get_attachments, live_records

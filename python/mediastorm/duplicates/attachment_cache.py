@@ -1,4 +1,4 @@
-"""Stored thumbnails, each fetched from the store once: the alignment reads dozens for every verdict."""
+"""Stored pictures, each fetched from the store once: a verdict may look at dozens."""
 
 import bisect
 
@@ -9,7 +9,7 @@ from mediastorm.index.storage.segments import SegmentReader
 from mediastorm.index.storage.views import FlatView
 
 
-class SegmentThumbnails:
+class SegmentAttachments:
     """A local copy of a flat segment's attachments, filled a stored row at a time."""
 
     def __init__(self, mirror: Mirror, segment: FlatView) -> None:
