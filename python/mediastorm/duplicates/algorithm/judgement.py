@@ -72,7 +72,10 @@ class _Evidence:
     def _is_scant(self) -> bool:
         if self._count < _LEAST_CELLS or self.score < LEAST_SCORE or self._of_smaller < 0.4:
             return True
-        return self._count < 50 and self._closeness < 0.9
+        # Two things of one make, such as road signs, agree in a few cells, and never closely.
+        if self._count < 120 and self.score * self._share_of(self.cells) < 0.7 and self._closeness < 0.96:
+            return True
+        return (self._count < 50 and self._closeness < 0.9) or (self.score < 0.66 and self._closeness < 0.92)
 
     def _is_another_view(self) -> bool:
         """Of one thing. Only a photo of a screen or a print is slanted, and then it shows about all of that."""

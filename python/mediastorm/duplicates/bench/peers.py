@@ -19,7 +19,7 @@ from mediastorm.features.extractors import choose_extractor
 from mediastorm.progress import Report
 from mediastorm.settings import user_cache
 
-_PDQ, _DINO = ("pdqhash==0.2.8", "pillow"), "facebook/dinov2-small"
+_PDQ, _DINO = ("pdqhash==0.2.8", "numpy", "pillow"), "facebook/dinov2-small"
 
 
 class Peer:
