@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -45,6 +46,33 @@ def test_the_demo_the_readme_and_the_page_on_photos(tmp_path):
     assert Image.open(done["picture"]).width > 512
     assert "astronaut.png" in follow("README.md", tmp_path)
     assert "edge_histogram" in follow("docs/guides/photos.md", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("job", "said"),
+    [
+        ("duplicates", "crop.jpg is a part of astronaut.png"),
+        ("filter", r"[1-9]\d+ accepted; [1-9]\d+ shed"),
+        ("shed", r"25% of the readings, and 9[5-9]"),
+        ("recognize", "astronaut.jpg in 30 frames"),
+    ],
+)
+@pytest.mark.slow
+def test_a_companions_demo_shows_a_picture_and_leaves_its_files(cli, job, said):
+    (shown,) = cli("demo", job, "--json").lines
+    assert re.search(said, shown["summary"])
+    assert Image.open(shown["picture"]).width == 1000
+    assert all(Path(word).exists() for line in shown["commands"] for word in shlex.split(line) if "/" in word)
+
+
+@pytest.mark.stack
+@pytest.mark.long
+def test_filtering_in_front_of_an_index(cluster, tmp_path):
+    try:
+        printed = follow("docs/guides/pipeline.md", tmp_path, MEDIASTORM_HOME=str(cluster.settings.home))
+    finally:
+        drop_all(cluster, ["gate", "scenes", "demo-filter"])
+    assert printed.splitlines()[-1] == "again.jpg has the copy coffee.jpg"
 
 
 @pytest.mark.slow

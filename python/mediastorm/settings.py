@@ -66,6 +66,8 @@ class Settings:
     checkpoints: Text = ""
     python: Text = ""
     parallelism: Annotated[int, whole(1, MAX_PARALLELISM)] = 2
+    max_parallelism: Annotated[int, whole(0, MAX_PARALLELISM)] = 0
+    rescale_seconds: Annotated[int, whole(10, 86_400)] = 30
     partitions: _Count = 4
     search_memory_mb: _Count = 2048
     search_cache_mb: _Count = 32_768

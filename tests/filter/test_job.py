@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import json
-import time
 
 import pytest
 
@@ -19,24 +18,48 @@ from support.topics import send_compressed
 pytestmark = pytest.mark.stack
 
 
-def test_a_stage_learns_and_its_replicas_share_the_items(fleet):
+def test_what_a_storm_sheds_is_worked_off_and_never_undoes_a_delete(fleet):
     driver, got = fleet["filter"], fleet["filter"].got
-    begun, decided = driver.status()["interval"], len(got["decisions"])
+    decided, ids = len(got["decisions"]), []
 
-    def feed():
-        driver.sent += 30
-        block = [{"id": f"mixed-{driver.sent - row}", "vector": [row / 3 - 4, 3]} for row in range(30)]
-        send_compressed(fleet.settings.kafka, driver.topic, [json.dumps(block)])
-        time.sleep(0.2)
+    def storm():
+        ids.extend(block := [f"storm-{len(ids) + row}" for row in range(300)])
+        records = [{"id": id, "vector": [3 + row / 100, 3]} for row, id in enumerate(block)]
+        send_compressed(fleet.settings.kafka, driver.topic, [json.dumps([*records, {"id": block[-2], "delete": True}])])
+        driver.sent += len(block) + 1
 
-    fleet.until("filter", lambda: driver.status()["interval"] >= begun + 5, "5 intervals", feed)
-    driver.send(last := ["last-0", "last-1", "last-2"])
-    fleet.await_answers("filter", last)
-    fleet.until("filter", driver.is_right, "the status")
-    decisions = got["decisions"][decided:]
-    assert len({one["point"] for one in decisions if one["stage"] == "learning"}) > 1
+    def last():
+        return {one["id"]: one for one in got["decisions"][decided:]}
+
+    def reasons():
+        return {one.get("reason") for one in got["decisions"][decided:]}
+
+    while "tightened" not in reasons():
+        assert len(ids) < 6000
+        storm()
+        fleet.until("filter", lambda: ids[-1] in last(), "the storm's decisions")
+    deleted = ids[298::300]
+    fleet.until(
+        "filter", lambda: all(last()[id]["outcome"] == "accepted" for id in {*ids} - {*deleted}), "the overflow"
+    )
+    driver.send(after := ["after-0", "after-1", "after-2"])
+    fleet.await_answers("filter", after)
+    fleet.until("filter", lambda: driver.is_right() and not driver.status()["waiting"], "the status")
+    decisions, status = got["decisions"][decided:], JOBS["filter"].status(fleet.settings, driver.name)
+    assert status["superseded"] > 0 < status["retried"]
+    assert not [one for one in decisions if one["id"] in deleted and "retried" in one]
     assert {(one["replica"], one["point"]) for one in decisions if one["stage"] == "pinned"} == {(0, 0.25), (1, 0.25)}
-    assert JOBS["filter"].status(fleet.settings, driver.name)["read"] == driver.sent
+
+
+def test_labels_on_their_topic_score_the_chain(fleet):
+    driver = fleet["filter"]
+    labelled = [
+        {"id": str(at), "vector": [at * 30 - 25, 3], "wanted": wanted} for at, wanted in enumerate([1, 1, 0, "?"])
+    ]
+    send_compressed(fleet.settings.kafka, topic_name(driver.name, "labels"), [json.dumps(labelled)])
+    tally = {"count": 3, "detections": 1, "false_alarms": 1, "misses": 1}
+    fleet.until("filter", lambda: driver.status().get("labels") == tally, "the score")
+    fleet.until("filter", lambda: any("true or false" in one["reason"] for one in driver.got["refused"]), "the refusal")
 
 
 class Job(Outputs):
@@ -62,7 +85,9 @@ class Job(Outputs):
 
 @pytest.fixture
 def job(stack, cluster, shop):
-    chain = shop.train("interval = 0.1\ndeadline = 60", "capacity = [12, 4]", labels=shop.photos(), features="mpeg7")
+    chain = shop.train(
+        "interval = 0.1\ndeadline = 60\noverflow = false", "capacity = [12, 4]", labels=shop.photos(), features="mpeg7"
+    )
     first, second = chain.stages
     chain = dataclasses.replace(chain, stages=(dataclasses.replace(first, start=0.2), second))
     write_chain(chain, chain_path(stack, name := fresh_name()))

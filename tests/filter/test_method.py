@@ -9,7 +9,9 @@ import pytest
 from scipy.special import ndtr, ndtri
 
 from mediastorm.filter.algorithm.curves import Curve, fit_curve
+from mediastorm.filter.algorithm.feedback import NO_CORRECTION
 from mediastorm.filter.algorithm.meters import Budget, Window, loads
+from mediastorm.filter.algorithm.planner import KEEPS
 from mediastorm.filter.algorithm.simulator import World, best_utility, simulate
 from mediastorm.filter.algorithm.trellis import Trellis, shared_utility, stream_utilities
 
@@ -64,8 +66,8 @@ def test_the_simulator_agrees_with_a_case_worked_by_hand():
     spare = 20 - 40 * passed
     passed = positives * detection + 0.15 * detection * 0.1
     expected = (right - (passed - right)) * (1 - math.exp(-spare * 0.5))
-    assert world(40, deadline=1).utility(np.array([0.1, 0.1])) == pytest.approx([expected] * 2)
-    assert world(50).utility(np.array([0.1, 0.1])).tolist() == [0, 0]
+    assert world(40, deadline=1).utility(plan := world().trellis.resting([0.1, 0.1])) == pytest.approx([expected] * 2)
+    assert world(50).utility(plan).tolist() == [0, 0]
 
 
 def test_streams_are_weighed_by_sum_or_product():
@@ -74,7 +76,7 @@ def test_streams_are_weighed_by_sum_or_product():
     assert shared_utility(utilities, rates, weights, "product") == pytest.approx(0.1**0.25 * 0.4**0.75)
 
 
-def test_the_default_learner_leaves_an_overload_and_follows_shifts():
+def test_the_probit_learner_leaves_an_overload_and_follows_shifts():
     worlds = [world(), world(400), world(60, shares=(0.2, 0.3, 0.5))]
     history = simulate([each for each in worlds for _ in range(100)], "probit", START, SEEDS)
     assert not history.played[:, [0, 100]].any()
@@ -86,14 +88,39 @@ def test_the_default_learner_leaves_an_overload_and_follows_shifts():
 
 def test_routes_follow_the_speeds_of_replicas():
     uneven = world(capacities=(16, 4))
-    plan = uneven.trellis.plan(simulate([uneven] * 300, "probit", START, SEEDS).actions)
-    assert np.median(plan.routes[1][:, 0, 0]) == pytest.approx(0.8, abs=0.07)
+    for learner, intervals in (("probit", 300), ("planned", 1)):
+        plans = simulate([uneven] * intervals, learner, START, SEEDS).plans
+        assert np.median([plan.routes[1][0, 0] for plan in plans]) == pytest.approx(0.8, abs=0.07)
 
 
-def test_a_product_does_not_starve_the_poorer_stream():
+def test_the_default_fits_any_load_at_once_and_rests_without_one():
+    worlds = [world(30), world(100), world(10_000), world(30)]
+    history = simulate([each for each in worlds for _ in range(2)], "planned", START, SEEDS)
+    assert history.baseline[0, 2] > 0.8 * best_utility(worlds[1])
+    assert history.baseline[0, 4] > 0
+    assert history.baseline[0, -1] == history.played[0, 0] > 0
+
+
+def test_the_default_relieves_a_stage_even_where_all_items_are_worth_the_same():
+    for capacity in np.linspace(10, 40, 60):
+        sure = dataclasses.replace(world(1000, (capacity,)), curves=[binormal(12)] * 2)
+        assert sure.loads(simulate([sure], "planned", (1e-5, 0.5), SEEDS).plans[0])[1] < 1
+
+
+def test_partly_linked_replicas_get_only_what_their_links_allow():
+    linked = dataclasses.replace(world(35), capacities=[[100, 100], [14, 6]], links=((), ((0,), (1,))))
+    (plan,) = simulate([linked] * 2, "planned", START, SEEDS).plans
+    assert plan.routes[1].tolist() == [[1, 0], [0, 1]]
+    assert plan.routes[0][0, 0] == pytest.approx(0.7, abs=0.05)
+    assert plan.keep(0).min() == 1
+    assert all(one.routes[1][0, 1] == 0 for one in simulate([linked] * 20, "probit", START, SEEDS).plans)
+
+
+@pytest.mark.parametrize(("learner", "intervals"), [("probit", 200), ("planned", 2)])
+def test_a_product_does_not_starve_the_poorer_stream(learner, intervals):
     summed = world(shares=[(0.9, 0.07, 0.03), (0.3, 0.1, 0.6)], false_alarm_cost=0.2)
     poorer = [
-        np.median(each.of_streams(simulate([each] * 200, "probit", START, SEEDS).actions)[:, 0, 0])
+        np.median([each.of_streams(plan)[0, 0] for plan in simulate([each] * intervals, learner, START, SEEDS).plans])
         for each in (summed, dataclasses.replace(summed, objective="product"))
     ]
     assert poorer[1] > 1.3 * poorer[0] >= 0
@@ -114,10 +141,12 @@ def test_only_the_learner_for_drift_recovers_when_the_best_utility_falls():
 
 def test_calibrated_scores_give_the_goodput_without_labels():
     random, window = np.random.default_rng(0), Window()
-    window.add(np.zeros(5000))  # forgotten
-    window.add(scores := random.random(1000))
+    window.add(*np.zeros((2, 5000)))  # forgotten
+    window.add(scores := random.random(1000), scores)
     right = (random.random((50, 1000)) < scores) & (scores >= 0.6)
-    assert window.rates(0.6, 0.2, 0.6, 0.5) == pytest.approx((np.mean(scores >= 0.6), right.mean()), abs=0.01)
+    passing, precisions = window.passing(0.6, 0.4), window.precisions(0.6, np.full(len(KEEPS), 0.8), NO_CORRECTION)
+    assert (passing, passing * precisions[-1]) == pytest.approx((np.mean(scores >= 0.6), right.mean()), abs=0.01)
+    assert (np.diff(precisions) < 0).all()
 
 
 @pytest.mark.parametrize("rate", [0.5, 30])

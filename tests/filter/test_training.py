@@ -88,14 +88,18 @@ def test_too_few_of_a_class_is_named(shop):
         shop.train(labels=shop.table("few.csv", 10, seed=0)[0])
 
 
+def labels_of(path, options, stages, encoding=None):
+    return read_labels(path, options, {stage.name: stage.label for stage in stages}, False, encoding)
+
+
 def test_a_label_file_from_a_spreadsheet_reads_like_a_clean_one(shop):
     stages = read_stage_file(shop.write("s.toml", f'split = "part"\n{FRUIT}[stages.ripe]'))
     text = "Export\r\n\r\nPath; TOP ;Ripe;Part\r\n"
     text += "x\\a.png;Fruit. ;TRUE;train\r\n;;;\r\nb.png;leek;0,0;Test\r\nc.png;;1;train"
     (path := shop.folder / "saved.csv").write_bytes(text.encode("utf-16"))
     with pytest.raises(InputError, match="--encoding"):
-        read_labels(path, *stages)
-    read = read_labels(path, *stages, "utf-16")
+        labels_of(path, *stages)
+    read = labels_of(path, *stages, "utf-16")
     assert read.items == [shop.folder / "x/a.png", shop.folder / "b.png"]
     assert (read.positive.tolist(), read.held_out.tolist()) == ([[True, True], [False, False]], [False, True])
     assert [(each.source, each.reason) for each in read.refusals] == [
@@ -105,7 +109,7 @@ def test_a_label_file_from_a_spreadsheet_reads_like_a_clean_one(shop):
 
 def test_a_slip_in_a_column_of_true_and_false_costs_its_row(shop):
     stages = read_stage_file(shop.write("s.toml", "[stages.ripe]"))
-    read = read_labels(shop.write("l.csv", "file,ripe\nodd.png,#REF!\n" + "a.png,yes\nb.png,no\n" * 10), *stages)
+    read = labels_of(shop.write("l.csv", "file,ripe\nodd.png,#REF!\n" + "a.png,yes\nb.png,no\n" * 10), *stages)
     assert (len(read.items), [each.reason for each in read.refusals]) == (
         20,
         ["its ripe is '#REF!'; give true or false"],

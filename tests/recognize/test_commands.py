@@ -1,5 +1,7 @@
 """`recognize` and `video`, without a cluster."""
 
+import collections
+import dataclasses
 import http.server
 import threading
 from pathlib import Path
@@ -8,8 +10,12 @@ import numpy as np
 import pytest
 
 from mediastorm.io.video import Video
+from mediastorm.settings import Settings
+from mediastorm.shed.algorithm.model import Camera
+from mediastorm.shed.model_file import model_path, write_model
 from support.homes import run
 from support.pictures import encoded
+from support.shedding import coin, model_of, vote
 from support.video import backdrop, moving, scene, write_video
 
 
@@ -117,3 +123,23 @@ def test_the_template_that_setup_prints_runs_as_it_is_and_drop_removes_it(cli, t
     assert (event["gesture"], event["score"]) == ("swipe", pytest.approx(1, abs=0.05))
     assert cli("drop", "door", "--yes").status == 0
     assert "not set up" in cli("video", "events", "door").err
+
+
+def test_a_budget_goes_to_the_camera_in_which_something_moves(counting, cli, tmp_path):
+    busy = moving(*[(1, 100, 0), (1, -100, 0)] * 6)
+    videos = [write_video(tmp_path / f"{n}.avi", busy if n == 2 else busy[:1] * len(busy)) for n in range(4)]
+    *events, summary = cli("recognize", *videos, "--budget", 0.5, *counting).lines
+    counts = collections.Counter(event["stream"] for event in events)
+    assert (summary["read"], summary["processed"], summary["dropped"]) == (480, 240, 240)
+    assert counts["2.avi"] > 100
+    assert len(counts) == 4
+
+
+def test_a_shed_model_chooses_the_cameras(counting, cli, tmp_path):
+    cameras = [dataclasses.replace(coin(name), camera=Camera("brightness")) for name in ("door", "wall")]
+    model = model_of(cameras, [vote("open", door=0.9, wall=0.5)], step=0.2, max_wait=1000)
+    write_model(model, model_path(Settings.load(tmp_path / "home"), "doors"))
+    video = write_video(tmp_path / "a.avi", [backdrop()] * 8)
+    arguments = "recognize", video, video, "--shed", "doors", "--budget", 0.5, *counting, "--stream=wall"
+    assert [event["stream"] for event in cli(*arguments, "--stream=door").lines[:-1]] == ["door"] * 8
+    assert "did you mean 'door'" in cli(*arguments, "--stream=dor").err

@@ -39,6 +39,12 @@ def odd(value, frame, what):
 def whole(value, frame):
     return {"outline": [[-0.5, -0.5], [frame.width - 0.5, frame.height - 0.5]]}
 
+def bands(pixels, frame):
+    return [] if frame.number == 3 else [pixels[at :: frame.number + 1] for at in range(frame.number + 1)]
+
+def total(value, frame):
+    return int(value.sum() if hasattr(value, "shape") else sum(value))
+
 class Who:
     def open(self, worker):
         self.worker = worker
@@ -57,7 +63,8 @@ def template(tmp_path):
     (tmp_path / "own.py").write_text(STAGES)
 
     def parse(*stages, **top):
-        text = "\n".join(f"stages.{stage}" for stage in stages).replace("run = '", "run = 'own.py:")
+        text = "\n".join(f"stages.{stage}" for stage in stages)
+        text = re.sub("(run|split|merge) = '", r"\g<0>own.py:", text)
         return parse_template(tomllib.loads(text) | top, tmp_path / "pipeline.toml")
 
     return parse
@@ -87,6 +94,16 @@ def test_merge_gets_every_copy_tile_and_branch_in_order(template):
         "both = {run = 'report', from = ['tiles', 'copies'], via = 'merge', parallelism = 2}",
     )
     assert values(run(wired)) == [[PIXELS[:, :35].sum(), PIXELS[:, 35:].sum(), [0, 0, 2], [1, 1, 2]]] * 4
+
+
+def test_the_users_adapters_split_a_frame_into_any_number_of_parts_and_merge_them(template):
+    split = "a = {run = 'total', via = 'split', split = 'bands', parallelism = 2}"
+    results = run(template(split, "b = {run = 'report', via = 'merge', merge = 'total'}"))
+    assert values(results) == [PIXELS.sum()] * 3
+    assert "give a list of 1 to" in results[3].packet.reason
+    for stage, message in {"via = 'split'": "go together", "merge = 'total'": "in parts"}.items():
+        with pytest.raises(UsageError, match=message):
+            template(f"a = {{run = 'same', {stage}}}")
 
 
 @given(st.integers(1, 90), st.integers(1, 90), st.integers(1, 8), st.integers(1, 8), st.integers(0, 40))

@@ -53,13 +53,12 @@ def test_workers_load_the_shipped_copies(tmp_path):
     code = f"""
 from pathlib import Path
 from mediastorm.runtime.archive import shipped
-from mediastorm.filter.scorers import load_scorer
-from mediastorm.filter.scorers import user_scorer
+from mediastorm.features.user_models import load_user_model, user_model
 from mediastorm.features.extractors import choose_extractor
 from mediastorm.recognize.pipeline.stage import find_stage
 print(*sorted(file.name for file in shipped({str(folder)!r}).rglob("*.*")))
 print(choose_extractor({str(model)!r}).description.dim)
-print(load_scorer(user_scorer("", {f"{stage}:stage"!r}, False), False)(0, 0))
+print(load_user_model(user_model("", {f"{stage}:stage"!r}, False), False)(0, 0))
 print(find_stage("mine.py:stage", Path({str(tmp_path)!r}))(0, 0))
 """
     assert on_a_worker(tmp_path, [model, stage, folder], code) == ["config.json", "pool.json", "12", "[]", "[]"]

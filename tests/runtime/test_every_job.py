@@ -177,3 +177,16 @@ def test_it_rescales_or_says_what_sets_its_parallelism(fleet, rescaled, job):
         assert (fleet.flink.parallelism(fleet.id(job)), restores(fleet.settings, fleet.id(job))) == (2, 1)
     answers_rightly(fleet, job)
     assert first(fleet, job) == rescaled[job].first
+
+
+@pytest.mark.stack
+@pytest.mark.long
+def test_jobs_with_several_subtasks_rescale_without_a_new_submission(fleet, rescaled):
+    jobs = [job for job in JOBS if not JOBS[job].own_parallelism]
+    ids = [*map(fleet.id, jobs)]
+    fleet.send_round()
+    fleet.each(lambda driver: driver.job in jobs and fleet.home.submit(driver.job, driver.name, 3))
+    fleet.send_round()
+    for job, id in zip(jobs, ids, strict=True):
+        answers_rightly(fleet, job)
+        assert (fleet.id(job), fleet.flink.parallelism(id), first(fleet, job)) == (id, 3, rescaled[job].first)

@@ -56,7 +56,12 @@ def with_photos(home, folder):
     photos = home.collection("photos")
     reports = [photos.add(folder), photos.add({"id": "c", "image": photo("coffee"), "owner": 1})]
     found = [list(photos.search(query)) for query in (photo("coffee", 300), folder / "a.jpg")]
-    return reports, found, photos.thumbnails(["c", "nobody"]), photos.duplicates(photo("coffee", 300))
+    photos.add({"id": "d", "image": photo("coffee", 300)})
+    listed, blocked = photos.set_blocklist(where="owner = 1"), photos.duplicates(photo("coffee", 200))
+    photos.not_a_copy("c", "d")
+    (marked,) = photos.duplicates("d")
+    assert (listed, [copy.id for copy in blocked[0].blocked], marked.blocked, marked.duplicates) == (1, ["c"], [], [])
+    return reports, found, photos.thumbnails(["c", "nobody"]), blocked
 
 
 def test_it_answers_as_a_local_home_does(remote, home, tmp_path):

@@ -13,6 +13,7 @@ import pytest
 
 from mediastorm.cli.main import main
 from mediastorm.errors import InputError, UsageError
+from mediastorm.runtime.registry import JOBS
 from mediastorm.settings import Settings
 from mediastorm.shed import api as shed
 from mediastorm.shed.bench import footage, setups
@@ -185,11 +186,62 @@ def test_a_wrong_task_file_says_how_to_mend_it_and_keeps_the_old_model(home, tra
 
 @pytest.mark.parametrize(
     ("readings", "message"),
-    [("", "no header"), (table(rows=0), "no rows"), (table(rows=5), "fewer than two"), (b"PK\3\4", "save it as CSV")],
+    [("", "no header"), (table(rows=0), "no rows"), (b"PK\3\4", "save it as CSV")],
 )
 def test_a_table_that_cannot_be_trained_on_says_why(train, readings, message):
     with pytest.raises(InputError, match=message):
         train(readings)
+
+
+@pytest.mark.parametrize("classes", ["", "classes = [1, 0]"])
+def test_a_task_with_one_class_is_constant_and_costs_no_readings(home, train, classes):
+    train(table(rows=9), TASKS + classes)
+    Path("later.csv").write_text(table())
+    decisions = [one for step in shed.ShedRun(home, "m", "later.csv", 0.5) for one in step.decisions]
+    assert {(one["decision"], one["risk"]) for one in decisions} == {("0", 0)}
+
+
+OWN = """
+def busy(rows):
+    assert rows[:, 0].max() < 500
+    return (rows[:, 0] % 100 > 3) & (rows[:, 0] > 50)
+
+def logits(rows):
+    return rows[:, 0]
+
+def redness(pictures):
+    return [rgb[..., 0].mean() - rgb[..., 2].mean() for rgb in pictures]
+"""
+
+
+def test_the_users_classifier_decides_and_needs_no_labels(home, train):
+    Path("own.py").write_text(OWN)
+    tasks = TASKS + 'classes = [false, true]\nlabel = "absent"\nfunction = "own.py:busy"'
+    train(tasks=tasks)
+    Path("later.csv").write_text(table().replace(",105.5,", ",905.5,", 1))
+    run = shed.ShedRun(home, "m", "later.csv", 1)
+    decided = [step.decisions[0]["decision"] for step in run]
+    assert decided == ["true" if row // 10 % 2 and row % 7 >= 3 else "false" for row in range(60)]
+    assert ["its classifier failed" in one for one in run.summary()["refusals"]] == [True]
+    halved = [step.decisions[0] for step in shed.ShedRun(home, "m", "t.csv", 0.5)]
+    assert np.mean([one["observed"] == ["light"] for one in halved]) > 0.8
+    for wrong, message in {"logits": "no probabilities", "absent": "cannot be loaded"}.items():
+        with pytest.raises((InputError, UsageError), match=message):
+            train(tasks=tasks.replace(":busy", f":{wrong}"))
+    Path("own.py").write_text(OWN + "\n")
+    with pytest.raises(UsageError, match="has changed since training"):
+        shed.ShedRun(home, "m", "t.csv", 1)
+
+
+def test_the_users_feature_measures_a_camera(home, train):
+    Path("own.py").write_text(OWN)
+    for red, colour in enumerate([(200, 40, 0), (0, 40, 76)]):  # equally bright
+        cv2.imwrite(f"{red}.png", np.full((20, 20, 3), colour, np.uint8))
+    readings = "time,door,red\n" + "".join(f"{row},{row // 5 % 2}.png,{row // 5 % 2}\n" for row in range(40))
+    train(readings, '[tasks.red]\nsources = ["door"]\n[sources.door]\ncamera = "own.py:redness"')
+    list(run := shed.ShedRun(home, "m", "t.csv", 1))
+    assert run.summary()["tasks"]["red"]["error"] == 0
+    assert JOBS["shed"].files(home, "m") == {("python", str(Path("own.py").absolute()))}
 
 
 def test_a_model_survives_its_file_and_a_damaged_one_is_refused(home, train):

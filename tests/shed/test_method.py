@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from mediastorm.errors import UsageError
 from mediastorm.shed.algorithm.shedder import METHODS, Shedder
 from mediastorm.shed.algorithm.training import fit_source, fit_task
+from mediastorm.shed.bench.round_robin import round_robin
 from support.shedding import coin, model_of, vote, walks
 
 
@@ -198,3 +199,24 @@ def test_training_counts_no_move_across_a_gap():
 def test_a_budget_is_a_share(budget):
     with pytest.raises(UsageError, match="share from 0 to 1"):
         Shedder(walks().model).plan(budget)
+
+
+def test_round_robin_decides_as_the_shedder_does_when_it_reads_all_and_worse_when_it_cannot():
+    trial = walks()
+    everything, half = (
+        np.array([shedder.step(row, budget).decisions for row in trial.values])
+        for shedder, budget in ((Shedder(trial.model), 1), (Shedder(trial.model), 0.5))
+    )
+    assert (round_robin(trial, 1) == everything).all()
+    assert np.mean(half != trial.truth) < np.mean(round_robin(trial, 0.5) != trial.truth) / 2
+
+
+def test_sources_that_repeat_each_other_count_once():
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 2, 4000)
+    values = np.tile((labels + random.normal(size=4000))[:, None], 4)
+    sources = [fit_source(f"s{at}", values[:, at], np.arange(4000), 10) for at in range(4)]
+    shedder = Shedder(model_of(sources, [fit_task("t", "ab", labels, sources, values)]))
+    outcomes = [shedder.step(row, 1) for row in values[:1000]]
+    error = np.mean([one.decisions[0] for one in outcomes] != labels[:1000])
+    assert np.mean([one.risks[0] for one in outcomes]) == pytest.approx(error, abs=0.04)

@@ -236,8 +236,8 @@ def test_a_model_trained_again_keeps_its_place_and_its_open_readings():
 
 def test_a_shed_frame_is_never_decoded_and_a_damaged_one_is_counted(monkeypatch):
     decoded = []
-    decode = decider.read_thumbnail
-    monkeypatch.setattr(decider, "read_thumbnail", lambda data: decoded.append(data) or decode(data))
+    decode = decider.read_pixels
+    monkeypatch.setattr(decider, "read_pixels", lambda data: decoded.append(data) or decode(data))
     model = three(budget=1 / 3)
     cameras = tuple(dataclasses.replace(source, camera=Camera("brightness")) for source in model.sources)
     feed = Feed(dataclasses.replace(model, sources=cameras))

@@ -101,8 +101,8 @@ class Index(OfPhotos):
         self.ids = []
 
     def prepare(self, folder):
-        kinds = ("records", "results", "refused", "duplicates", "receipts")
-        make_topics(self.settings.kafka, self.name, **dict.fromkeys(kinds, SMALL))
+        kinds = ("results", "refused", "duplicates", "receipts")
+        make_topics(self.settings.kafka, self.name, records=2 * SMALL, **dict.fromkeys(kinds, SMALL))
         self.home.create(self.name, features="mpeg7")
 
     def message(self, id):
@@ -211,7 +211,7 @@ class Filter(Driver):
         [stages.pinned]
         column = "wanted"
         classifier = "linear"
-        capacity = [1e6, 1e6]
+        capacity = [100, 100]
     """
     WANTED = (30, 3)
 
@@ -235,16 +235,23 @@ class Filter(Driver):
         return [one["id"] for one in self.got["decisions"] if one["outcome"] != "shed"]
 
     def status(self):
-        return self.got["status"][-1] if self.got["status"] else {"read": 0, "interval": 0}
+        return self.got["status"][-1] if self.got["status"] else {"read": 0, "retried": 0, "interval": 0}
 
     def is_right(self):
         """Its learners are saved together with these counts and the pin."""
         status = self.status()
         pinned = {one["point"] for one in self.got["decisions"][-3:] if one["stage"] == "pinned"}
-        return status["read"] == self.sent and status["baseline"]["pinned"]["pin"] == 0.25 and pinned == {0.25}
+        return (
+            status["read"] - status["retried"] == self.sent
+            and status["baseline"]["pinned"]["pin"] == 0.25
+            and pinned == {0.25}
+        )
 
     def specimens(self):
-        return super().specimens() | {"control": ({"stage": "pinned", "point": 0.1}, ("model",))}
+        return super().specimens() | {
+            "control": ({"stage": "pinned", "point": 0.1}, ("model",)),
+            "labels": ({"id": "labelled", "vector": self.WANTED, "wanted": True}, ("tags", "delete")),
+        }
 
 
 class Shed(Driver):

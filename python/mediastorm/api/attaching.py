@@ -53,7 +53,7 @@ def restart_ingest(home: HomeLike, stored: StoredCollection, progress: Progress,
         running = [jobs.flink.parallelism(one.id) for one, _ in jobs.running(stored.name, job.name)]
         jobs.cancel(stored.name, job.name)
         if start or running:
-            home.submit(job.name, stored.name, max(running, default=None), progress)
+            home.submit(job.name, stored.name, max({*running} - {home.settings.parallelism}, default=None), progress)
 
 
 def _fault(mapping: TopicMapping, spec: Spec, settings: Settings) -> str | None:

@@ -54,6 +54,6 @@ def main() -> None:
         from mediastorm.extract.job import Extract  # with the image libraries, which vectors do not need
 
         stream = in_batches(stream, Extract(target, spool.epoch, spool.images), "EXTRACT", _FILES)
-    map1 = Map1(target, spool.epoch, settings.parallelism, spool.extracted if kind == "images" else spool.records)
+    map1 = Map1(target, spool.epoch, spool.extracted if kind == "images" else spool.records)
     wire_after_map1(in_batches(stream, map1, "MAP 1", _FILES, routed=True), target, spool.epoch)
     env.execute(f"mediastorm.{name}.index")

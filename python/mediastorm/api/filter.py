@@ -13,6 +13,7 @@ from mediastorm.filter.api import check_into, checked_rate
 from mediastorm.filter.control import checked_pin
 from mediastorm.filter.inputs import read_items
 from mediastorm.filter.items import Batch
+from mediastorm.filter.labelled import from_file
 from mediastorm.filter.model_file import chain_path, read_chain
 from mediastorm.filter.replay import Replay
 from mediastorm.records.answers import Refusal
@@ -26,8 +27,9 @@ _BYTES_A_WRITE = 32 * 2**20
 class Run:
     """Iterate, once, for the decision on each item of a folder or file; then see `summary` and `refusals`.
 
-    With `rate`, the items come at so many a second on a simulated clock, budgets hold and the stages tune themselves.
+    With `rate`, the items come at that rate on a simulated clock, capacities hold and the stages tune themselves.
     Without, nothing is shed, and the stages keep their starting points or their `pins`.
+    The items of the file `labels` are first used to score the chain, and to recalibrate it for this run.
     If the stage file has `into`, what is accepted can be found in that collection once the iteration has ended.
     """
 
@@ -39,6 +41,7 @@ class Run:
         rate: float | None = None,
         pins: Mapping[str, float | str] | None = None,
         encoding: str | None = None,
+        labels: str | os.PathLike[str] | None = None,
     ) -> None:
         chain = read_chain(chain_path(settings, name))
         self._path, self._rate = Path(path), checked_rate(rate)
@@ -47,18 +50,23 @@ class Run:
             raise UsageError("without a rate no stage tunes itself, so a pin of auto does nothing; give --rate")
         self._settings = settings
         self._pins = {stage: point for stage, point in points.items() if point is not None}
-        unlimited = tuple(dataclasses.replace(stage, capacity=(math.inf,)) for stage in chain.stages)
+        unlimited = tuple(
+            dataclasses.replace(stage, capacity=(math.inf,), seconds=0, links=()) for stage in chain.stages
+        )
         self._chain = chain if rate else dataclasses.replace(chain, stages=unlimited)
-        self._items = read_items(self._chain, self._path, rate, encoding)
+        self._items = read_items(self._chain, self._path, rate, encoding if chain.dim or not labels else None)
+        labelled = from_file(chain, Path(labels), encoding) if labels else None
+        self._labelled = labelled[0] if labelled else None
         check_into(settings, chain)
         self._added = 0
         self.summary: dict[str, Any] = {}
-        self.refusals: list[Refusal] = []
+        self.refusals: list[Refusal] = labelled[1] if labelled else []
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         into, size = self._chain.options.into, 0
         accepted: list[Batch] = []
         with Replay(self._chain, self._pins, learning=self._rate is not None) as replay:
+            self.refusals += replay.learn(self._labelled) if self._labelled else []
             for batches, refusals in self._items:
                 for outcome in replay.feed(batches, refusals):
                     self.refusals += outcome.refusals

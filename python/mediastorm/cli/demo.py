@@ -1,19 +1,41 @@
 """The demo command."""
 
+import importlib
 import time
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from mediastorm.cli.output import command, emit, progress_bar, session, table
+from mediastorm.errors import UsageError
 
 app = typer.Typer()
 
+_JOBS = ("duplicates", "filter", "shed", "recognize")
+
 
 @command(app)
-def demo() -> None:
-    """Index real photos through Flink, and find one from a cropped and turned copy."""
-    from mediastorm.api.demo import NAME, run_demo
+def demo(
+    job: Annotated[
+        str | None, typer.Argument(metavar="[JOB]", help=f"{', '.join(_JOBS)}. Else search.", show_default=False)
+    ] = None,
+) -> None:
+    """Index real photos through Flink, and find one from a cropped and turned copy; or see a companion job work."""
+    if job is None:
+        _search()
+        return
+    if job not in _JOBS:
+        raise UsageError(f"there is no demo {job!r:.80}; choose from {', '.join(_JOBS)}, or leave it out")
+    with session.home() as home, progress_bar() as progress:
+        shown = importlib.import_module(f"mediastorm.api.demos.{job}").run(home, progress)
+    advice = f"Edit the files in {shown.picture.parent} and run the demo again, or run its steps:"
+    steps = "\n".join(f"  {line}" for line in shown.commands)
+    emit(shown._asdict() | {"picture": str(shown.picture)}, f"{shown.summary}\nSee {shown.picture}\n{advice}\n{steps}")
+
+
+def _search() -> None:
+    from mediastorm.api.demos.search import NAME, run_demo
 
     started = time.monotonic()
     with session.home() as home, progress_bar() as progress:

@@ -13,6 +13,7 @@ from mediastorm.errors import UsageError
 from mediastorm.filter import report
 from mediastorm.filter.algorithm import simulator
 from mediastorm.filter.algorithm.learners import LEARNERS
+from mediastorm.filter.algorithm.planner import PLANNED
 from mediastorm.filter.control import checked_pin
 from mediastorm.filter.fitting import fit_chain
 from mediastorm.filter.inputs import read_items
@@ -70,8 +71,8 @@ def simulate(
     """Tune the chain in the queueing simulator. Utilities are for each interval: medians, or means if played."""
     chain = read_chain(chain_path(settings, name))
     learner = learner or chain.options.learner
-    if learner not in LEARNERS:
-        raise UsageError(f"there is no learner {learner!r}; choose one of {', '.join(LEARNERS)}")
+    if learner not in (known := (PLANNED, *LEARNERS)):
+        raise UsageError(f"there is no learner {learner!r}; choose one of {', '.join(known)}")
     if intervals < 1 or seeds < 1 or not 0 <= noise <= 1:
         raise UsageError("give at least one interval and one seed, and a noise from 0 to 1")
     checked_rate(rate)
@@ -80,16 +81,26 @@ def simulate(
         raise UsageError(f"the first stage, {first}, sees every item and takes {most:,.0f} a second; give a lower rate")
     starts, seed = [stage.start for stage in chain.stages], chain.options.seed
     history = simulator.simulate([world] * intervals, learner, starts, range(seed, seed + seeds), noise)
-    plan = chain.trellis.plan(history.actions[np.argsort(history.baseline[:, -1])[seeds // 2]])
+    plan, utility = history.plans[np.argsort(history.baseline[:, -1])[len(history.plans) // 2]], history.baseline
     return {
-        "best": simulator.best_utility(world),
-        "utility": np.median(history.baseline, axis=0).tolist(),
+        "best": max(simulator.best_utility(world), float(utility.max())),
+        "utility": np.median(utility, axis=0).tolist(),
         "played": history.played.mean(axis=0).tolist(),
         "baseline": {
-            stage.name: {"points": points.tolist(), "routes": routes.tolist(), "pin": None}
-            for stage, points, routes in zip(chain.stages, plan.points, plan.routes, strict=True)
+            stage.name: {"points": plan.points[at].tolist(), "routes": plan.routes[at].tolist(), "pin": None}
+            | {"keeps": plan.keep(at).tolist()}
+            for at, stage in enumerate(chain.stages)
         },
+        "reason": None if np.median(utility[:, -1]) > 0 else _why_nothing(chain, learner, world.loads(plan)),
     }
+
+
+def _why_nothing(chain: Chain, learner: str, loads: list[float]) -> str:
+    if max(loads) < 1:
+        return "its false alarms cost as much as its detections earn; lower the stages' `start`, or train on more"
+    advice = "lower the `bounds` of the stages before it" if learner == PLANNED else f'use the learner "{PLANNED}"'
+    stage = chain.stages[loads.index(max(loads))].name
+    return f"the stage {stage} still gets {max(loads):.1f} times what it can take; raise its capacity, or {advice}"
 
 
 def send(

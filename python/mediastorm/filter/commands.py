@@ -16,7 +16,7 @@ app = typer.Typer(help="Keep part of a stream, with classifiers that adapt to th
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The filter.", show_default=False)]
 Items = Annotated[Path, typer.Argument(metavar="PATH", help="A folder of photos, or a file of vectors.")]
 
-_COLUMNS = ("id", "outcome", "stage", "score", "point", "threshold", "stream", "replica")
+_COLUMNS = ("id", "outcome", "stage", "score", "point", "threshold", "stream", "replica", "reason")
 
 
 @command(app)
@@ -43,6 +43,7 @@ def run(
     path: Items,
     rate: Annotated[float | None, typer.Option(help="Replay at so many items a second, and tune to that.")] = None,
     pin: Annotated[list[str] | None, typer.Option(metavar="STAGE=POINT", help="Hold a stage's false alarms.")] = None,
+    labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Score and recalibrate on these first.")] = None,
     output: Output = None,
     encoding: Encoding = None,
 ) -> None:
@@ -54,7 +55,7 @@ def run(
     pins = {stage: number_or_word(point) for stage, _, point in (text.partition("=") for text in pin or [])}
     if len(pins) < len(pin or []):
         raise UsageError("--pin names a stage twice; give each stage one point")
-    decisions = Run(session.settings, name, path, rate, pins, encoding)
+    decisions = Run(session.settings, name, path, rate, pins, encoding, labels)
     with decisions_file(output, _COLUMNS, path) as write:
         for decision in decisions:
             emit(decision, printable(decision["id"]) if decision["outcome"] == "accepted" else None)
@@ -72,7 +73,7 @@ def simulate(
     rate: Annotated[float, typer.Option(help="Items a second.")],
     intervals: Annotated[int, typer.Option(min=1)] = 200,
     seeds: Annotated[int, typer.Option(min=1)] = 20,
-    learner: Annotated[str | None, typer.Option(help="probit, safe, local or drift. Else the stage file's.")] = None,
+    learner: Annotated[str | None, typer.Option(help="In place of the stage file's.")] = None,
     noise: Annotated[float, typer.Option(help="In the utility that the stages see, such as 0.05.")] = 0.0,
 ) -> None:
     """Tune the filter in a queueing simulator, at any rate."""
@@ -83,6 +84,8 @@ def simulate(
     rows = [(at, f"{result['utility'][at - 1]:.4f}", f"{result['played'][at - 1]:.4f}") for at in shown]
     progress = table([("interval", "baseline", "played"), *rows])
     emit(result, f"{progress}\nThe best utility is {result['best']:.4f}\n\n{_points(result['baseline'])}")
+    if result["reason"]:
+        note(f"The chain earns nothing at this rate: {result['reason']}")
 
 
 @command(app)
@@ -140,6 +143,18 @@ def _describe(status: dict[str, Any]) -> str:
     lines = ["{read:,} read: {accepted:,} accepted, {rejected:,} rejected, {shed:,} shed, {refused:,} refused"]
     if status["utility"] is not None:
         lines.append("After {interval:,} intervals: {rate:,.0f} items a second, utility {utility:.4f}")
+    if status.get("retried") or status.get("waiting"):
+        lines.append("Overflow: {retried:,} judged again, {superseded:,} superseded, {waiting:,} messages waiting")
+    if status.get("labels", {}).get("count"):
+        lines.append(
+            "Of {labels[count]:,} labelled items, it rightly accepted {labels[detections]:,}, "
+            "wrongly accepted {labels[false_alarms]:,}, and missed {labels[misses]:,}"
+        )
+    if status.get("drifted"):
+        lines.append(
+            "Warning: {drifted:,} items came while the stream was unlike the training data, so their decisions may "
+            "be wrong; feed some labels back, or train again"
+        )
     return "\n".join([*(line.format(**status) for line in lines), _points(status["baseline"], status["nodes"])])
 
 
@@ -149,6 +164,8 @@ def _points(baseline: dict[str, Any], nodes: list[dict[str, Any]] | None = None)
     for stage, learned in baseline.items():
         for replica, points in enumerate(learned["points"]):
             point = " ".join(f"{each:.4f}" for each in points) if learned["pin"] is None else f"{learned['pin']} pinned"
+            if min(keeps := learned.get("keeps", {replica: [1]})[replica]) < 1:
+                point += ", keeping the best " + " ".join(f"{each:.1%}" for each in keeps)
             routed = " ".join(f"{shares[replica]:.0%}" for shares in learned["routes"])
             rows.append((stage, str(replica), point, routed, loads.get((stage, replica), "")))
     return table(rows)

@@ -8,23 +8,23 @@ from mediastorm.settings import Settings
 class FilterJob(Job):
     name = "filter"
     inputs = ("images", "records")  # a chain reads one of them
-    controls = ("control",)
-    outputs = ("accepted", "decisions", "refused", "status", "control")
+    controls = ("control", "labels")
+    outputs = ("accepted", "decisions", "overflow", "refused", "status", "control")
     telling_topic = "status"
     written = ("accepted", "rejected")
     own_parallelism = "give a stage's `capacity` as a list, with an entry for each replica, and train it again"
     reports = True
 
     def prepare(self, settings: Settings, name: str, parallelism: int | None, **options: Any) -> int:
+        from mediastorm.features.user_models import UserModel
         from mediastorm.filter.api import check_into
-        from mediastorm.filter.model import UserScorer
         from mediastorm.filter.scorers import load_scorer
         from mediastorm.filter.stage_file import PIXELS
         from mediastorm.index.namespace import check_feedable
 
         chain = _chain(settings, name)
         for stage in chain.stages:
-            if isinstance(stage.scorer, UserScorer):  # now, and not in a job that fails over and over
+            if isinstance(stage.scorer, UserModel):  # now, and not in a job that fails over and over
                 load_scorer(stage.scorer, stage.features == PIXELS)
         check_into(settings, chain)
         if chain.options.into:
@@ -35,7 +35,7 @@ class FilterJob(Job):
         from mediastorm.io.kafka.client import topic_name
 
         chain = _chain(settings, name)
-        topics, wide = {kind: topic_name(name, kind) for kind in (chain.input, *self.outputs)}, [chain.input]
+        topics, wide = {kind: topic_name(name, kind) for kind in (chain.input, "labels", *self.outputs)}, [chain.input]
         if chain.options.into:
             topics["accepted"], wide = topic_name(chain.options.into, chain.input), [*wide, "accepted"]
         ids = create_topics(settings, topics, [chain.input, "control"], wide)
@@ -43,15 +43,13 @@ class FilterJob(Job):
 
     def files(self, settings: Settings, name: str) -> Iterator[tuple[str, str]]:
         from mediastorm.features.models.needs import model_needs
-        from mediastorm.filter.model import UserScorer
+        from mediastorm.features.user_models import UserModel
 
         for stage in _chain(settings, name).stages:
             if not isinstance(stage.features, str):
                 yield from model_needs(stage.features.name, stage.features.model, stage.features.preprocessing)
-            if isinstance(own := stage.scorer, UserScorer) and own.onnx:
-                yield from model_needs("onnx", own.onnx, own.preprocessing)
-            elif isinstance(own, UserScorer) and own.checksum:  # a function in a module has none
-                yield "python", own.function.rpartition(":")[0]
+            if isinstance(stage.scorer, UserModel):
+                yield from stage.scorer.files()
 
     def status(self, settings: Settings, name: str) -> dict[str, Any] | None:
         """The last `status` message: counts, utility and operating points."""

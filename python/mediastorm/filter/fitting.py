@@ -14,11 +14,12 @@ from scipy.special import expit
 
 from mediastorm.errors import InputError
 from mediastorm.features.extractors import Description, choose_extractor
+from mediastorm.features.user_models import UserModel, raw_scores, user_model
 from mediastorm.filter.algorithm.classifier import fit_calibration, fit_classifier
 from mediastorm.filter.algorithm.curves import best_points, fit_curve
 from mediastorm.filter.labels import Labelled, read_labels
-from mediastorm.filter.model import Chain, ChainStage, UserScorer
-from mediastorm.filter.scorers import PhotoFeatures, load_scorer, raw_scores, user_scorer
+from mediastorm.filter.model import Chain, ChainStage
+from mediastorm.filter.scorers import PhotoFeatures, load_scorer
 from mediastorm.filter.stage_file import PIXELS, VECTOR, ChainOptions, StageSpec
 from mediastorm.progress import Progress
 from mediastorm.records.answers import Refusal
@@ -48,7 +49,9 @@ class _Inputs:
 def fit_chain(
     path: Path, options: ChainOptions, specs: list[StageSpec], progress: Progress, encoding: str | None = None
 ) -> Fit:
-    labelled = read_labels(path, options, specs, encoding)
+    labelled = read_labels(
+        path, options, {spec.name: spec.label for spec in specs}, specs[0].features == VECTOR, encoding
+    )
     reader = _FeatureReader(labelled, progress)
     inputs = [reader.inputs(spec) for spec in specs]
     refusals = labelled.refusals + [Refusal(labelled.sources[row], why) for row, why in sorted(reader.faults.items())]
@@ -65,14 +68,16 @@ def fit_chain(
         rows = labelled.positive[:, :at].all(axis=1)
         if min(_rarer(positive[rows & train]), _rarer(positive[rows & held])) < _LEAST_OF_A_CLASS:
             rows = usable
-        stages.append(stage := _fit_stage(spec, given, positive, rows & train, rows & held, options.seed))
-        raw = given.values[held] if isinstance(stage.scorer, UserScorer) else stage.scorer(given.values[held])
+        wanted = labelled.positive[:, at:].all(axis=1)
+        stages.append(stage := _fit_stage(spec, given, positive, wanted, rows & train, rows & held, options.seed))
+        raw = given.values[held] if isinstance(stage.scorer, UserModel) else stage.scorer(given.values[held])
         scores.append(expit(stage.calibration.log_odds(raw)))
         judged.append(rows[held])
     truth = labelled.positive[held]
     best = best_points([stage.curve for stage in stages], np.array(scores), truth.all(axis=1), options.false_alarm_cost)
     for at, spec in enumerate(specs):
-        stages[at] = dataclasses.replace(stages[at], start=best[at] if spec.start is None else spec.start)
+        start = float(np.clip(best[at], *spec.bounds)) if spec.start is None else spec.start
+        stages[at] = dataclasses.replace(stages[at], start=start)
     kinds, counts = np.unique(truth, axis=0, return_counts=True)
     dim = labelled.items.shape[1] if isinstance(labelled.items, np.ndarray) else 0
     chain = Chain(secrets.token_hex(6), options, tuple(stages), dim, kinds, counts / counts.sum())
@@ -92,7 +97,13 @@ def _held_out(positive: np.ndarray, usable: np.ndarray, seed: int) -> np.ndarray
 
 
 def _fit_stage(
-    spec: StageSpec, inputs: _Inputs, positive: np.ndarray, train: np.ndarray, held: np.ndarray, seed: int
+    spec: StageSpec,
+    inputs: _Inputs,
+    positive: np.ndarray,
+    wanted: np.ndarray,
+    train: np.ndarray,
+    held: np.ndarray,
+    seed: int,
 ) -> ChainStage:
     own = bool(spec.onnx or spec.function)
     for rows, part in [(held, "held-out")] + ([] if own else [(train, "training")]):
@@ -103,21 +114,25 @@ def _fit_stage(
                 f"{stopped} should not; it needs at least {_LEAST_OF_A_CLASS} of each, so add labelled rows"
             )
     scorer: Any
+    onward = None
     if own:
         scorer, raw, seconds = (
-            user_scorer(spec.onnx, spec.function, spec.features == PIXELS),
+            user_model(spec.onnx, spec.function, spec.features == PIXELS),
             inputs.values[held],
             inputs.seconds,
         )
     else:
-        scorer = fit_classifier(inputs.values[train], positive[train], spec.classifier, seed, spec.features != VECTOR)
-        started = time.perf_counter()
-        raw = scorer(inputs.values[held])
+        looks_ahead = min(_rarer(wanted[positive & rows]) for rows in (train, held)) >= _LEAST_OF_A_CLASS
+        how = spec.classifier, seed, spec.features != VECTOR, wanted[train] if looks_ahead else None
+        scorer, started = fit_classifier(inputs.values[train], positive[train], *how), time.perf_counter()
+        raw, *ahead = scorer.heads(inputs.values[held])
         seconds = inputs.seconds + (time.perf_counter() - started) / len(raw)
+        onward = fit_calibration(ahead[0][positive[held]], wanted[positive & held]) if ahead else None
     calibration = fit_calibration(raw, positive[held])
     log_odds = calibration.log_odds(raw)
     curve, prior = fit_curve(log_odds, positive[held]), float(positive[held].mean())
-    return ChainStage(spec.name, inputs.features, scorer, calibration, curve, prior, 1.0, spec.capacity, seconds)
+    given = spec.capacity, seconds, spec.bounds, spec.links, spec.label, (float(log_odds.mean()), float(log_odds.std()))
+    return ChainStage(spec.name, inputs.features, scorer, calibration, curve, prior, 1.0, *given, onward)
 
 
 class _FeatureReader:
@@ -131,7 +146,7 @@ class _FeatureReader:
     def inputs(self, spec: StageSpec) -> _Inputs:
         score = None
         if spec.onnx or spec.function:
-            score = load_scorer(user_scorer(spec.onnx, spec.function, spec.features == PIXELS), spec.features == PIXELS)
+            score = load_scorer(user_model(spec.onnx, spec.function, spec.features == PIXELS), spec.features == PIXELS)
         if score and spec.features == PIXELS:  # Pixels are too large to keep.
             return self._of_photos(PIXELS, lambda rgb: _only(*raw_scores(score, [rgb])))
         if spec.features not in self._known:
@@ -140,6 +155,7 @@ class _FeatureReader:
             else:
                 self._known[spec.features] = self._of_photos(choose_extractor(spec.features).description, np.asarray)
         given, started = self._known[spec.features], time.perf_counter()
+        self._known[spec.features] = dataclasses.replace(given, seconds=0.0)  # A later stage is handed them.
         if not score or len(self.faults) == len(self._items):
             return given
         raw, faults = raw_scores(score, given.values.copy())

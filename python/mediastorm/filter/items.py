@@ -37,6 +37,8 @@ class Batch:
     stream: int
     content: ImageMessage | Records
     features: dict[object, np.ndarray] = field(default_factory=dict)  # of a photo, kept for the later stages
+    sequences: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rising as items are first read
+    retried: bool = False  # it comes from the overflow
 
     @property
     def ids(self) -> list[str]:
@@ -60,7 +62,8 @@ class Batch:
         """`rows` rise, and there is at least one."""
         if isinstance(self.content, Records) and len(rows) < len(self.content):
             source = self.source if isinstance(self.source, str) else self.source[rows]
-            return dataclasses.replace(self, source=source, content=self.content.take(rows))
+            sequences = self.sequences[rows] if len(self.sequences) else self.sequences
+            return dataclasses.replace(self, source=source, content=self.content.take(rows), sequences=sequences)
         return self
 
     def message(self, chain: Chain) -> bytes:
@@ -72,9 +75,14 @@ class Batch:
         image = _small_enough(read_image_file(Path(self.content.path)))
         return encode_image_message(dataclasses.replace(self.content, image=image, path=None))
 
-    def messages(self, chain: Chain, limit: SizeLimit) -> Iterator[tuple[int, bytes | Refusal]]:
+    def messages(self, chain: Chain, limit: SizeLimit, to_retry: bool = False) -> Iterator[tuple[int, bytes | Refusal]]:
         """Cut to fit a topic, each with its number of items. An item that cannot be sent is refused alone."""
-        for rows, message in limit.cut(np.arange(len(self.deleted)), lambda rows: self.take(rows).message(chain)):
+
+        def encode(rows: np.ndarray) -> bytes:
+            header = orjson.dumps({"sequences": self.sequences[rows].tolist()}) + b"\n" if to_retry else b""
+            return header + self.take(rows).message(chain)
+
+        for rows, message in limit.cut(np.arange(len(self.deleted)), encode):
             if isinstance(message, InputError):
                 lone = self.take(rows)
                 yield 1, Refusal(lone.sources[0], str(message), lone.ids[0])

@@ -2,6 +2,7 @@
 
 import contextlib
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import orjson
 
 from mediastorm.errors import InputError
 from mediastorm.filter.items import mean_vectors
-from mediastorm.filter.stage_file import VECTOR, ChainOptions, StageSpec
+from mediastorm.filter.stage_file import ChainOptions, Label
 from mediastorm.io.files.cells import is_missing
 from mediastorm.io.files.named_columns import Sheet, name_key
 from mediastorm.io.files.source import open_source
@@ -43,16 +44,24 @@ class _LabelTable:
     refusals: list[Refusal]
 
 
-def read_labels(path: Path, options: ChainOptions, stages: list[StageSpec], encoding: str | None = None) -> Labelled:
-    """A row that cannot be used is left out, with its reason."""
-    names = [stage.column for stage in stages] + ([options.split] if options.split else [])
-    of_vectors = stages[0].features == VECTOR
+def read_labels(
+    path: Path,
+    options: ChainOptions,
+    stages: Mapping[str, Label],
+    of_vectors: bool,
+    encoding: str | None = None,
+    to_train: bool = True,
+) -> Labelled:
+    """A row that cannot be used is left out, with its reason. Training needs both classes of each stage."""
+    names = [label.column for label in stages.values()] + ([options.split] if options.split else [])
     table = _vectors(path, names, encoding) if of_vectors else _photos(path, names, options.file, encoding)
     if not table.sources:
         first = f" ({table.refusals[0].source}: {table.refusals[0].reason})" if table.refusals else ""
         raise InputError(f"{path} has no rows to learn from{first}")
     faults: dict[int, str] = {}
-    positive = np.column_stack([_positives(path, stage, table.columns[stage.column], faults) for stage in stages])
+    for name, label in stages.items() if to_train else ():
+        _check_classes(f"stage {name}: the column {label.column!r} of {path}", label, table.columns[label.column])
+    positive = np.column_stack([positives(label, table.columns[label.column], faults) for label in stages.values()])
     parts = [_HELD_OUT.get(name_key(cell)) for cell in table.columns.get(options.split, [])]
     for row in (row for row, part in enumerate(parts) if part is None):
         faults.setdefault(row, f"its {options.split} is {table.columns[options.split][row]!r:.80}; give train or test")
@@ -75,32 +84,37 @@ def _label_key(label: str) -> str:
     return _TRUTHS.get(key, key)
 
 
-def _positives(path: Path, stage: StageSpec, cells: list[str], faults: dict[int, str]) -> np.ndarray:
+def positives(label: Label, cells: list[str], faults: dict[int, str]) -> np.ndarray:
+    """Which should pass. The rows that do not say are noted in `faults`."""
+    keys, listed = _keys(label, cells)
+    for row, cell in enumerate(cells):
+        if cell not in keys:
+            faults.setdefault(row, f"it has no label in {label.column!r}")
+        elif not (label.keep or label.drop) and keys[cell] not in ("0", "1"):
+            faults.setdefault(row, f"its {label.column} is {cell!r:.80}; give true or false")
+    return np.array([(keys.get(cell) in listed) != bool(label.drop) for cell in cells], bool)
+
+
+def _keys(label: Label, cells: list[str]) -> tuple[dict[str, str], set[str]]:
+    """The key of each cell that is a label, and the keys that the stage lists."""
+    listed = {_label_key(one) for one in label.keep or label.drop} or {"1"}
     keys = {cell: _label_key(cell) for cell in set(cells)}
-    labels = [str(label) for label in stage.keep or stage.drop]
-    listed = {_label_key(label) for label in labels} or {"1"}
-    missing = {cell for cell, key in keys.items() if is_missing(cell) and key not in (*listed, "none")}
-    found = {key for cell, key in keys.items() if cell not in missing}
-    where = f"the column {stage.column!r} of {path}"
-    if not found:
-        raise InputError(f"stage {stage.name}: {where} is empty; fill in its labels")
-    if not labels and (others := found - {"0", "1"}):
-        strays = [row for row, cell in enumerate(cells) if keys[cell] in others]
-        if len(strays) > _MOST_STRAYS * len(cells):
-            example = f'keep = ["{min(others):.80}"]'
-            raise InputError(f"stage {stage.name}: {where} is not true or false; say what passes, such as {example}")
-        for row in strays:
-            faults.setdefault(row, f"its {stage.column} is {cells[row]!r:.80}; give true or false")
+    return {cell: key for cell, key in keys.items() if not is_missing(cell) or key in (*listed, "none")}, listed
+
+
+def _check_classes(where: str, label: Label, cells: list[str]) -> None:
+    keys, listed = _keys(label, cells)
+    if not (found := set(keys.values())):
+        raise InputError(f"{where} is empty; fill in its labels")
+    if not (label.keep or label.drop) and (others := found - {"0", "1"}):
+        if sum(keys.get(cell) in others for cell in cells) > _MOST_STRAYS * len(cells):
+            raise InputError(f'{where} is not true or false; say what passes, such as keep = ["{min(others):.80}"]')
         found -= others
-    for label in labels:
-        if _label_key(label) not in found:
-            raise InputError(f"stage {stage.name}: {where} never has {label!r}; {advise(label, sorted(found))}")
+    for one in label.keep or label.drop:
+        if _label_key(one) not in found:
+            raise InputError(f"{where} never has {one!r}; {advise(one, sorted(found))}")
     if not found - listed or not found & listed:
-        only = ", ".join(sorted(found))
-        raise InputError(f"stage {stage.name}: {where} has one class only ({only:.200}); add rows of the other")
-    for row in (row for row, cell in enumerate(cells) if cell in missing):
-        faults.setdefault(row, f"it has no label in {stage.column!r}")
-    return np.array([(keys[cell] in listed) != bool(stage.drop) for cell in cells])
+        raise InputError(f"{where} has one class only ({', '.join(sorted(found)):.200}); add rows of the other")
 
 
 def _photos(path: Path, names: list[str], file_column: str, encoding: str | None) -> _LabelTable:

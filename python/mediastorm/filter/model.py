@@ -6,36 +6,33 @@ import numpy as np
 
 from mediastorm.errors import UsageError
 from mediastorm.features.extractors import Description
+from mediastorm.features.user_models import UserModel
 from mediastorm.filter.algorithm.classifier import Calibration, Classifier
 from mediastorm.filter.algorithm.curves import Curve
+from mediastorm.filter.algorithm.learners import Bounds
 from mediastorm.filter.algorithm.simulator import World
-from mediastorm.filter.algorithm.trellis import Trellis
-from mediastorm.filter.stage_file import ChainOptions
+from mediastorm.filter.algorithm.trellis import Links, Trellis
+from mediastorm.filter.stage_file import ChainOptions, Label
 from mediastorm.records.spec import Spec
 from mediastorm.toml_schema import advise
-
-
-@dataclass(frozen=True)
-class UserScorer:
-    """The user's ONNX file or Python function, which a model names and does not hold."""
-
-    onnx: str
-    function: str
-    checksum: str
-    preprocessing: str = ""  # of an ONNX file that takes pixels
 
 
 @dataclass(frozen=True)
 class ChainStage:
     name: str
     features: Description | str  # an extractor, VECTOR or PIXELS
-    scorer: Classifier | UserScorer
+    scorer: Classifier | UserModel
     calibration: Calibration
     curve: Curve
     prior: float  # among the held-out items
     start: float  # its point until another arrives
     capacity: tuple[float, ...]  # the budget of each replica, in items a second; may be infinite
     seconds: float  # what an item cost in training
+    bounds: Bounds = (0.0, 1.0)
+    links: Links = ()
+    label: Label | None = None  # an earlier release did not keep it
+    usual: tuple[float, float] | None = None  # the mean and the deviation of the held-out items' log-odds
+    onward: Calibration | None = None  # of the classifier's second row of scores
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,8 @@ class Chain:
 
     @property
     def trellis(self) -> Trellis:
-        return Trellis(tuple(len(stage.capacity) for stage in self.stages), len(self.options.streams))
+        replicas, links = zip(*((len(stage.capacity), stage.links) for stage in self.stages), strict=True)
+        return Trellis(replicas, len(self.options.streams), links)
 
     @property
     def spec(self) -> Spec:
@@ -78,4 +76,6 @@ class Chain:
             objective=options.objective,
             deadline=options.deadline,
             false_alarm_cost=options.false_alarm_cost,
+            links=self.trellis.links,
+            bounds=[stage.bounds for stage in self.stages],
         )

@@ -1,36 +1,27 @@
-"""The work of the source and of each replica of a stage. The job wraps them in operators, and `run` calls them."""
+"""What the source and each replica of a stage share. The job wraps them in operators, and `run` calls them."""
 
 import contextlib
 import time
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import orjson
-from scipy.special import expit
 
 from mediastorm.errors import InputError
-from mediastorm.filter.algorithm.learners import LearnerGroup
-from mediastorm.filter.algorithm.meters import Budget, Window
-from mediastorm.filter.control import Pin, Points, encode_points, parse_control
-from mediastorm.filter.items import Batch, mean_vectors, photo_of
+from mediastorm.filter.algorithm.learners import LEARNERS, Bounds, Learner, first_learner
+from mediastorm.filter.control import Pin, Points, encode_points, parse_control, resting_points
+from mediastorm.filter.items import Batch
+from mediastorm.filter.labelled import Examples
 from mediastorm.filter.model import Chain
-from mediastorm.filter.scorers import PhotoFeatures, load_scorer, raw_scores
-from mediastorm.filter.stage_file import PIXELS
 from mediastorm.records.answers import Refusal
-from mediastorm.records.block import Records
-
-_REPORT_SECONDS = 0.1
-_BUSIEST = 0.9  # A queue that is served any closer to its real cost does not stay short.
-_COST_MEMORY = 0.99  # for each batch
 
 
 @dataclass
 class NodeOutcome:
-    onward: list[tuple[int, Batch]] = field(default_factory=list)  # each with its replica of the next stage
+    onward: list[tuple[int, Batch | Examples]] = field(default_factory=list)  # each with the next stage's replica
     accepted: list[Batch] = field(default_factory=list)
+    shed: list[Batch] = field(default_factory=list)
     decisions: list[dict[str, Any]] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     note: dict[str, Any] = field(default_factory=dict)  # for the tuner: counts, and perhaps a report
@@ -49,177 +40,95 @@ class Node:
     """Follows the control topic. Until its first points come, it plays the starting points and routes evenly."""
 
     def __init__(self, chain: Chain, stage: int, replica: int) -> None:
-        self.chain, self.stage, self.replica = chain, stage, replica
-        group = LearnerGroup(chain.trellis, chain.options.learner, [each.start for each in chain.stages])
-        self.points = Points(-1, chain.trellis.plan(group.played()))
+        self.chain, self.stage, self.replica, self._trellis = chain, stage, replica, chain.trellis
+        self.points = resting_points(chain)
         self.pin: float | None = None
-        self.windows = [Window() for _ in chain.options.streams]
+        self._learner: Learner | None = None
+        if (name := chain.options.learner) in LEARNERS:
+            sizes = next(node[2:] for node in self._trellis.nodes() if node[:2] == (stage, replica))
+            self._learner = first_learner(name, chain.stages[stage].start, *sizes)
 
     def control(self, payload: bytes | None) -> NodeOutcome:
         with contextlib.suppress(InputError):  # The tuner refuses it, once.
             message = parse_control(self.chain, payload)
             if isinstance(message, Points):
-                self.points = message
-            elif isinstance(message, Pin) and message.stage == self.stage:
-                self.pin = message.point
+                self._begin(message)
+                return NodeOutcome(note={"report": self.report()})  # No item may reach it in this interval.
+            if isinstance(message, Pin):
+                self.pin = message.point if message.stage == self.stage else self.pin
+                if self._learner:
+                    self._learner.restart()
+                    self._learner.confine(*self._bounds)
         return NodeOutcome()
 
-    def saved(self) -> bytes:
-        points, windows = encode_points(self.chain, self.points).decode(), [each.scores for each in self.windows]
-        state = {"version": 1, "points": points, "pin": self.pin, "windows": windows}
-        return orjson.dumps(state, option=orjson.OPT_SERIALIZE_NUMPY)
+    def report(self) -> dict[str, Any]:
+        actions = {"played": self._learner.played, "baseline": self._learner.baseline} if self._learner else {}
+        return {"interval": self.points.interval, "stage": self.stage, "replica": self.replica, **actions}
 
-    def restore(self, saved: bytes) -> None:
-        state = orjson.loads(saved)
-        self.pin, self.windows = state["pin"], [Window(scores) for scores in state["windows"]]
-        self.control(state["points"].encode())
+    def saved(self) -> dict[str, Any]:
+        points = encode_points(self.chain, self.points).decode()
+        return {"version": 1, "points": points, "pin": self.pin, "learner": self._learner and vars(self._learner)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if isinstance(points := parse_control(self.chain, state["points"].encode()), Points):
+            self.points, self.pin = points, state["pin"]
+        if state.get("learner"):
+            self._learner = LEARNERS[self.chain.options.learner](**state["learner"])
 
     def close(self) -> None:
         pass
 
-    def _route(self, batch: Batch) -> list[tuple[int, Batch]]:
+    @property
+    def _bounds(self) -> Bounds:
+        return self.chain.stages[self.stage].bounds if self.pin is None else (self.pin, self.pin)
+
+    def _begin(self, points: Points) -> None:
+        if self._learner and self._learner.played and points.utilities and points.interval != self.points.interval:
+            seed = [self.chain.options.seed, abs(points.interval), self.stage + 1, self.replica]
+            self._learner.learn(points.utilities[max(self.stage, 0)], np.random.default_rng(seed))
+            self._learner.confine(*self._bounds)
+        self.points = points
+
+    def _shares(self) -> np.ndarray:
+        if self._learner:
+            return self._trellis.shares(
+                self.stage, self.replica, np.array(self._learner.played[self._learner.points :])
+            )
+        return self.points.plan.routes[self.stage + 1][self.replica]
+
+    def _route(self, batch: Batch) -> list[tuple[int, Batch | Examples]]:
         """By a hash of the id, so that the writes of one id take one path while the routes stand."""
-        shares = self.points.plan.routes[self.stage + 1][self.replica]
-        if len(shares) == 1:
-            return [(0, batch)]
+        linked = np.flatnonzero(self._trellis.linked(self.stage + 1)[self.replica])
+        if len(linked) == 1:
+            return [(int(linked[0]), batch)]
         hashes = np.array([zlib.crc32(id.encode()) for id in batch.ids], np.uint64)
         # Each stage multiplies by its own odd number, or it would split exactly where the one before did.
         places = hashes * np.uint64(pow(2654435761, self.stage + 2, 2**32)) % 2**32 / 2**32
-        hops = np.searchsorted(np.cumsum(shares)[:-1], places, side="right")
+        hops = linked[np.searchsorted(np.cumsum(self._shares()[linked])[:-1], places, side="right")]
         return [(hop, batch.take(np.flatnonzero(hops == hop))) for hop in np.unique(hops).tolist()]
+
+    def _pass_on(self, examples: Examples) -> tuple[int, Examples]:
+        return int(self._trellis.linked(self.stage + 1)[self.replica].argmax()), examples
 
 
 class SourceNode(Node):
     def __init__(self, chain: Chain) -> None:
         super().__init__(chain, -1, 0)
+        self._sequence = 0
+
+    def numbered(self, batch: Batch) -> Batch:
+        """By the clock in microseconds, so that the numbers go on rising after a restart."""
+        first = max(self._sequence, time.time_ns() // 1000)
+        self._sequence = first + len(batch.deleted)
+        return replace(batch, sequences=np.arange(first, self._sequence))
 
     def admit(self, batches: list[Batch], refusals: list[Refusal]) -> NodeOutcome:
-        arrivals = [0] * len(self.chain.options.streams)
+        arrivals, count = [0] * len(self.chain.options.streams), sum(len(batch.deleted) for batch in batches)
         for batch in batches:
-            arrivals[batch.stream] += len(batch.deleted)
-        note = {"counts": {"read": sum(arrivals) + len(refusals), "refused": len(refusals)}, "arrivals": arrivals}
-        return NodeOutcome([routed for batch in batches for routed in self._route(batch)], refusals=refusals, note=note)
+            arrivals[batch.stream] += len(batch.deleted) * (not batch.retried)
+        counts = {"read": count + len(refusals), "refused": len(refusals), "retried": count - sum(arrivals)}
+        onward = [routed for batch in batches for routed in self._route(batch)]
+        return NodeOutcome(onward, refusals=refusals, note={"counts": counts, "arrivals": arrivals})
 
-
-class StageNode(Node):
-    """One replica of a stage. Unless `live`, the clock is not the wall's, so only its budget limits it."""
-
-    def __init__(
-        self, chain: Chain, stage: int, replica: int, clock: Callable[[], float] = time.time, live: bool = True
-    ) -> None:
-        super().__init__(chain, stage, replica)
-        self._own, self._clock, self._live = chain.stages[stage], clock, live
-        self._last = stage == len(chain.stages) - 1
-        self._score = load_scorer(self._own.scorer, self._own.features == PIXELS)
-        shared = self._own.features != PIXELS and self._own.features in [s.features for s in chain.stages[:stage]]
-        self._photos = None if chain.dim or shared else PhotoFeatures(self._own.features)
-        self._budget = Budget(self._own.capacity[replica])
-        # Each stage gives up on an item early enough to leave the later ones some time.
-        self._patience = chain.options.deadline * (0.5 + 0.4 * (stage + 1) / len(chain.stages))
-        self._first_item: float | None = None
-        self._busy = self._served = 0.0
-        self._items, self._late, self._delay, self._reported = 0, 0, 0.0, -np.inf
-
-    def close(self) -> None:
-        if self._photos:
-            self._photos.close()
-
-    def control(self, payload: bytes | None) -> NodeOutcome:
-        before = self.points
-        super().control(payload)
-        if self.points is before:
-            return NodeOutcome()
-        self._items, self._late, self._delay = 0, 0, 0.0
-        return NodeOutcome(note={"report": self._report()})  # No item may reach it in this interval.
-
-    def classify(self, batch: Batch) -> NodeOutcome:
-        now, deleted = self._clock(), batch.deleted
-        waiting = np.flatnonzero(~deleted)  # A delete passes unjudged, and is never shed.
-        self._first_item = now if self._first_item is None else self._first_item
-        # Time that passed while the job was not running is not held against an item.
-        late = now - max(batch.arrived, self._first_item) > self._patience
-        served = waiting[: 0 if late else self._budget.take(len(waiting), now)]
-        scores, faults = np.full(len(deleted), np.nan), {}
-        if len(served):
-            found, failed = self._scores(batch.take(served))
-            scores[served], faults = found, {int(served[at]): reason for at, reason in failed.items()}
-            self.windows[batch.stream].add(found[~np.isnan(found)])
-        delay = self._clock() - batch.arrived
-        self._items, self._late = self._items + len(waiting), self._late + late * len(waiting)
-        self._delay += delay * len(waiting)
-        outcome = self._decide(batch, scores, faults, delay)
-        if now - self._reported >= _REPORT_SECONDS:
-            outcome.note["report"] = self._report()
-        return outcome
-
-    def _point(self, stream: int) -> float:
-        return float(self.points.plan.points[self.stage][self.replica, stream]) if self.pin is None else self.pin
-
-    def _scores(self, batch: Batch) -> tuple[np.ndarray, dict[int, str]]:
-        started, features = time.perf_counter(), self._own.features
-        inputs: Any
-        if isinstance(batch.content, Records):
-            inputs = mean_vectors(batch.content).copy()  # The user's function may write to it.
-        else:
-            try:
-                row = self._photos.of(photo_of(batch.content)) if self._photos else batch.features[features]
-            except InputError as error:
-                return np.full(1, np.nan), {0: str(error)}
-            if features != PIXELS:
-                batch.features[features] = row
-            inputs = [row] if features == PIXELS else row[None].copy()
-        raw, faults = raw_scores(self._score, inputs)
-        scores = expit(self._own.calibration.log_odds(raw))
-        scores[list(faults)] = np.nan
-        self._busy = self._busy * _COST_MEMORY + time.perf_counter() - started
-        self._served = self._served * _COST_MEMORY + len(scores)
-        return scores, faults
-
-    def _decide(self, batch: Batch, scores: np.ndarray, faults: dict[int, str], delay: float) -> NodeOutcome:
-        point, outcome = self._point(batch.stream), NodeOutcome()
-        threshold = self._own.curve.threshold(point)
-        passing = batch.deleted | (scores >= threshold)
-        if passing.any() and self._last:
-            outcome.accepted.append(batch.take(np.flatnonzero(passing)))
-        elif passing.any():
-            outcome.onward = self._route(batch.take(np.flatnonzero(passing)))
-        shared = {
-            "stream": list(self.chain.options.streams)[batch.stream],
-            "stage": self._own.name,
-            "replica": self.replica,
-            "point": point,
-            "threshold": threshold,
-            "delay": round(delay, 3),
-        }
-        counts: dict[str, int] = {}
-        rows = zip(batch.ids, batch.sources, scores.tolist(), passing.tolist(), strict=True)
-        for row, (id, source, score, passes) in enumerate(rows):
-            if passes and not self._last:
-                continue
-            known = score if score == score else None  # NaN where it was not scored
-            result = "refused" if row in faults else "accepted" if passes else "shed" if known is None else "rejected"
-            counts[result] = counts.get(result, 0) + 1
-            if row in faults:
-                outcome.refusals.append(Refusal(source, f"at the stage {self._own.name}, {faults[row]}", id))
-            else:
-                outcome.decisions.append({"id": id, "source": source, "outcome": result, "score": known, **shared})
-        outcome.note = {"counts": counts} if counts else {}
-        return outcome
-
-    def _report(self) -> dict[str, Any]:
-        """All that leaves a stage: throughput and goodput for each stream, and how long items take."""
-        self._reported, curve, rates = self._clock(), self._own.curve, []
-        for stream, window in enumerate(self.windows):
-            point = self._point(stream)
-            rates.append(window.rates(curve.threshold(point), point, float(curve.detection(point)), self._own.prior))
-        cost = self._busy / self._served / _BUSIEST if self._live and self._served else 0.0
-        return {
-            "interval": self.points.interval,
-            "stage": self.stage,
-            "replica": self.replica,
-            "throughput": [throughput for throughput, _ in rates],
-            "goodput": [goodput for _, goodput in rates],
-            "service": max(cost, 1 / self._own.capacity[self.replica]),
-            "delay": self._delay / self._items if self._items else None,
-            "late": self._late / max(self._items, 1),
-        }
+    def admit_examples(self, examples: list[Examples], refusals: list[Refusal]) -> NodeOutcome:
+        return NodeOutcome([*map(self._pass_on, examples)], refusals=refusals)

@@ -4,15 +4,18 @@ import { element, percent, row, table } from "../dom.js";
 import { shares } from "../jobs.js";
 
 export function draw(status) {
-  const rows = Object.entries(status.baseline).flatMap(([stage, { points, pin }]) =>
+  const rows = Object.entries(status.baseline).flatMap(([stage, { points, keeps, pin }]) =>
     points.map((ofStreams, replica) => {
       const node = status.nodes.find((one) => one.stage === stage && one.replica === replica);
       const name = element("bdi.id", {}, points.length > 1 ? `${stage} ${replica + 1}` : stage);
-      return row(name, ofStreams.map(meter), pin === null ? "learning" : "pinned", percent(node?.load));
+      const kept = Math.min(...(keeps?.[replica] ?? [1]));
+      const mode = kept < 1 ? `keeps the best ${percent(kept)}` : "automatic";
+      return row(name, ofStreams.map(meter), pin === null ? mode : "pinned", percent(node?.load));
     }),
   );
   return [
     shares(["accepted", "rejected", "shed", "refused"].map((outcome) => [outcome, status[outcome]])),
+    status.drift ? element("p.warning", {}, "The stream is unlike the training data. Feed labels back, or train again.") : "",
     element("h3", {}, "Operating points"),
     table(["Stage", "False-alarm rate", "Mode", "Load"], element("tbody", {}, rows)),
   ];

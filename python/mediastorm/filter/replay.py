@@ -1,13 +1,15 @@
 """A chain in one process: the job's nodes and tuner, on a clock that the items set."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import orjson
 
 from mediastorm.filter.items import Batch
+from mediastorm.filter.labelled import Examples
 from mediastorm.filter.model import Chain
-from mediastorm.filter.nodes import NodeOutcome, SourceNode, StageNode
+from mediastorm.filter.nodes import NodeOutcome, SourceNode
+from mediastorm.filter.stage_node import StageNode
 from mediastorm.filter.tuner import Sent, Tuner
 from mediastorm.records.answers import Refusal
 
@@ -30,11 +32,18 @@ class Replay(contextlib.ExitStack):
         self._now = max([self._now, *(batch.arrived for batch in batches)])
         return self._follow(self._source.admit(batches, refusals), 0)
 
+    def learn(self, labelled: Iterable[Examples]) -> list[Refusal]:
+        """Score the chain on these as it stands, and then recalibrate it."""
+        outcomes = (one for some in labelled for one in self._follow(self._source.admit_examples([some], []), 0))
+        refusals = [refusal for outcome in outcomes for refusal in outcome.refusals]
+        self._deliver(self.tuner.recalibrate(self._now))
+        return refusals
+
     def _follow(self, outcome: NodeOutcome, stage: int) -> Iterator[NodeOutcome]:
         self._tell(outcome)
         yield outcome
         for replica, batch in outcome.onward:
-            yield from self._follow(self._stage_nodes[stage, replica].classify(batch), stage + 1)
+            yield from self._follow(self._stage_nodes[stage, replica].take(batch), stage + 1)
 
     def _tell(self, outcome: NodeOutcome) -> None:
         if not self._learning:

@@ -62,6 +62,7 @@ class IndexJob(CollectionJob):
     inputs = ("records",)
     outputs = ("receipts", "refused")
     written = ("indexed",)
+    lowers = False  # each change of its shards rewrites a large collection
     ingests = True
 
     def files(self, settings: Settings, name: str) -> list[tuple[str, str]]:

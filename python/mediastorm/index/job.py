@@ -60,15 +60,16 @@ class Map1(_Phase):
     """`unpack` is for a stream that does not come from Kafka."""
 
     def __init__(
-        self, target: Target, epoch: int, shards: int, unpack: Unpack | None = None, read: InputTopic | None = None
+        self, target: Target, epoch: int, unpack: Unpack | None = None, read: InputTopic | None = None
     ) -> None:
         super().__init__(target, epoch)
         self._read = read or InputTopic.own(target.name, "records")
-        self._shards, self._unpack, self._checked = shards, unpack, -_CODEBOOK_SECONDS
+        self._unpack, self._checked = unpack, -_CODEBOOK_SECONDS
         self._last_batch = math.inf  # the first takes the long way, which starts the other phases' workers
 
     def open(self, context: FunctionContext) -> None:
         super().open(context)
+        self._shards = context.get_number_of_parallel_subtasks()  # as many as MAP 2 has
         log = self.opened.enter_context(Log(self._target.settings))
         self._stamped = self._unpack or Stamper(self._stored, self._epoch, self._read, log).stamp
         self._translate = self._target.translator(self._read)
@@ -162,7 +163,7 @@ def build(submission: Submission) -> None:
     env, cuts = submission.environment(config=STATELESS), []
     limits = _MAP_1_OF_TEXTS if target.spec.of_texts else _MAP_1
     for read, start in target.inputs(epoch, "records").items():
-        map1, source = Map1(target, epoch, submission.parallelism, read=read), target.source(read)
+        map1, source = Map1(target, epoch, read=read), target.source(read)
         cuts.append(submission.read_batches(env, "records", map1, "MAP 1", limits, start, routed=True, **source))
     submission.write({"refused": wire_after_map1(union(cuts), target, epoch)})
     submission.start(env)

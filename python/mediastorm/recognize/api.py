@@ -17,7 +17,7 @@ from mediastorm.index.storage.catalog import Catalog, check_name
 from mediastorm.io.kafka.client import Sender, consumer, explained, topic_name
 from mediastorm.io.kafka.size_limit import SizeLimit
 from mediastorm.io.stores import open_store
-from mediastorm.io.video import Video, open_videos
+from mediastorm.io.video import Shot, Video, open_videos
 from mediastorm.progress import Progress, no_progress
 from mediastorm.recognize.algorithm import gestures as templates
 from mediastorm.recognize.algorithm.motion import Motion, shrink
@@ -35,6 +35,8 @@ from mediastorm.toml_schema import read_toml
 __all__ = ["VideoRun", "choose", "cut_gesture", "events", "send", "set_up"]
 
 _Path = str | os.PathLike[str]
+Choice = Callable[[Sequence[str]], Callable[[Shot], bool]]  # from the streams' names: whether to read a frame
+
 _REFUSALS_KEPT = 20
 
 
@@ -72,6 +74,7 @@ class VideoRun:
         output: _Path | None = None,
         strict: bool = False,
         progress: Progress = no_progress,
+        choice: Choice | None = None,
     ) -> None:
         if output and len(sources) > 1:
             raise UsageError("an annotated video shows one stream; give one video with --output")
@@ -79,18 +82,25 @@ class VideoRun:
         self._settings, self._template, self._sources, self._streams = settings, setup.template, sources, streams
         self._output, self._strict, self._progress = output, strict, progress
         self._videos: list[Video] = []
-        self._processed = self._refused = self._events = 0
+        self._choice = choice
+        self._processed = self._refused = self._shed = self._events = 0
         self._refusals: list[str] = []
         self._seconds: Callable[[], dict[str, float]] = dict
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         with contextlib.ExitStack() as stack:
             self._videos, shots = stack.enter_context(open_videos(self._sources, self._streams))
+            wanted = self._choice and self._choice([video.stream for video in self._videos])
             film = self._output and stack.enter_context(AnnotatedVideo(Path(self._output), self._videos[0].fps))
             pipeline = stack.enter_context(LocalPipeline(self._template, self._settings, strict=self._strict))
             self._seconds = pipeline.seconds
             for count, shot in enumerate(shots):
                 self._progress("Recognizing", _share(count, self._videos))
+                if wanted and not wanted(shot):
+                    self._shed += 1
+                    if film:
+                        film.write(shot.rgb, shot.time, [])
+                    continue
                 result = pipeline.process(shot.rgb, shot.stream, shot.number, shot.time)
                 if result.packet.status == PROCESSED:
                     self._processed += 1
@@ -107,7 +117,7 @@ class VideoRun:
             yield from last
 
     def summary(self) -> dict[str, Any]:
-        counts = _counts(self._videos, "processed", self._processed, self._refused, self._refusals)
+        counts = _counts(self._videos, "processed", self._processed, self._refused, self._refusals, self._shed)
         each = {stage: round(1000 * seconds / max(self._processed, 1), 2) for stage, seconds in self._seconds().items()}
         return counts | {"events": self._events, "stage_ms": each}
 
@@ -175,21 +185,26 @@ def send(
     streams: Sequence[str] = (),
     speed: float = 1,
     progress: Progress = no_progress,
+    choice: Choice | None = None,
 ) -> dict[str, Any]:
     """Put videos on the `frames` topic, until they end or are interrupted. Files play at `speed`; 0 is at once."""
     if not 0 <= speed < math.inf:
         raise UsageError(f"the speed is {speed}; give 1 for real time, or 0 for as fast as possible")
-    sent, topic = 0, topic_name(check_name(name), "frames")
+    sent, shed, topic = 0, 0, topic_name(check_name(name), "frames")
     limit, refused, refusals = SizeLimit(settings, topic), 0, list[str]()
     with open_videos(sources, [check_stream(stream) for stream in streams]) as (videos, shots):
         if videos[0].live and speed != 1:
             raise UsageError("a camera sets its own pace; leave --speed out")
+        wanted = choice and choice([video.stream for video in videos])
         JOBS["recognize"].bind(settings, name)
         with Sender(settings) as sender, contextlib.suppress(KeyboardInterrupt):
             began, live = time.time(), videos[0].live
             for shot in shots:
                 if shot.rgb.size > 3 * MAX_FRAME_PIXELS:
                     raise InputError(f"the frames of {shot.stream} are larger than 4096 x 2304; reduce the video")
+                if wanted and not wanted(shot):
+                    shed += 1
+                    continue
                 message = encode_frame(shot.stream, shot.number, shot.time + (0 if live else began), shot.rgb)
                 if speed and not live:
                     time.sleep(max(0, began + shot.time / speed - time.time()))
@@ -200,8 +215,8 @@ def send(
                 sender.send(topic, message, key=key)
                 sender.flush()
                 sent += 1
-                progress("Sending", _share(sent, videos))
-    return {"topic": topic} | _counts(videos, "sent", sent, refused, refusals)
+                progress("Sending", _share(sent + shed, videos))
+    return {"topic": topic} | _counts(videos, "sent", sent, refused, refusals, shed)
 
 
 def events(settings: Settings, name: str, follow: bool = False) -> Iterator[dict[str, Any]]:
@@ -227,8 +242,11 @@ def _share(done: int, videos: Sequence[Video]) -> float | None:
     return min(1, done / sum(video.frames or 0 for video in videos)) if all(video.frames for video in videos) else None
 
 
-def _counts(videos: Sequence[Video], verb: str, done: int, refused: int, refusals: list[str]) -> dict[str, Any]:
-    dropped, refused = sum(video.skipped for video in videos), refused + sum(video.damaged for video in videos)
+def _counts(
+    videos: Sequence[Video], verb: str, done: int, refused: int, refusals: list[str], shed: int
+) -> dict[str, Any]:
+    dropped = shed + sum(video.skipped for video in videos)
+    refused += sum(video.damaged for video in videos)
     damage = [
         f"{video.where}: {video.damaged:,} frames are damaged or cut off; copy or export the video again"
         for video in videos

@@ -4,13 +4,16 @@ import contextlib
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from mediastorm.cli import bench
 from mediastorm.cli.output import SOME_REFUSED, command, emit, note, printable, progress_bar, session
 from mediastorm.errors import UsageError
+
+if TYPE_CHECKING:
+    from mediastorm.recognize.api import Choice
 
 _PANEL = "Video"
 
@@ -33,6 +36,8 @@ Template = Annotated[Path | None, typer.Option(metavar="FILE", help="Run this pi
 Tiles = Annotated[
     str | None, typer.Option(metavar="AxD", help="Tiles across and down for SIFT. Else 2x2; 1x1 is none.")
 ]
+Budget = Annotated[float | None, typer.Option(metavar="SHARE", help="Read only this share of the frames, 0 to 1.")]
+Shed = Annotated[str | None, typer.Option(metavar="MODEL", help="This shed model chooses them. Else movement does.")]
 
 
 @command(app, panel=_PANEL)
@@ -43,6 +48,8 @@ def recognize(
     template: Template = None,
     tiles: Tiles = None,
     streams: Streams = None,
+    budget: Budget = None,
+    shed: Shed = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the video with its events drawn.")] = None,
     debug: Annotated[bool, typer.Option("--debug", help="Stop at a stage's first error, with its trace.")] = False,
 ) -> None:
@@ -55,7 +62,7 @@ def recognize(
     with progress_bar() as progress, contextlib.suppress(KeyboardInterrupt):
         # A bar and events would garble each other on one terminal.
         shown = (lambda *_: None) if sys.stdout.isatty() else progress
-        run = api.VideoRun(session.settings, setup, videos, streams or (), output, debug, shown)
+        run = api.VideoRun(session.settings, setup, videos, streams or (), output, debug, shown, _choice(budget, shed))
         for event in run:
             _show(event)
     summary = run.summary()
@@ -108,12 +115,14 @@ def send(
     videos: Videos,
     streams: Streams = None,
     speed: Annotated[float, typer.Option(help="For files: 1 is real time, and 0 as fast as possible.")] = 1,
+    budget: Budget = None,
+    shed: Shed = None,
 ) -> None:
     """Put files or cameras on the job's `frames` topic."""
     from mediastorm.recognize import api
 
     with progress_bar() as progress:
-        result = api.send(session.settings, name, videos, streams or (), speed, progress)
+        result = api.send(session.settings, name, videos, streams or (), speed, progress, _choice(budget, shed))
     emit(result, f"{_counts(result, 'sent')}, to {result['topic']}")
     _end(result)
 
@@ -143,6 +152,14 @@ def bench_recognize(
     from mediastorm.recognize.bench import suite
 
     bench.show(suite.measure(session.settings, data, parts or suite.PARTS, frames, seed, note))
+
+
+def _choice(budget: float | None, model: str | None) -> "Choice | None":
+    if budget is None and model is None:
+        return None
+    from mediastorm.api.shed import camera_choice
+
+    return camera_choice(session.settings, budget, model)
 
 
 def _numbers(option: str, text: str | None, example: str) -> list[int] | None:

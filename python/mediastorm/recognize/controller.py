@@ -1,21 +1,15 @@
 """The process that changes a `recognize` job's parallelism. `submit` starts it, and it ends with the job."""
 
-import datetime
-import fcntl
-import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
-from typing import IO, Any
-
-import orjson
+from typing import Any
 
 from mediastorm.errors import MediastormError
-from mediastorm.io.waiting import wait_until
 from mediastorm.recognize.algorithm.control import Controller
 from mediastorm.recognize.setups import load_setup
 from mediastorm.recognize.submission import RecognizeJob
+from mediastorm.runtime.detached import log_decision, run_alone, start_detached
 from mediastorm.settings import Settings
 
 _READINGS_A_PATIENCE = 4
@@ -29,17 +23,7 @@ def decisions_path(settings: Settings, name: str) -> Path:
 
 def start_controller(settings: Settings, name: str) -> None:
     """It outlives this process. If the job has one already, the new one ends by itself."""
-    settings.logs.mkdir(parents=True, exist_ok=True)
-    with decisions_path(settings, name).with_suffix(".out").open("ab") as output:
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(settings.home), name],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            cwd=settings.home,
-            start_new_session=True,
-        )
-    threading.Thread(target=child.wait, daemon=True).start()  # or it would linger as a zombie
+    start_detached(settings, decisions_path(settings, name), __name__, name)
 
 
 def control(settings: Settings, name: str) -> None:
@@ -86,20 +70,9 @@ def _rescale(settings: Settings, job: RecognizeJob, id: str, parallelism: dict[s
 
 
 def _log(settings: Settings, name: str, decision: dict[str, Any]) -> None:
-    with decisions_path(settings, name).open("ab") as file:
-        file.write(orjson.dumps({"time": datetime.datetime.now(datetime.UTC), **decision}) + b"\n")
-
-
-def _try_lock(lock: IO[str]) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+    log_decision(decisions_path(settings, name), decision)
 
 
 if __name__ == "__main__":
     _settings, _name = Settings.load(sys.argv[1]), sys.argv[2]
-    with decisions_path(_settings, _name).with_suffix(".lock").open("w") as _lock:
-        if wait_until(lambda: _try_lock(_lock), 5):  # the last job's controller may be about to end
-            control(_settings, _name)
+    run_alone(decisions_path(_settings, _name), lambda: control(_settings, _name))

@@ -26,8 +26,8 @@ class RecognitionJob(Job):
 
         template = load_setup(settings, name).template
         for stage in template.stages.values():
-            if (place := stage.run.rpartition(":")[0]).endswith(".py"):
-                yield "python", str(template.folder / place)
+            places = (target.rpartition(":")[0] for target in (stage.run, stage.split, stage.merge))
+            yield from (("python", str(template.folder / place)) for place in places if place.endswith(".py"))
             if stage.run == "match_gestures":
                 yield from (("gesture", str(template.folder / file)) for file in stage.options["files"])
 

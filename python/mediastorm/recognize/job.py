@@ -55,9 +55,8 @@ from mediastorm.runtime.rest import Flink
 from mediastorm.settings import Settings
 
 Outputs = Iterator[tuple[OutputTag, Any]]
+_BUNDLE_MS = 5  # A lone frame hardly waits, and frames that queue share the cost of a bundle.
 _CONFIG = {
-    # A frame is much work for one record, so none waits for company.
-    "python.fn-execution.bundle.size": "1",
     "execution.buffer-timeout.interval": "0 ms",
     "python.operator-chaining.enabled": "false",  # the template says what shares a worker
     # Aligning barriers would make every frame wait for the slowest worker.
@@ -281,7 +280,7 @@ def _take_over(env: StreamExecutionEnvironment, submission: Submission) -> None:
 
 def build(submission: Submission) -> None:
     settings, name = submission.settings, submission.name
-    setup, env = load_setup(settings, name), submission.environment(bundle_ms=1000, config=_CONFIG)
+    setup, env = load_setup(settings, name), submission.environment(bundle_ms=_BUNDLE_MS, config=_CONFIG)
     env.set_parallelism(1)
     submission.write(wire_pipeline(_intake_inputs(env, submission), setup.template, setup.parallelism, settings, name))
     _take_over(env, submission)

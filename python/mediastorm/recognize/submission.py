@@ -35,7 +35,7 @@ class RecognizeJob(Jobs):
         return next((job.id for job, _ in self.running(self.name, JOB)), None)
 
     def rescale(self, id: str, parallelism: dict[str, int]) -> None:
-        """Flink's default scheduler cannot change a running job, so a new one takes over from a savepoint."""
+        """Each worker is built knowing how many the next stages have, so a new job takes over from a savepoint."""
         settings, name = self._settings, self.name
         with locked(self._folder(name), self._report):  # so that a user's `stop` comes before or after, not between
             if self.find() != id:

@@ -49,6 +49,7 @@ class Job:
 
     options: Sequence[JobOption] = ()
     own_parallelism = ""  # if the job refuses a parallelism: what sets it instead
+    lowers = True  # it gives subtasks back when its load falls
     ingests = False  # a write to a collection waits for it, and a message is done once it is searchable
     reports = False  # it has a `status`, which panel.js in its folder draws on the web page
 

@@ -15,9 +15,10 @@ from mediastorm.io.waiting import wait_until
 from mediastorm.limits import MAX_PARALLELISM
 from mediastorm.progress import Report, ignore
 from mediastorm.runtime.contract import Job
+from mediastorm.runtime.detached import start_detached
 from mediastorm.runtime.flink.launcher import FAILED, run_dataflow
 from mediastorm.runtime.job_files import is_shipped, job_files_of
-from mediastorm.runtime.naming import JOB_ID_LINE, local_path, parse_job_name, state_folder
+from mediastorm.runtime.naming import JOB_ID_LINE, autoscaler_log, local_path, parse_job_name, state_folder
 from mediastorm.runtime.recovery import JobRecord, Recovery
 from mediastorm.runtime.registry import JOBS
 from mediastorm.runtime.requirements import requirements
@@ -98,30 +99,64 @@ class Jobs:
         If the job sets its own parallelism, `parallelism` is the slots that it takes. `module` is the program of a job
         that is not registered.
         """
-        recovery, declared = Recovery(self._settings, job, name), Job() if module else JOBS[job]
+        recovery = Recovery(self._settings, job, name)
         with locked(self._folder(name), self._report):
-            record = recovery.read()
-            subtasks = parallelism or (record.running and record.parallelism) or self._settings.parallelism
-            for found, found_identity in self.running(name, job):
-                if found_identity != identity or found.state == "CANCELLING":
-                    # It served an earlier collection or topic of this name, and its end is not the user's wish.
-                    recovery.write(dataclasses.replace(record, id=None))
-                    self.flink.cancel(found.id)
-                elif (
-                    not parallelism
-                    or declared.own_parallelism
-                    or parallelism == (now := self.flink.parallelism(found.id))
-                ):
-                    return found.id, False
-                else:
-                    self._await_slots(job, subtasks, held=now)
-                    savepoint = self._stop(recovery, found.id, identity)
-                    recovery.write(JobRecord(True, None, now, savepoint, identity))
-            if is_shipped(self._settings):
-                self._check_python_once(job_files_of(self._settings, declared, name).extras)
-            self._await_slots(job, subtasks, seconds=_LOST_SLOT_SECONDS if record.running else _SLOT_SECONDS)
-            self._report(f"Submitting the {job} job of {name}")
-            return self._resume(recovery, identity, None if declared.own_parallelism else subtasks, module), True
+            fixed = bool(parallelism) or ((record := recovery.read()).running and record.fixed)
+            started = self._submit(recovery, identity, parallelism, module, fixed)
+            if recovery.read().follows_load and self.most_subtasks() >= 2 * self._settings.parallelism:
+                start_detached(self._settings, autoscaler_log(self._settings), "mediastorm.runtime.autoscaler")
+            return started
+
+    def follow(self, job: str, name: str, id: str, identity: str, parallelism: int) -> None:
+        """Rescale a job to its load, unless the user has stopped it or chosen its parallelism meanwhile."""
+        recovery = Recovery(self._settings, job, name)
+        with locked(self._folder(name), self._report):
+            if (record := recovery.read()).follows_load and record.id == id:
+                self._submit(recovery, identity, parallelism, None, False)
+
+    def most_subtasks(self) -> int:
+        return self._settings.max_parallelism or min(self.flink.cores(), self._settings.partitions)
+
+    def _submit(
+        self, recovery: Recovery, identity: str, parallelism: int | None, module: str | None, fixed: bool
+    ) -> tuple[str, bool]:
+        job, name, record = recovery.job, recovery.name, recovery.read()
+        declared = Job() if module else JOBS[job]
+        subtasks = parallelism or (record.running and record.parallelism) or self._settings.parallelism
+        for found, found_identity in self.running(name, job):
+            if found_identity != identity or found.state == "CANCELLING":
+                # It served an earlier collection or topic of this name, and its end is not the user's wish.
+                recovery.write(dataclasses.replace(record, id=None))
+                self.flink.cancel(found.id)
+                continue
+            if not parallelism or declared.own_parallelism:
+                return found.id, False
+            self._await_slots(job, subtasks, held=(now := self.flink.parallelism(found.id)))
+            if parallelism == now or self._rescale_in_place(found.id, now, parallelism):
+                recovery.write(dataclasses.replace(record, parallelism=parallelism, fixed=fixed))
+                return found.id, parallelism != now
+            savepoint = self._stop(recovery, found.id, identity)
+            recovery.write(JobRecord(True, None, now, savepoint, identity, record.fixed))
+        if is_shipped(self._settings):
+            self._check_python_once(job_files_of(self._settings, declared, name).extras)
+        self._await_slots(job, subtasks, seconds=_LOST_SLOT_SECONDS if record.running else _SLOT_SECONDS)
+        self._report(f"Submitting the {job} job of {name}")
+        id = self._resume(recovery, identity, None if declared.own_parallelism else subtasks, module)
+        recovery.write(dataclasses.replace(recovery.read(), fixed=fixed))
+        return id, True
+
+    def _rescale_in_place(self, id: str, now: int, subtasks: int) -> bool:
+        """At its next checkpoint. With one subtask, Flink cannot tell which of its operators must stay serial."""
+
+        def is_done() -> bool:
+            return bool((job := self.flink.job(id)) and job.all_tasks_run and self.flink.parallelism(id) == subtasks)
+
+        if min(now, subtasks) < 2 or not self.flink.require_subtasks(id, subtasks):
+            return False
+        if not wait_until(is_done, _START_SECONDS):
+            self.flink.require_subtasks(id, now)
+            raise ServiceError(f"Flink did not give job {id} {subtasks} subtasks; check that it has the free slots")
+        return True
 
     def stop(self, job: str, name: str) -> str | None:
         """Stop a job, and return the savepoint that `submit` resumes from. None if it was not running."""
@@ -246,6 +281,7 @@ class Jobs:
         printed = run_dataflow(self._settings, program, [*named, *arguments], self._remote_config())
         id = printed.rsplit(JOB_ID_LINE, 1)[1].split()[0]
         self._await_running(id)
+        self.flink.require_subtasks(id)
         recovery.write(JobRecord(running=not module, id=id, parallelism=subtasks))
         return id
 

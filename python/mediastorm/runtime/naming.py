@@ -29,3 +29,7 @@ def state_folder(settings: Settings, name: str) -> str:
 
 def local_path(uri: str) -> Path:
     return Path("/" + uri.removeprefix("file:").lstrip("/"))
+
+
+def autoscaler_log(settings: Settings) -> Path:
+    return settings.logs / "autoscaler.jsonl"

@@ -21,6 +21,11 @@ class JobRecord:
     parallelism: int | None = None
     savepoint: str | None = None  # of the last `stop`. A URI that is not a local folder cannot be searched for it
     identity: str | None = None  # of the savepoint
+    fixed: bool = False  # the user chose its parallelism
+
+    @property
+    def follows_load(self) -> bool:
+        return self.running and bool(self.parallelism) and not self.fixed
 
 
 @dataclass(frozen=True)

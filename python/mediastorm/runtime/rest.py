@@ -1,6 +1,8 @@
 """A Flink cluster, through its REST API."""
 
+import contextlib
 import re
+import socket
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -63,7 +65,35 @@ class Flink:
 
     def parallelism(self, id: str) -> int:
         """That of the job's widest operator, and so the slots that it takes."""
-        return max(vertex["parallelism"] for vertex in self.request("GET", f"/jobs/{id}")["vertices"])
+        return max((vertex["parallelism"] for vertex in self.request("GET", f"/jobs/{id}")["vertices"]), default=0)
+
+    def require_subtasks(self, id: str, subtasks: int | None = None) -> bool:
+        """Have the adaptive scheduler run all but the serial operators with so many, or with those that they have.
+
+        It then waits for lost slots, where it would go on with fewer. False if the cluster has another scheduler.
+        """
+        try:
+            vertices = self.request("GET", path := f"/jobs/{id}/resource-requirements")
+        except ServiceError:
+            return False
+        for vertex in vertices.values():
+            now = vertex["parallelism"]["upperBound"]
+            vertex["parallelism"] = dict.fromkeys(
+                ("lowerBound", "upperBound"), subtasks if subtasks and now > 1 else now
+            )
+        self.request("PUT", path, vertices)
+        return True
+
+    def cores(self) -> int:
+        """Of the TaskManagers' machines."""
+        managers = self.request("GET", "/taskmanagers")["taskmanagers"]
+        return sum({one["path"].rsplit(":", 1)[0]: one["hardware"]["cpuCores"] for one in managers}.values())
+
+    def is_listening(self) -> bool:
+        host, port = self.address.rsplit(":", 1)
+        with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 10):
+            return True
+        return False
 
     def version(self) -> str:
         return self.request("GET", "/overview")["flink-version"]

@@ -60,16 +60,20 @@ class ReadQueries(BatchFunction):
 
 
 class SearchShard(CollectionOperator, ProcessFunction):
-    """Emits (part, this shard's answer to it). Every shard cuts a message into the same parts."""
+    """Emits (part, this shard's answer to it). Every shard cuts a message into the same parts.
+
+    A part's name begins with the number of shards.
+    """
 
     store_timeout = 10
 
-    def __init__(self, target: Target, shards: int) -> None:
-        self._target, self._shards = target, shards
+    def __init__(self, target: Target, is_sharded: bool) -> None:
+        self._target, self._is_sharded = target, is_sharded
         self._sandbox: Any = None
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
+        self._shards = context.get_number_of_parallel_subtasks() if self._is_sharded else 1
         slots = shard_slots(context.get_index_of_this_subtask() % self._shards, self._shards)
         self._searcher, self._lock = Searcher(Mirror.of(self._stored, self._target.settings, slots)), threading.Lock()
         self.opened.callback(self._searcher.close)
@@ -84,7 +88,7 @@ class SearchShard(CollectionOperator, ProcessFunction):
         if isinstance(queries, bytes):
             queries = with_vectors(self._target.spec, parse_queries(queries, self._target.spec))
         for number, answer in enumerate(self._answers(queries)):
-            yield f"{name}:{number}", answer
+            yield f"{self._shards}:{name}:{number}", answer
 
     def _answers(self, queries: list[QueryBatch | ImageQuery | QueryError]) -> Iterator[bytes]:
         for query in queries:
@@ -178,8 +182,8 @@ def _unframed(header: dict, arrays: list[memoryview]) -> Results:
 class Gather(KeyedProcessFunction):
     """Needs no state: a message's parts all come before the checkpoint that follows it, so none waits across one."""
 
-    def __init__(self, target: Target, shards: int) -> None:
-        self._target, self._shards = target, shards
+    def __init__(self, target: Target) -> None:
+        self._target = target
         self._waiting: dict[str, list[bytes]] = {}
 
     def open(self, context: RuntimeContext) -> None:
@@ -189,7 +193,7 @@ class Gather(KeyedProcessFunction):
     def process_element(self, value: tuple[str, bytes], ctx: KeyedProcessFunction.Context) -> Iterator[bytes]:
         part, answer = value
         self._waiting.setdefault(part, []).append(answer)
-        if len(self._waiting[part]) < self._shards:
+        if len(self._waiting[part]) < int(part.partition(":")[0]):
             return
         answers = [rows.unframe(answer) for answer in self._waiting.pop(part)]
         query_ids, messages = answers[0][0]["query_ids"], []
@@ -236,16 +240,16 @@ def _pages(answer: dict[str, Any], limit: SizeLimit) -> list[bytes]:
     return [encode(hits, page, len(stretches)) for page, (hits, _) in enumerate(stretches, 1)]
 
 
-def wire_search(queries: DataStream, target: Target, parallelism: int) -> DataStream:
+def wire_search(queries: DataStream, target: Target) -> DataStream:
     # The paper's window is a stretch of the one global list, so with `dvc` subtasks divide the queries instead.
-    shards = parallelism if target.spec.key == "cells" else 1
+    is_sharded = target.spec.key == "cells"
     return (
-        (queries.broadcast() if shards > 1 else queries.rebalance())
-        .process(SearchShard(target, shards), Types.TUPLE([Types.STRING(), bytes_type()]))
+        (queries.broadcast() if is_sharded else queries.rebalance())
+        .process(SearchShard(target, is_sharded), Types.TUPLE([Types.STRING(), bytes_type()]))
         .name("SEARCH")
         .uid("search")
         .key_by(lambda answer: answer[0], Types.STRING())
-        .process(Gather(target, shards), bytes_type())
+        .process(Gather(target), bytes_type())
         .name("GATHER")
         .uid("gather")
     )
@@ -254,5 +258,5 @@ def wire_search(queries: DataStream, target: Target, parallelism: int) -> DataSt
 def build(submission: Submission) -> None:
     target, env = Target.named(submission.settings, submission.name), submission.environment(_BUNDLE_MS)
     queries = submission.read_batches(env, "queries", ReadQueries(target.spec), "READ", _BATCH)
-    submission.write({"results": wire_search(queries, target, submission.parallelism)})
+    submission.write({"results": wire_search(queries, target)})
     submission.start(env)

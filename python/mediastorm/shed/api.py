@@ -111,6 +111,8 @@ class ShedRun:
         self._steps, self._spent = self._steps + 1, self._spent + step.spent
         for camera, reason in step.unreadable.items():
             self._table.note("unreadable", f"{self._columns[camera][slot or 0]}: {reason}")
+        for task, reason in step.faults.items():
+            self._table.note("unreadable", f"task {task} at step {step.step}: {reason}")
         for each in step.decisions:
             self._risk[each["task"]] += each["risk"]
             if slot is not None and each["task"] in self._truth:

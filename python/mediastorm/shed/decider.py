@@ -1,5 +1,6 @@
 """From a step's readings by name to its decisions by name. Files and the job both go through here."""
 
+import dataclasses
 import io
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from mediastorm.errors import InputError
-from mediastorm.shed.algorithm import frames
 from mediastorm.shed.algorithm.model import LONGEST_PAUSE, Model
-from mediastorm.shed.algorithm.shedder import Shedder, ShedderState
-from mediastorm.shed.cameras import read_thumbnail
+from mediastorm.shed.algorithm.shedder import Shedder
+from mediastorm.shed.cameras import measures, read_pixels
+from mediastorm.shed.classifiers import own_classifiers
 
 # A number; for a camera, text that leads to its frame; or None, for a source that sent nothing usable.
 Readings = Mapping[str, float | str | None]
@@ -29,7 +30,8 @@ class Step:
     budget: float
     spent: float
     decisions: list[dict[str, Any]]
-    unreadable: dict[str, str]  # camera: why its frame could not be decoded
+    unreadable: dict[str, str]  # camera: why its frame gave no number
+    faults: dict[str, str]  # task: why it was decided by its stand-in, and not by the user's classifier
 
 
 class Decider:
@@ -39,7 +41,8 @@ class Decider:
         self.model = model
         self.counts = dict.fromkeys(COUNTS, 0)
         self._load = load
-        self._shedder = Shedder(model, method)
+        self._shedder = Shedder(model, method, own_classifiers(model))
+        self._measures = measures(model)
         self._names = [source.name for source in model.sources]
         self._total_cost = sum(source.cost for source in model.sources)
 
@@ -59,9 +62,8 @@ class Decider:
 
         def observe(index: int) -> float:
             source = self.model.sources[index]
-            assert source.camera
             try:
-                return frames.measure(source.camera, read_thumbnail(self._load(str(sent[index]))))
+                return self._measures[source.name](read_pixels(self._load(str(sent[index]))))
             except InputError as error:
                 unreadable[source.name] = str(error)
                 return math.nan
@@ -90,7 +92,8 @@ class Decider:
             }
             for task, decision, risk in results
         ]
-        return Step(step, time, budget, outcome.spent / self._total_cost, decisions, unreadable)
+        faults = {self.model.tasks[task].name: reason for task, reason in outcome.faults.items()}
+        return Step(step, time, budget, outcome.spent / self._total_cost, decisions, unreadable, faults)
 
     def plan(self, budget: float) -> list[str]:
         return [self._names[index] for index in self._shedder.plan(budget)]
@@ -103,4 +106,4 @@ class Decider:
     def load_memory(self, data: bytes) -> None:
         with np.load(io.BytesIO(data), allow_pickle=False) as saved:
             fields = {name: each if each.ndim else each.item() for name, each in saved.items()}
-        self._shedder.memory = ShedderState(**fields)
+        self._shedder.memory = dataclasses.replace(self._shedder.memory, **fields)

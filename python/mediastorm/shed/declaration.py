@@ -15,10 +15,22 @@ class ShedJob(Job):
     reports = True
 
     def prepare(self, settings: Settings, name: str, parallelism: int | None, **options: Any) -> int:
+        from mediastorm.shed.decider import Decider
         from mediastorm.shed.model_file import FILES, read_model
 
-        read_model(FILES.path(settings, name))
+        model = read_model(FILES.path(settings, name))
+        if model.classifiers or model.features:  # load them now, and not in a job that fails over and over
+            Decider(model, str.encode)
         return 1
+
+    def files(self, settings: Settings, name: str) -> set[tuple[str, str]]:
+        from mediastorm.features.user_models import UserModel
+        from mediastorm.shed.model_file import FILES, read_model
+
+        model = read_model(FILES.path(settings, name))
+        return {
+            file for own in (*model.classifiers.values(), *model.features.values()) for file in UserModel(**own).files()
+        }
 
     def status(self, settings: Settings, name: str) -> dict[str, Any] | None:
         """The last `steps` message, with `plan`, the sources that it wants next."""

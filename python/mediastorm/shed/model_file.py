@@ -8,10 +8,11 @@ import msgspec
 import numpy as np
 import orjson
 
+from mediastorm.features.user_models import UserModel
 from mediastorm.limits import MAX_SHED_BINS
 from mediastorm.runtime.model_files import ModelFiles
 from mediastorm.shed.algorithm.frames import THUMBNAIL
-from mediastorm.shed.algorithm.model import LEVELS, Model
+from mediastorm.shed.algorithm.model import LEVELS, OWN_FEATURE, Model
 
 FILES = ModelFiles("shed", version=1)
 model_path = FILES.path
@@ -50,6 +51,10 @@ def _model(document: dict[str, Any]) -> Model:
         _check(source.transitions, (source.bins, source.bins), above=0)
         if source.camera and source.camera.feature == "foreground":
             _check(np.asarray(source.camera.background), THUMBNAIL)
+        if bool(source.camera and source.camera.feature == OWN_FEATURE) != (source.name in model.features):
+            raise ValueError(f"the camera {source.name} has no feature, or two")
+    for fields in (*model.classifiers.values(), *model.features.values()):
+        UserModel(**fields)
     for task in model.tasks:
         classes = len(task.classes)
         _check(task.prior, (classes,), above=0)

@@ -192,8 +192,8 @@ class Stream:
         for decision in result.decisions:
             yield "decisions", orjson.dumps(decision)
         self.tally["refused"] += len(result.unreadable)
-        for camera, reason in result.unreadable.items():
-            yield _refusal(f"step {result.step}", camera, "unreadable", reason)
+        for name, reason in (*result.unreadable.items(), *result.faults.items()):
+            yield _refusal(f"step {result.step}", name, "unreadable", reason)
         summary = {"step": result.step, "time": result.time, "budget": result.budget, "spent": round(result.spent, 6)}
         yield "steps", orjson.dumps({**summary, "counts": self._decider.counts})
 

@@ -33,6 +33,11 @@ cluster.registration.error-delay: 500 ms
 cluster.registration.refused-registration-delay: 500 ms
 cluster.registration.max-timeout: 2 s
 
+# It changes a running job's parallelism at a checkpoint. A job waits for lost slots however long that takes.
+jobmanager.scheduler: adaptive
+jobmanager.adaptive-scheduler.executing.cooldown-after-rescaling: 0 s
+jobmanager.adaptive-scheduler.submission.resource-wait-timeout: 1000 d
+
 # One to fall back on if the latest cannot be read. Flink ignores this in a job's own settings.
 execution.checkpointing.num-retained: 2
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit, ndtr, ndtri
+from scipy.special import expit, logit, ndtr, ndtri
 
 _KNOTS = 200
 _MOST_SCORES = 4000
@@ -26,6 +26,16 @@ class Curve:
         if not 0 < point < 1:
             return 1.0 - point
         return float(expit(np.interp(ndtri(point), self.false_alarms, self.log_odds)))
+
+    def point(self, threshold: float) -> float:
+        return float(ndtr(np.interp(-logit(threshold), -self.log_odds, self.false_alarms)))
+
+    def precisions(self, point: float, prior: float, keeps: ArrayLike) -> np.ndarray:
+        """The share of positives among the best `keeps` of what passes at this point."""
+        right = np.r_[0, prior * ndtr(self.detections)]
+        passing = right + np.r_[0, (1 - prior) * ndtr(self.false_alarms)]
+        kept = (np.asarray(keeps) * (prior * self.detection(point) + (1 - prior) * point)).clip(1e-12)
+        return np.interp(kept, passing, right) / kept
 
 
 def fit_curve(log_odds: np.ndarray, positive: np.ndarray) -> Curve:

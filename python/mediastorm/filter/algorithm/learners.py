@@ -14,6 +14,8 @@ from scipy.special import ndtr, ndtri
 
 from mediastorm.filter.algorithm.trellis import Trellis
 
+Bounds = tuple[float, float]  # the lowest and the highest point
+
 FURTHEST = 3.3  # in probits: rates from 0.0005 to 0.9995
 TIGHTEST = 1.01 * float(ndtr(-FURTHEST))
 
@@ -41,10 +43,13 @@ class Learner(ABC):
         """Search again from the baseline, whose utility no longer holds."""
         self.played, self.age = self.baseline, 0
 
-    def hold(self, point: float) -> None:
-        """Keep to a point that the user pinned. Routes are still learned."""
-        held = [float(np.clip(point, ndtr(-FURTHEST), ndtr(FURTHEST)))] * self.points
-        self.baseline, self.played = held + self.baseline[self.points :], held + self.played[self.points :]
+    def confine(self, low: float, high: float) -> None:
+        """Keep the points within a stage's bounds, or at its pin. Routes are still learned."""
+        low, high = np.clip([low, high], ndtr(-FURTHEST), ndtr(FURTHEST))
+        self.baseline, self.played = (
+            np.clip(action[: self.points], low, high).tolist() + action[self.points :]
+            for action in (self.baseline, self.played)
+        )
 
     def _beats_baseline(self, utility: float) -> bool:
         return utility > self.value + _ROUNDING * abs(self.value)
@@ -166,20 +171,26 @@ class Probit(Learner):
 LEARNERS: dict[str, type[Learner]] = {"probit": Probit, "safe": Safe, "local": Local, "drift": Drift}
 
 
+def first_learner(name: str, start: float, points: int, hops: int) -> Learner:
+    """Routes start even."""
+    action = [float(start)] * points + [0.5] * hops
+    return LEARNERS[name](action, action, points)
+
+
 class LearnerGroup:
-    def __init__(self, trellis: Trellis, learner: str, start: Sequence[float]) -> None:
-        """`start` has a point for each stage. Routes start even."""
-        self.stages: list[int] = []
-        self.learners: list[Learner] = []
-        for stage, _, points, hops in trellis.nodes():
-            if action := [float(start[stage])] * points + [0.5] * hops:
-                self.stages.append(stage)
-                self.learners.append(LEARNERS[learner](action, action, points))
+    """Those of all nodes, for a simulation."""
+
+    def __init__(self, trellis: Trellis, learner: str, start: Sequence[float], bounds: Sequence[Bounds]) -> None:
+        nodes = [(stage, points, hops) for stage, _, points, hops in trellis.nodes() if points + hops]
+        self.stages, self._bounds = [max(stage, 0) for stage, _, _ in nodes], bounds
+        self.learners = [first_learner(learner, start[stage], points, hops) for stage, points, hops in nodes]
 
     def learn(self, utilities: Sequence[float], random: np.random.Generator) -> None:
         """`utilities` has the shared utility as each stage found it."""
         for stage, learner in zip(self.stages, self.learners, strict=True):
-            learner.learn(utilities[max(stage, 0)], random)
+            learner.learn(utilities[stage], random)
+            if self._bounds:
+                learner.confine(*self._bounds[stage])
 
     def played(self) -> np.ndarray:
         return np.array([number for learner in self.learners for number in learner.played])

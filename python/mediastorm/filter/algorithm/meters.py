@@ -4,34 +4,66 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mediastorm.filter.algorithm.feedback import Correction, corrected
+from mediastorm.filter.algorithm.planner import KEEPS
 from mediastorm.filter.algorithm.trellis import hand_on
 
 _WINDOW = 1000
 _SWAMPED = 1.5  # a load that no noise in the measurements explains
 _HELD_OUT_WORTH = 20  # items
+_DRIFT_ITEMS, _DRIFTED = 300, 0.4
 _RATE_MEMORY = 0.6  # for each interval, at least
 _RATE_ITEMS = 500  # A rate from fewer is so noisy that, near an overload, it decides which point wins.
 _RATE_JUMP = 3  # a factor that chance does not explain
 
 
 class Window:
-    """The latest calibrated scores of one stream at one node. Their mean is the prior of what reaches it."""
+    """The latest calibrated scores of one stream at one node, and what each of those items is worth to the chain."""
 
-    def __init__(self, scores: Sequence[float] = ()) -> None:
-        self.scores = np.array(scores, np.float64)
+    def __init__(self, scores: Sequence[float] = (), worths: Sequence[float] | None = None) -> None:
+        self.scores, self.worths = np.array([scores, scores if worths is None else worths], np.float64)
 
-    def add(self, scores: np.ndarray) -> None:
-        self.scores = np.concatenate([self.scores, scores[-_WINDOW:]])[-_WINDOW:]
+    def add(self, scores: np.ndarray, worths: np.ndarray) -> None:
+        self.scores, self.worths = np.r_[self.scores, scores][-_WINDOW:], np.r_[self.worths, worths][-_WINDOW:]
 
-    def rates(self, threshold: float, point: float, detection: float, prior: float) -> tuple[float, float]:
-        """Throughput and goodput. The held-out `detection` and `prior` only stand in until scores have come.
+    def least_worth(self, threshold: float, keep: float) -> float:
+        """That which keeps this share of the items that pass the threshold."""
+        if keep >= 1 or not len(passing := self.worths[self.scores >= threshold]):
+            return -np.inf
+        return float(np.partition(passing, at := int((1 - keep) * (len(passing) - 1) + 0.5))[at])
+
+    def passing(self, threshold: float, expected: float) -> float:
+        """The share of items that pass. What the held-out items lead one to expect stands in until scores have come.
 
         The paper multiplies the mean score by the held-out rates. But the stages before have changed which positives
-        and negatives arrive, so here the scores that pass are counted and summed.
+        and negatives arrive, so here the scores that pass are counted, and for their precision summed.
         """
-        passing, items = self.scores[self.scores >= threshold], len(self.scores) + _HELD_OUT_WORTH
-        throughput = len(passing) + _HELD_OUT_WORTH * (prior * detection + (1 - prior) * point)
-        return float(throughput / items), float((passing.sum() + _HELD_OUT_WORTH * prior * detection) / items)
+        count = (self.scores >= threshold).sum() + _HELD_OUT_WORTH * expected
+        return float(count / (len(self.scores) + _HELD_OUT_WORTH))
+
+    def precisions(self, threshold: float, expected: np.ndarray, correction: Correction) -> np.ndarray:
+        """Among the best of what passes, for each of KEEPS."""
+        ranked = self.scores[np.argsort(-self.worths)]
+        best = corrected(ranked[ranked >= threshold], correction)
+        right = np.interp(KEEPS * len(best), np.arange(len(best) + 1), np.r_[0, best.cumsum()])
+        return (right / KEEPS + _HELD_OUT_WORTH * expected) / (len(best) + _HELD_OUT_WORTH)
+
+
+class Drift:
+    """How far the latest items' mean lies from that of the training items, in their standard deviations."""
+
+    def __init__(self) -> None:
+        self._sum: np.ndarray | float = 0.0
+        self._items = 0.0
+
+    def add(self, standardised: np.ndarray) -> None:
+        memory = (1 - 1 / _DRIFT_ITEMS) ** len(standardised)
+        self._sum = self._sum * memory + standardised.clip(-5, 5).sum(axis=0)
+        self._items = self._items * memory + len(standardised)
+
+    @property
+    def is_seen(self) -> bool:
+        return self._items > _DRIFT_ITEMS / 3 and float(np.mean((self._sum / self._items) ** 2)) > _DRIFTED**2
 
 
 class Rates:
@@ -91,7 +123,7 @@ def timely_shares(load: Sequence[np.ndarray], late: Sequence[np.ndarray]) -> lis
 def should_retreat(load: Sequence[np.ndarray], can_tighten: Sequence[bool]) -> bool:
     """Whether every replica of some stage is swamped, while a stage before it could still pass less.
 
-    The utility is then the paper's zero, on which the default learner tightens at once. Searching for the way out
+    The utility is then the paper's zero, on which `probit` tightens at once. Searching for the way out
     would take many intervals, and they are long while new points wait behind a queue.
     """
     return any(one.min() > _SWAMPED and any(can_tighten[:stage]) for stage, one in enumerate(load))

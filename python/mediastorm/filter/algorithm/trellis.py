@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+Links = tuple[tuple[int, ...], ...]  # for each sender, the replicas that it may send to; empty if to all
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -15,6 +17,10 @@ class Plan:
 
     points: list[np.ndarray]  # for each stage, (replicas, streams) false-alarm rates
     routes: list[np.ndarray]  # for each stage, (senders, replicas) shares; the first stage's one sender is the source
+    keeps: list[np.ndarray] | None = None  # like the points: the best share of what passes there that goes on
+
+    def keep(self, stage: int) -> np.ndarray:
+        return self.keeps[stage] if self.keeps else np.ones_like(self.points[stage])
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Trellis:
 
     replicas: tuple[int, ...]
     streams: int = 1
+    links: tuple[Links, ...] = ()  # for each stage
 
     def nodes(self) -> list[tuple[int, int, int, int]]:
         """(stage, replica, points, weights) of each node, the source first, as stage -1."""
@@ -33,17 +40,36 @@ class Trellis:
             for replica in range(count)
         ]
 
+    def linked(self, stage: int) -> np.ndarray:
+        """(senders, replicas) bool. The stage after the last is the one output."""
+        senders, replicas = (1, *self.replicas, 1)[stage : stage + 2]
+        if stage >= len(self.links) or not self.links[stage]:
+            return np.ones((senders, replicas), bool)
+        return np.array([np.isin(range(replicas), own) for own in self.links[stage]])
+
+    def shares(self, stage: int, replica: int, weights: np.ndarray) -> np.ndarray:
+        """Where a node sends its items, from the weights of its action."""
+        if not weights.shape[-1]:
+            return np.ones((*weights.shape[:-1], 1))
+        weights = weights * self.linked(stage + 1)[replica]
+        return weights / weights.sum(axis=-1, keepdims=True)
+
     def plan(self, actions: np.ndarray) -> Plan:
         """`actions` has those of all nodes, end to end."""
         points: list[list[np.ndarray]] = [[] for _ in range(len(self.replicas) + 1)]
         routes: list[list[np.ndarray]] = [[] for _ in points]
         at = 0
-        for stage, _, own, hops in self.nodes():
-            weights = actions[..., at + own : at + own + hops] if hops else np.ones((*actions.shape[:-1], 1))
+        for stage, replica, own, hops in self.nodes():
             points[stage + 1].append(actions[..., at : at + own])
-            routes[stage + 1].append(weights / weights.sum(axis=-1, keepdims=True))
+            routes[stage + 1].append(self.shares(stage, replica, actions[..., at + own : at + own + hops]))
             at += own + hops
         return Plan([np.stack(layer, -2) for layer in points[1:]], [np.stack(layer, -2) for layer in routes[:-1]])
+
+    def resting(self, points: Sequence[float]) -> Plan:
+        """With a point for each stage, and even routes."""
+        return self.plan(
+            np.array([one for at, _, own, hops in self.nodes() for one in [points[at]] * own + [1] * hops])
+        )
 
 
 def hand_on(route: np.ndarray, sent: np.ndarray) -> np.ndarray:

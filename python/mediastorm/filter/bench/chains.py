@@ -1,16 +1,22 @@
 """The chains of `bench filter`, and photos for them that training never saw."""
 
+import contextlib
 import csv
 import dataclasses
 import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from scipy.special import expit
 
 from mediastorm.bench.datasets import photo_folder
 from mediastorm.errors import InputError
 from mediastorm.filter.fitting import fit_chain
 from mediastorm.filter.model import Chain
+from mediastorm.filter.scorers import PhotoFeatures, load_scorer
 from mediastorm.filter.stage_file import ChainOptions, StageSpec
 from mediastorm.progress import no_progress
 
@@ -18,6 +24,8 @@ from mediastorm.progress import no_progress
 QUERIES = {
     "fruit": ("grocery.csv", "fruit", ("apple", "melon")),
     "animals": ("objects.csv", "animal", ("bird", "fish")),
+    "vegetables": ("grocery.csv", "vegetables", ("pepper", "potato")),
+    "objects": ("objects.csv", "object", ("instrument", "container")),
 }
 
 
@@ -34,6 +42,18 @@ class Query:
         stages = first, *(dataclasses.replace(stage, capacity=(capacity,)) for stage in later)
         changed = dataclasses.replace(self.trained.options, **options)
         return dataclasses.replace(self.trained, stages=stages, options=changed)
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        with contextlib.closing(PhotoFeatures(self.trained.stages[0].features)) as extractor:
+            return np.array([*map(extractor.of, self.photos)])
+
+    @cached_property
+    def passing(self) -> float:
+        """The share of the stream that reaches the second stage at the trained point."""
+        first = self.trained.stages[0]
+        scores = expit(first.calibration.log_odds(load_scorer(first.scorer, False)(self.features)))
+        return float(np.mean(scores >= first.curve.threshold(first.start)))
 
 
 def train_query(data: Path, name: str) -> Query:

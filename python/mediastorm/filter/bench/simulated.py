@@ -11,13 +11,14 @@ from matplotlib.figure import Figure as Plot
 from matplotlib.ticker import PercentFormatter
 
 from mediastorm.bench.figures import Figure
+from mediastorm.filter.algorithm.planner import PLANNED
 from mediastorm.filter.algorithm.simulator import World, best_utility, simulate
 from mediastorm.filter.bench.chains import Query
 
 _START = (0.01, 0.5, 0.5)
 _CAPACITY = 20.0
 _SHIFT_AT = 100
-_COLOURS = {"probit": "#0050a0", "local": "#e69f00", "drift": "#009e73", "safe": "#777777"}
+_COLOURS = {PLANNED: "#0050a0", "probit": "#cc79a7", "local": "#e69f00", "drift": "#009e73", "safe": "#777777"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ def measure(data: Query, plots: Path | None, seeds: int) -> Iterator[Figure]:
         length = max(scenario.targets)
         best = np.repeat([best_utility(lead[0]) if lead else 1, best_utility(scenario.world)], [len(lead), length])
         for learner, colour in _COLOURS.items():
-            history = simulate(lead + [scenario.world] * length, learner, _START, range(seeds), scenario.noise)
+            start = [stage.start for stage in data.trained.stages] if learner == PLANNED else _START
+            history = simulate(lead + [scenario.world] * length, learner, start, range(seeds), scenario.noise)
             baseline, played = history.baseline / best, (history.played / best).mean(axis=0)
             label, ours = f"{scenario.title}, {learner}", learner == "probit"
             for at, target in scenario.targets.items():
@@ -66,17 +68,12 @@ def measure(data: Query, plots: Path | None, seeds: int) -> Iterator[Figure]:
                 yield Figure(f"{label}: median baseline after {at}", median, "of best", target if ours else None)
             yield Figure(f"{label}: mean played in the last 50", float(played[-50:].mean()), "of best")
             intervals = np.arange(len(best)) + 1
-            axes.plot(
-                intervals, np.median(baseline, axis=0), color=colour, label=learner if ours else f"paper's {learner}"
-            )
-            if ours:
-                axes.fill_between(intervals, *np.quantile(baseline, [0.1, 0.9], axis=0), color=colour, alpha=0.15)
-                axes.plot(intervals, played, color=colour, lw=0.6, alpha=0.7, label="probit, as played")
+            axes.plot(intervals, played, color=colour, label=learner, lw=1.5 if learner == PLANNED else 0.7)
         axes.set(title=scenario.title, xlabel="Interval", ylim=(-0.03, 1.03))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.3)
     plot.axes[0].legend(loc="lower right")
-    plot.supylabel("Share of the best utility")
+    plot.supylabel("Share of the best utility, as played")
     if plots:
         plots.mkdir(parents=True, exist_ok=True)
         plot.savefig(plots / "filter-learners.png", dpi=80)

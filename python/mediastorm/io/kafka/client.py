@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetSpec, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetAndMetadata, OffsetSpec, TopicPartition
 from kafka.admin import ConfigResource
 from kafka.errors import (
     AuthorizationError,
@@ -167,6 +167,10 @@ class Topics(contextlib.AbstractContextManager):
         """The offsets that a job's last checkpoint would go on from."""
         with explained(self._settings):
             return {place: found.offset for place, found in self._admin.list_group_offsets(group)[group].items()}
+
+    def commit(self, group: str, place: TopicPartition, offset: int) -> None:
+        with explained(self._settings):
+            self._admin.alter_group_offsets(group, {place: OffsetAndMetadata(offset, "", -1)})
 
     def _look_up(self, partitions: Sequence[TopicPartition], spec: int) -> dict[TopicPartition, int]:
         with explained(self._settings):

@@ -118,7 +118,7 @@ def measure_speed(home: Home, gallery: str, images: Sequence[str], report: Repor
         plain = plain_rate(home.settings, _setup(home, gallery, 1, 0, tiled), images)
         yield Figure(f"{label}, a plain loop in each of two processes", plain, "frames/s")
         yield Figure(f"{label}, parallelism 2 over parallelism 1", rates[1] / rates[0], "x", at_least=1.5)
-        yield Figure(f"{label}, parallelism 2 over the plain loop", rates[1] / plain, "x", at_least=0.7)
+        yield Figure(f"{label}, parallelism 2 over the plain loop", rates[1] / plain, "x", at_least=0.8)
     yield Figure("events out of frame order", disorder, at_most=0)
 
 

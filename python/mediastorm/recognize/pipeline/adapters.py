@@ -15,10 +15,12 @@ _REMEMBERED = 10_000
 
 
 def deal(packet: Packet, stage: Stage, workers: int) -> list[tuple[int, Packet]]:
-    """What goes to which of the stage's workers."""
+    """What goes to which of the stage's workers. For the adapter "split", the packet's value is already its parts."""
     if stage.via == "duplicate":
         return [(worker, packet.but(part=worker, parts=workers)) for worker in range(workers)]
     parts = _tiles(packet, stage) if stage.via == "tiles" else [packet]
+    if stage.via == "split" and packet.status == PROCESSED:
+        parts = [packet.but(part=at, parts=len(packet.value), value=value) for at, value in enumerate(packet.value)]
     sticks = stage.sticky and packet.status != PROBE
     turn = zlib.crc32(packet.frame.stream.encode()) if sticks else packet.sequence
     # The turn moves on with each frame, so that no worker always gets the busy middle of the picture.

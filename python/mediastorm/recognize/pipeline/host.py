@@ -10,8 +10,10 @@ from typing import Any
 from mediastorm.recognize.pipeline.adapters import Merge, Order, deal
 from mediastorm.recognize.pipeline.packets import DROPPED, PROCESSED, REFUSED, Packet, encode_packet
 from mediastorm.recognize.pipeline.stage import Frame, Worker, make_stage
-from mediastorm.recognize.pipeline.template import EVENTS, Template
+from mediastorm.recognize.pipeline.template import EVENTS, Stage, Template
 from mediastorm.settings import Settings
+
+_MOST_PARTS = 1024
 
 Delivery = tuple[str, int, bytes]  # a stage, one of its workers, and a packet for it
 
@@ -59,8 +61,13 @@ class Host:
         worker = Worker(index, parallelism[name], shard, shards, settings, template.folder)
         with contextlib.ExitStack() as stack:
             for stage in template.stages.values():
-                if stage.host == name and stage.run:
-                    call = self._calls[stage.name] = make_stage(stage.run, stage.options, template.folder)
+                own = {stage.name: stage.run, f"{stage.name}:merge": stage.merge} if stage.host == name else {}
+                if stage.split and template.stages[stage.inputs[0]].host == name:
+                    own[f"{stage.name}:split"] = stage.split
+                for key, run in ((key, run) for key, run in own.items() if run):
+                    call = self._calls[key] = make_stage(
+                        run, stage.options if key == stage.name else {}, template.folder
+                    )
                     getattr(call, "open", lambda _: None)(worker)
                     stack.callback(getattr(call, "close", lambda: None))
             self.close = stack.pop_all().close
@@ -69,7 +76,7 @@ class Host:
         stage = self._template.stages[self._name]
         for packet in self.inbox.take(packets, time.time()):
             if stage.gathers and packet.status == PROCESSED:
-                packet = packet.but(value=[part.value for part in packet.value])
+                packet = self._apply(f"{self._name}:merge", packet.but(value=[part.value for part in packet.value]))
             yield from self._run(packet)
 
     def finish(self, frame: Frame) -> Iterator[tuple[str, Any]]:
@@ -91,12 +98,19 @@ class Host:
 
     def _pass_on(self, packet: Packet) -> Iterator[Delivery]:
         for following in (stage for stage in self._template.after(packet.stage) if stage.via):
-            for worker, part in deal(packet, following, self._parallelism[following.name]):
+            for worker, part in deal(self._split(packet, following), following, self._parallelism[following.name]):
                 try:
                     data = encode_packet(part)
                 except (TypeError, ValueError, RecursionError) as error:
                     data = encode_packet(self._refuse(packet.stage, part, error))
                 yield following.name, worker, data
+
+    def _split(self, packet: Packet, stage: Stage) -> Packet:
+        packet = self._apply(name := f"{stage.name}:split", packet)
+        has_parts = isinstance(packet.value, list | tuple) and 0 < len(packet.value) <= _MOST_PARTS
+        if stage.split and packet.status == PROCESSED and not has_parts:
+            return self._refuse(name, packet, ValueError(f"give a list of 1 to {_MOST_PARTS} parts"))
+        return packet
 
     def _apply(self, name: str, packet: Packet) -> Packet:
         bound = self._template.latency
@@ -110,7 +124,7 @@ class Host:
         except Exception as error:  # The user's code may raise anything, and would raise it again at every replay.
             return self._refuse(name, packet, error)
         finally:
-            self.seconds[name] += time.perf_counter() - started
+            self.seconds[name.partition(":")[0]] += time.perf_counter() - started
 
     def _refuse(self, name: str, packet: Packet, error: Exception) -> Packet:
         if self._strict:

@@ -26,6 +26,8 @@ _Workers = Annotated[int, whole(1, MAX_PARALLELISM)]
 _Range = Annotated[list[_Workers], Meta(min_length=2, max_length=2)]
 _WORKERS = f"a whole number from 1 to {MAX_PARALLELISM}, or [LEAST, MOST]"
 _Tiles = Annotated[int, whole(1, 8)]
+_Function = Annotated[str, Meta(pattern=":", description='"FILE.py:NAME" or "MODULE:NAME"')]
+_SPLITTING = ("tiles", "duplicate", "split")
 _StageKeys = TypedDict(
     "_StageKeys",
     {
@@ -33,7 +35,9 @@ _StageKeys = TypedDict(
         "from": Annotated[
             str | Annotated[list[str], Meta(min_length=1)], Meta(description="a name, or a list of them")
         ],
-        "via": Annotated[str, one_of("round-robin", "duplicate", "tiles", *GATHERING)],
+        "via": Annotated[str, one_of("round-robin", "duplicate", "tiles", "split", *GATHERING)],
+        "split": _Function,
+        "merge": _Function,
         "parallelism": Annotated[_Workers | _Range, Meta(description=_WORKERS)],
         "tiles": Annotated[tuple[_Tiles, _Tiles], Meta(description="[ACROSS, DOWN], each from 1 to 8")],
         "overlap": Annotated[int, whole(0, 1000)],
@@ -55,6 +59,8 @@ class Stage:
     sticky: bool = False  # a stream keeps to one worker
     gathers: bool = False  # its value is a list of parts
     host: str = ""  # the stage whose workers run it: itself, if it has an adapter
+    split: str = ""  # the user's function from a value to its parts
+    merge: str = ""  # and from the parts to a value
 
 
 @dataclass(frozen=True)
@@ -130,12 +136,19 @@ class _Wiring:
 
         if len(inputs) > 1 and via not in GATHERING and (via or len({self.stages[one].host for one in inputs}) > 1):
             raise UsageError('it reads from several stages in other workers; give it via = "merge"')
-        if via in ("tiles", "duplicate") and in_parts:
+        if via in _SPLITTING and in_parts:
             raise UsageError(f'its input is in parts already; put a stage with via = "merge" before this {via!r}')
         if via == "merge" and not in_parts:
             raise UsageError('there is nothing to merge; use via = "round-robin", or split the frame before')
         if via != "tiles" and keys.keys() & {"tiles", "overlap"}:
             raise UsageError('tiles and overlap need via = "tiles"')
+        split, merge, gathers = keys.get("split", ""), keys.get("merge", ""), in_parts and via in GATHERING
+        if (via == "split") != bool(split):
+            raise UsageError('via = "split" and split = "FILE.py:NAME" go together; give both')
+        if merge and not gathers:
+            raise UsageError('merge needs an input that is in parts, and via = "merge" or "order"')
+        for function in filter(None, (split, merge)):
+            make_stage(function, {}, self.folder)
         if most > 1 and via in ("", "order"):
             what = "runs in one worker" if via else "shares the workers of the stage before it"
             raise UsageError(f'it {what}; for a parallelism of its own, give it an adapter such as via = "round-robin"')
@@ -145,9 +158,10 @@ class _Wiring:
 
         if in_order and (sticky or most == 1 or via == "duplicate"):
             self._in_order.add(name)
-        if via in ("tiles", "duplicate") or (in_parts and via not in GATHERING):
+        if via in _SPLITTING or (in_parts and via not in GATHERING):
             self._in_parts.add(name)
         host = name if via else self.stages[inputs[0]].host
         tiles, overlap = tuple(keys.get("tiles", Stage.tiles)), keys.get("overlap", Stage.overlap)
-        gathers = in_parts and via in GATHERING
-        self.stages[name] = Stage(name, run, inputs, via, (least, most), tiles, overlap, options, sticky, gathers, host)
+        self.stages[name] = Stage(
+            name, run, inputs, via, (least, most), tiles, overlap, options, sticky, gathers, host, split, merge
+        )

@@ -117,7 +117,7 @@ class Submission:
         print(f"{JOB_ID_LINE}{id}")
         if not submitting:
             with contextlib.suppress(OSError):  # `flink run` may be given a home that it can only read
-                recovery.write(JobRecord(running=True, id=id, parallelism=self.parallelism))
+                recovery.write(JobRecord(running=True, id=id, parallelism=self.parallelism, fixed=True))
 
 
 def environment(

@@ -6,6 +6,8 @@ import numpy as np
 
 from mediastorm.shed.algorithm.model import LEVELS, Model
 
+_RAREST = 10
+
 
 class ModelArrays(NamedTuple):
     """A model as padded arrays. A link joins a task to one of its sources; a task's links are adjacent."""
@@ -18,8 +20,10 @@ class ModelArrays(NamedTuple):
     likelihood: np.ndarray  # (links, bins * LEVELS, classes)
     prior: np.ndarray  # (tasks, classes)
     cost_matrix: np.ndarray  # (tasks, true, decided)
+    rarity: np.ndarray  # (tasks, classes): the weight of a doubt that this class is the better decision
     classes: np.ndarray
     cost: np.ndarray  # (sources,)
+    sway: np.ndarray  # (sources,) how far its values move the odds of its tasks, for each unit of cost
 
 
 class Outlook(NamedTuple):
@@ -33,7 +37,7 @@ class Outlook(NamedTuple):
     decision: np.ndarray  # (tasks,)
     risk: np.ndarray  # (tasks,) expected risk of the decision
     doubt: np.ndarray  # (tasks,) the observational part of that risk
-    scratch: np.ndarray  # (3, classes + 1, samples)
+    scratch: np.ndarray  # (3, classes + 3, samples)
 
 
 class Queue(NamedTuple):
@@ -43,6 +47,7 @@ class Queue(NamedTuple):
     leaf: np.ndarray  # leaves by source
     tree: np.ndarray  # (2 * leaves,) the highest priority below each node; the root is node 1
     fixed: np.ndarray  # (sources,) a priority that overrides the gain, or NaN
+    lasting: np.ndarray  # (sources,) a factor on the gain, for the later steps that an observation also serves
     chosen: np.ndarray  # sources in the order of choice
     taken: np.ndarray  # (1,) how many are chosen
     credit: np.ndarray  # (1,) what is left to spend
@@ -55,16 +60,19 @@ def arrays_of(model: Model) -> ModelArrays:
     link_source = np.array([number[name] for task in model.tasks for name in task.sources])
     bins = max(source.bins for source in model.sources)
     likelihood = np.ones((len(link_source), bins * LEVELS, classes.max()), np.float32)
+    sway = np.full(len(number), 1e-3)
     for link, table in enumerate(table for task in model.tasks for table in task.likelihoods):
         levels = model.sources[link_source[link]].levels
         logs = np.array([np.interp(levels.ravel(), levels.mean(axis=1), column) for column in np.log(table.T)])
         # Only ratios between classes matter. The floor keeps a product over a task's sources above zero.
         likelihood[link, : levels.size, : len(logs)] = np.maximum(np.exp(logs - logs.max(axis=0)), 1e-9).T
+        sway[link_source[link]] += np.ptp(np.log(table), axis=1) @ model.sources[link_source[link]].start
     prior = np.zeros((len(classes), classes.max()))
     cost_matrix = np.zeros((*prior.shape, classes.max()))
     for index, (task, count) in enumerate(zip(model.tasks, classes, strict=True)):
         prior[index, :count] = task.prior
         cost_matrix[index, :count, :count] = task.cost_matrix
+    stakes = (prior * cost_matrix.max(axis=2)).clip(1e-300)
     return ModelArrays(
         first_link=np.cumsum([0, *widths]),
         link_source=link_source,
@@ -74,6 +82,8 @@ def arrays_of(model: Model) -> ModelArrays:
         likelihood=likelihood,
         prior=prior,
         cost_matrix=cost_matrix,
+        rarity=np.sqrt(stakes.max(axis=1, keepdims=True) / stakes).clip(1, _RAREST),
         classes=classes,
-        cost=np.array([source.cost for source in model.sources], float),
+        cost=(cost := np.array([source.cost for source in model.sources], float)),
+        sway=sway / cost,
     )

@@ -78,7 +78,7 @@ def _priority(arrays: ModelArrays, outlook: Outlook, queue: Queue, source: int, 
         gain = outlook.gain[arrays.uses[use]]
         total += gain
         highest = max(highest, gain)
-    return highest if method == TASKS else total / arrays.cost[source]
+    return highest if method == TASKS else total * queue.lasting[source] / arrays.cost[source]
 
 
 @cached_njit(inline="always")
@@ -129,7 +129,7 @@ def _decide(arrays: ModelArrays, outlook: Outlook, task: int) -> int:
             source = arrays.link_source[link]
             for point in range(points):
                 scratch[0, label, point] *= likelihood[link, draws[source, pairing[link - first, point]], label]
-    decision, risk, doubt = _risks(scratch, 0, arrays.cost_matrix, task, arrays.classes[task], points)
+    decision, risk, doubt = risks(scratch, 0, arrays.cost_matrix, arrays.rarity, task, arrays.classes[task], points)
     outlook.decision[task], outlook.risk[task], outlook.doubt[task] = decision, risk, doubt
     return points
 
@@ -149,39 +149,43 @@ def _quality(arrays: ModelArrays, outlook: Outlook, link: int, points: int, meth
         for point in range(points):
             drawn = likelihood[link, draws[source, pairing[place, point]], label]
             scratch[1, label, point] = scratch[0, label, point] / drawn * assumed
-    _, risk, doubt = _risks(scratch, 1, arrays.cost_matrix, task, arrays.classes[task], points)
+    _, risk, doubt = risks(scratch, 1, arrays.cost_matrix, arrays.rarity, task, arrays.classes[task], points)
     fall = outlook.doubt[task] - doubt if method == BFF else outlook.risk[task] - risk
     return max(fall, 0.0) + _DOUBT * outlook.doubt[task]
 
 
 @cached_njit(error_model="numpy")
-def _risks(
-    scratch: np.ndarray, joint: int, cost_matrix: np.ndarray, task: int, classes: int, points: int
+def risks(
+    scratch: np.ndarray, joint: int, cost_matrix: np.ndarray, rarity: np.ndarray, task: int, classes: int, points: int
 ) -> tuple[int, float, float]:
-    """The best single decision for all points, its expected risk, and what deciding at each point would save."""
-    total, least, here = 0, 1, 2  # rows of scratch[2]
+    """The best single decision for all points, its expected risk, and what deciding at each point would save.
+
+    A point that calls for a rare class weighs more. Otherwise every long gap would end in the common class.
+    """
+    total, least, weight = classes, classes + 1, classes + 2  # rows of scratch[2], after each decision's risks
     for point in range(points):
         scratch[2, total, point] = 0.0
         scratch[2, least, point] = np.inf
     for label in range(classes):
         for point in range(points):
             scratch[2, total, point] += scratch[joint, label, point]
-    best, best_risk = 0, np.inf
     for decided in range(classes):
         for point in range(points):
-            scratch[2, here, point] = 0.0
+            scratch[2, decided, point] = 0.0
         for label in range(classes):
             cost = cost_matrix[task, label, decided]
             for point in range(points):
-                scratch[2, here, point] += cost * scratch[joint, label, point]
-        risk = 0.0
+                scratch[2, decided, point] += cost * scratch[joint, label, point]
         for point in range(points):
-            conditional = scratch[2, here, point] / scratch[2, total, point]
-            scratch[2, least, point] = min(scratch[2, least, point], conditional)
-            risk += conditional
-        if risk < best_risk:
-            best, best_risk = decided, risk
-    unavoidable = 0.0
-    for point in range(points):
-        unavoidable += scratch[2, least, point]
-    return best, best_risk / points, (best_risk - unavoidable) / points
+            scratch[2, decided, point] /= scratch[2, total, point]
+            if scratch[2, decided, point] < scratch[2, least, point]:
+                scratch[2, least, point], scratch[2, weight, point] = scratch[2, decided, point], rarity[task, decided]
+    best, best_risk, best_regret = 0, np.inf, np.inf
+    for decided in range(classes):
+        risk = regret = 0.0
+        for point in range(points):
+            risk += scratch[2, decided, point]
+            regret += scratch[2, weight, point] * (scratch[2, decided, point] - scratch[2, least, point])
+        if regret < best_regret:
+            best, best_risk, best_regret = decided, risk, regret
+    return best, best_risk / points, best_regret / points

@@ -25,8 +25,11 @@ def predict(belief: np.ndarray, moves: np.ndarray) -> np.ndarray:
 
 
 @cached_njit(error_model="numpy")
-def draw(belief: np.ndarray, offsets: np.ndarray, samples: int) -> np.ndarray:
-    """(sources, samples) levels at evenly spaced quantiles of each belief, shifted by an offset in [0, 1)."""
+def draw(belief: np.ndarray, last: np.ndarray, offsets: np.ndarray, samples: int) -> np.ndarray:
+    """(sources, samples) levels at evenly spaced quantiles of each belief, shifted by an offset in [0, 1).
+
+    A source that has stayed in its bin is taken to have kept its `last` level.
+    """
     draws = np.empty((len(belief), samples), np.uint16)
     for source in range(len(belief)):
         state, below = 0, belief[source, 0]
@@ -36,7 +39,8 @@ def draw(belief: np.ndarray, offsets: np.ndarray, samples: int) -> np.ndarray:
                 state += 1
                 below += belief[source, state]
             within = 1 - (below - quantile) / belief[source, state]
-            draws[source, sample] = state * LEVELS + min(int(within * LEVELS), LEVELS - 1)
+            level = state * LEVELS + min(int(within * LEVELS), LEVELS - 1)
+            draws[source, sample] = last[source] if last[source] // LEVELS == state else level
     return draws
 
 

@@ -10,8 +10,10 @@ from msgspec import Meta
 from mediastorm.limits import MAX_SHED_BINS, MAX_SHED_CLASSES, MAX_SHED_SOURCES_PER_TASK
 from mediastorm.toml_schema import Positive, Switch, Text, at_least, one_of, whole
 
+BUILT_IN_FEATURES, OWN_FEATURE = ("foreground", "brightness", "edges"), "own"
+
 Budget = Annotated[float, Meta(ge=0, le=1)] | Literal["auto"]
-CameraFeature = Annotated[str, one_of("foreground", "brightness", "edges")]
+CameraFeature = Annotated[str, one_of(*BUILT_IN_FEATURES, OWN_FEATURE)]
 
 # A step begins this share of its length early, so that a clock which ticks at 12:00:59 counts for 12:01.
 _JITTER = 0.05
@@ -78,7 +80,7 @@ class Task:
     classes: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_SHED_CLASSES)]
     sources: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_SHED_SOURCES_PER_TASK)]
     prior: np.ndarray  # (C,)
-    likelihoods: tuple[np.ndarray, ...]  # for each source (M, C): P(bin | class)
+    likelihoods: tuple[np.ndarray, ...]  # for each source (M, C): P(bin | class), to the power of its weight
     cost_matrix: np.ndarray  # (C, C): the cost of deciding the column's class when the row's is true
     label: str = ""  # the column of a table that holds the true class
 
@@ -90,3 +92,6 @@ class Model:
     sources: tuple[ReadingSource, ...]
     tasks: Annotated[tuple[Task, ...], Meta(min_length=1)]
     options: ShedOptions = field(default_factory=ShedOptions)
+    # The fields of each of the user's own models: classifiers by their task, and features by their camera.
+    classifiers: dict[str, dict[str, str]] = field(default_factory=dict)
+    features: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import log_softmax
 
 from mediastorm.shed.algorithm.model import LEVELS, Camera, ReadingSource, Task
 
 _OUTLIERS = 0.005
+_STRETCHES = 5
 
 
 def fit_source(
@@ -49,23 +51,51 @@ def fit_task(
     cost_matrix: np.ndarray | None = None,
 ) -> Task:
     """`labels` (rows,) index `classes`, or are -1. `values` (rows, sources) are NaN where there is no reading."""
-    count = len(classes)
-    labelled = labels >= 0
-    likelihoods = []
-    for source, column in zip(sources, values.T, strict=True):
-        rows = labelled & np.isfinite(column)
-        size = source.bins
-        states = np.searchsorted(source.edges, column[rows], side="right")
-        seen = np.bincount(states * count + labels[rows], minlength=size * count).reshape(size, count)
-        # Smoothing in proportion to each class keeps a thin bin from favouring the rare class.
-        smoothed = seen + count * (seen.sum(axis=0) + 1) / (seen.sum() + count)
-        empty = seen.sum(axis=1) == 0
-        if empty.any() and rows.any():
-            smoothed[empty] = count * _trend(column[rows], labels[rows], count, source.levels[empty].mean(axis=1))
-        likelihoods.append(smoothed / smoothed.sum(axis=0))
-    prior = (np.bincount(labels[labelled], minlength=count) + 1) / (labelled.sum() + count)
+    count, labelled = len(classes), labels >= 0
+    labels, values = labels[labelled], values[labelled]
+    prior = (np.bincount(labels, minlength=count) + 1) / (len(labels) + count)
     costs = 1 - np.eye(count) if cost_matrix is None else np.asarray(cost_matrix, float)
-    return Task(name, tuple(classes), tuple(source.name for source in sources), prior, tuple(likelihoods), costs)
+    tables = [_likelihood(source, column, labels, count) for source, column in zip(sources, values.T, strict=True)]
+    if len(np.unique(labels)) == 1:  # a constant task, which no reading changes
+        prior, tables = np.where(np.arange(count) == labels[0], 1, 1e-9), [np.ones_like(one) for one in tables]
+    elif len(sources) > 1:
+        weights = _weights(sources, values, labels, prior)
+        tables = [table**weight for table, weight in zip(tables, weights, strict=True)]
+    return Task(name, tuple(classes), tuple(source.name for source in sources), prior, tuple(tables), costs)
+
+
+def _likelihood(source: ReadingSource, column: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    rows = np.isfinite(column)
+    states = np.searchsorted(source.edges, column[rows], side="right")
+    seen = np.bincount(states * count + labels[rows], minlength=source.bins * count).reshape(source.bins, count)
+    # Smoothing in proportion to each class keeps a thin bin from favouring the rare class.
+    smoothed = seen + count * (seen.sum(axis=0) + 1) / (seen.sum() + count)
+    empty = seen.sum(axis=1) == 0
+    if empty.any() and rows.any():
+        smoothed[empty] = count * _trend(column[rows], labels[rows], count, source.levels[empty].mean(axis=1))
+    return smoothed / smoothed.sum(axis=0)
+
+
+def _weights(sources: Sequence[ReadingSource], values: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """How much of each source's evidence counts. Naive Bayes takes it all, even if another source has said the same.
+
+    They are fitted to stretches of time that the likelihoods have not seen, so a source that drifts counts for little.
+    """
+    from scipy.optimize import minimize
+
+    evidence, rows = np.zeros((len(labels), len(prior), len(sources))), np.arange(len(labels))
+    for stretch in np.array_split(rows, _STRETCHES):
+        for at, (source, column) in enumerate(zip(sources, values.T, strict=True)):
+            table = _likelihood(source, np.delete(column, stretch), np.delete(labels, stretch), len(prior))
+            known = stretch[np.isfinite(column[stretch])]
+            evidence[known, :, at] = np.log(table)[np.searchsorted(source.edges, column[known], side="right")]
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_softmax(evidence @ weights + np.log(prior), axis=1)
+        slope = np.einsum("rc,rcs->s", np.exp(logs), evidence) - evidence[rows, labels].sum(axis=0)
+        return ((weights - 1) ** 2).sum() / 2 - logs[rows, labels].sum(), slope + weights - 1
+
+    return minimize(loss, np.ones(len(sources)), jac=True, bounds=[(0, 1)] * len(sources)).x
 
 
 def _trend(values: np.ndarray, labels: np.ndarray, count: int, unseen: np.ndarray) -> np.ndarray:

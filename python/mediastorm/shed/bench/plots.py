@@ -10,6 +10,7 @@ Curves = dict[str, dict[int, float]]
 
 _LINES = {
     "random": ("Random", "#777777", "x-"),
+    "round-robin": ("Round-robin", "#cc79a7", "d-"),
     "tasks": ("Whole tasks", "#e69f00", "s-"),
     "bayes": ("Bayes risk", "#009e73", "^-"),
     "bff ahead": ("Best Feature First, planned ahead", "#56b4e9", "o--"),

@@ -46,25 +46,25 @@ def synthetic(tasks: int = 25, steps: int = 5000, seed: int = 0, *, fitted: bool
     return Trial(Model(tuple(sources), tuple(classifiers), options), values[steps:], labels[steps:])
 
 
-def traffic(folder: Path, seed: int = 0) -> Trial:
-    """Will a road sensor read under 35 mph in 15 minutes? From itself and its 3 nearest; 5 days to train, 2 to test."""
+def traffic(folder: Path, seed: int = 0, days: int = 5) -> Trial:
+    """Will a road sensor read under 35 mph in 15 minutes? From itself and its 3 nearest, trained on the first days."""
     speeds = np.loadtxt(folder / "los_speed.csv", delimiter=",", skiprows=1)
     places = np.loadtxt(folder / "sensor_locations.csv", delimiter=",", skiprows=1, usecols=(2, 3))
     places[:, 1] *= np.cos(np.radians(places[:, 0].mean()))
     distances = np.linalg.norm(places[:, None] - places, axis=2)
     np.fill_diagonal(distances, -1)
     values, labels = speeds[:-3], (speeds[3:] < 35).astype(int)
-    split = 5 * 288
+    split = days * 288
     # The labels of the last three training steps lie in the test days.
     return _fit(values, labels, distances.argsort(axis=1)[:, :4], split - 3, split, ShedOptions(bins=10, seed=seed))
 
 
-def occupancy(path: Path, seed: int = 0) -> Trial:
-    """Is an office occupied? From its four physical sensors; the authors' training days, then their later test days."""
+def occupancy(path: Path, seed: int = 0, train: str = "train", test: str = "test2") -> Trial:
+    """Is an office occupied? From its four physical sensors, on two of the authors' three parts."""
     values = np.loadtxt(path, delimiter=",", skiprows=1, usecols=(1, 2, 3, 4, 6))
     parts = np.loadtxt(path, str, delimiter=",", skiprows=1, usecols=7)
-    values = np.concatenate([values[parts == "train"], values[parts == "test2"]])
-    split = int((parts == "train").sum())
+    values = np.concatenate([values[parts == train], values[parts == test]])
+    split = int((parts == train).sum())
     return _fit(values[:, :4], values[:, 4:].astype(int), np.arange(4)[None], split, split, ShedOptions(seed=seed))
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from mediastorm.bench.figures import Figure
 from mediastorm.errors import UsageError
 from mediastorm.shed.algorithm.shedder import METHODS, Shedder
-from mediastorm.shed.bench import footage, setups
+from mediastorm.shed.bench import footage, setups, splits
 from mediastorm.shed.bench.plots import Curves, plot
+from mediastorm.shed.bench.round_robin import round_robin
 from mediastorm.shed.bench.setups import Trial
 
-SHARES = (20, 30, 40, 50, 60, 70, 80)
-_AHEAD = "bff ahead"
-_BASELINES = ("bayes", "tasks", "random")
+SHARES = (20, 40, 50, 60, 80)
+_AHEAD, _ROUND_ROBIN = "bff ahead", "round-robin"
+_BASELINES = ("bayes", "tasks", "random", _ROUND_ROBIN)
 _CAMERA_SEEDS = 5
 
 
@@ -31,13 +32,16 @@ def measure(data: Path | None, plots: Path | None, seed: int, steps: int) -> Ite
     yield from _scaling(min(steps, 200))
     if data:
         yield from _traffic(panels, setups.traffic(data / "series/traffic", seed))
-        yield from _occupancy(panels, setups.occupancy(data / "series/occupancy.csv", seed))
+        panels["Occupancy: error"] = _sweep(setups.occupancy(data / "series/occupancy.csv", seed), (50, 75))[0]
+        yield from splits.measure(data / "series", seed)
         yield from _cameras(footage.footage(data / "video"), seed)
     if plots:
         plot(panels, plots / "shed.png")
 
 
 def decisions(trial: Trial, method: str, shed: int) -> np.ndarray:
+    if method == _ROUND_ROBIN:
+        return round_robin(trial, (100 - shed) / 100)
     shedder = Shedder(trial.model, method.removesuffix(" ahead"))
     return np.array([shedder.step(row, (100 - shed) / 100, ahead=method == _AHEAD).decisions for row in trial.values])
 
@@ -47,7 +51,7 @@ def _sweep(trial: Trial, shares: Sequence[int]) -> tuple[Curves, Curves]:
     unshed = decisions(trial, "random", 0)
     errors: Curves = {}
     changes: Curves = {}
-    for method in (*METHODS, _AHEAD):
+    for method in (*METHODS, _AHEAD, _ROUND_ROBIN):
         decided = {0: unshed} | {shed: decisions(trial, method, shed) for shed in shares}
         errors[method] = {shed: float(np.mean(each != trial.truth)) for shed, each in decided.items()}
         changes[method] = {shed: float(np.mean(each != unshed)) for shed, each in decided.items()}
@@ -110,14 +114,6 @@ def _traffic(panels: dict[str, Curves], trial: Trial) -> Iterator[Figure]:
         yield Figure(f"{title}, bff / random", _against_random(changes, shed), at_most=target)
         yield Figure(f"{title}, bff ahead / random", _against_random(changes, shed, _AHEAD))
     yield Figure("traffic error, 80% shed, bff / random", _against_random(errors, 80), at_most=1)
-
-
-def _occupancy(panels: dict[str, Curves], trial: Trial) -> Iterator[Figure]:
-    errors, changes = _sweep(trial, (25, 50, 75))
-    panels["Occupancy: error"] = errors
-    yield Figure("occupancy error, nothing shed", 100 * errors["bff"][0], "%")
-    yield from _listed("occupancy error", errors, (50, 75))
-    yield from _listed("occupancy decisions changed", changes, (50, 75))
 
 
 def _cameras(video: footage.Footage, seed: int) -> Iterator[Figure]:

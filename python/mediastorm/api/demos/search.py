@@ -6,9 +6,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import skimage.data
 
 from mediastorm.api.collection import Collection
+from mediastorm.api.demos.material import shipped_photos
 from mediastorm.api.home import Home
 from mediastorm.errors import MediastormError, UsageError
 from mediastorm.features.extractors import Description, rebuild_extractor
@@ -18,10 +18,6 @@ from mediastorm.search.results import Hit
 
 NAME = "demo"
 
-_PHOTOS = (
-    *("astronaut", "brick", "camera", "chelsea", "coffee", "coins", "grass", "gravel"),
-    *("hubble_deep_field", "ihc", "moon", "motorcycle_left", "page", "retina", "rocket"),
-)
 _ASKED = "astronaut"
 _DEGREES = 35
 _LINES = 40
@@ -57,8 +53,7 @@ def run_demo(home: Home, progress: Progress) -> Demo:
 
 def _copy_photos(folder: Path) -> dict[str, Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    shipped = (path for path in Path(skimage.data.__file__).parent.iterdir() if path.stem in _PHOTOS)
-    return {path.stem: Path(shutil.copy(path, folder)) for path in shipped}
+    return {name: Path(shutil.copy(path, folder)) for name, path in shipped_photos().items()}
 
 
 def _cropped_and_turned(rgb: np.ndarray) -> np.ndarray:
