@@ -4,7 +4,7 @@ UV := $(BIN)/uv
 CHOSEN := not long and not models
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo lint quick test test-all test-models test-stack test-embedded browser minio format lock
+.PHONY: help install demo lint quick test test-all test-models test-stack test-embedded browser minio prometheus format lock
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -26,6 +26,7 @@ quick: install ## the tests that need no JVM
 # The stack's tests spend much of their time waiting, so the others run beside them.
 test: ## all that CI runs; starts Kafka, HBase and Flink, and stops them again
 	@$(MAKE) --no-print-directory --jobs=3 install browser minio
+	@$(MAKE) --no-print-directory prometheus
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-stack lint test-embedded
 
 test-all: ## the same, the extra cases that are marked long, and test-models
@@ -48,10 +49,14 @@ browser:
 		|| { apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
 		apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null; }
 
-# The tests' S3 server. Without micromamba, those tests say how to install it.
+# The tests' S3 server and Prometheus. Without micromamba, those tests say how to install them.
 minio: $(UV)
 	@command -v minio >/dev/null || [ -x .venv/minio/bin/minio ] || ! command -v micromamba >/dev/null \
 		|| micromamba create -y -q -p $(CURDIR)/.venv/minio -c conda-forge minio-server >/dev/null
+
+prometheus: $(UV)
+	@command -v prometheus >/dev/null || [ -x .venv/prometheus/bin/prometheus ] || ! command -v micromamba >/dev/null \
+		|| micromamba create -y -q -p $(CURDIR)/.venv/prometheus -c conda-forge prometheus >/dev/null
 
 format: install ## format the code, and mend what ruff can
 	$(BIN)/ruff check --fix .

@@ -72,6 +72,8 @@ class Settings:
     search_memory_mb: _Count = 2048
     search_cache_mb: _Count = 32_768
     image_folders: _Folders = ()
+    server_folders: _Folders = ()
+    server_models: Annotated[tuple[str, ...], Meta(description='a list such as ["facebook/dinov2-*"]')] = ()
     kafka_protocol: Annotated[str, one_of("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")] = "PLAINTEXT"
     kafka_mechanism: Annotated[str, one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")] = "PLAIN"
     kafka_username: Text = ""
@@ -140,8 +142,9 @@ class Settings:
                 f"{path} has no address for {' or '.join(missing)}; give kafka, hbase and flink, "
                 "or none of them to use the embedded store"
             )
-        folders = tuple(str(folder / Path(one).expanduser()) for one in values.pop("image_folders", ()))
-        return _with_credentials(cls(home=folder, image_folders=folders, topics=topics, **values), values)
+        for key in ("image_folders", "server_folders"):
+            values[key] = tuple(str(folder / Path(one).expanduser()) for one in values.get(key, ()))
+        return _with_credentials(cls(home=folder, topics=topics, **values), values)
 
     def save(self, **changes: object) -> "Settings":
         """Write these keys, keeping the user's other keys and comments, and return the new settings."""

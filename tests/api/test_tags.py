@@ -66,6 +66,8 @@ def album(home):
         ("exif.make STARTS WITH 'Ca'", ["a", "b"]),
         ("exif.make NOT STARTS WITH 'Can'", ["b", "c/1"]),
         ("id STARTS WITH 'c/'", ["c/1", "c/2"]),
+        ("id CONTAINS 'C/' AND id NOT CONTAINS '.' AND id CONTAINS '2'", ["c/2"]),
+        ("exif.make contains 'cA'", ["a", "b"]),
     ],
 )
 def test_filters_reach_into_lists_and_objects(album, where, ids):

@@ -20,7 +20,7 @@ from support.waiting import until
 pytestmark = pytest.mark.slow
 
 WRITER, READER = ({"Authorization": f"Bearer {token}"} for token in (TOKEN, READ_TOKEN))
-READS_BY_POST = {"search", "search_by_image", "find_copies_of_image"}
+READS_BY_POST = {"hold_image", "search", "search_by_image", "find_copies_of_image"}
 
 
 def test_it_listens_on_loopback_only(api):
@@ -72,7 +72,7 @@ def test_every_route_needs_a_token_and_the_read_only_one_cannot_write(guarded):
             is_write = method != "get" and operation["operationId"] not in READS_BY_POST
             assert (reply.status_code == 403) == is_write, (method, path)
             writes += is_write
-    assert writes == 10
+    assert writes == 20
     assert guarded.get(name, headers=READER | {"Host": "search.internal"}).json()["count"] == 0
     assert guarded.post(f"{name}/records", headers=WRITER, json={"id": "a", "vector": [1]}).json()["indexed"] == 1
     assert guarded.delete(name, headers=WRITER).status_code == 204

@@ -2,11 +2,14 @@
 
 import io
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
+import requests
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -67,12 +70,71 @@ def test_a_bad_record_is_refused_alone_and_listed(api):
     report = api.post(f"{name}/records", json=[{"id": "good", "vector": [1, 2]}, {"id": "short", "vector": [1]}]).json()
     assert [report[count] for count in ("read", "indexed", "refused", "pending")] == [2, 1, 1, 0]
     assert "not valid JSON" in reason(api.post(f"{name}/records", data=b"{oops"), 422)
-    first = api.get(f"{name}/refusals", params={"limit": 1}).json()
-    assert first["refusals"] == report["refusals"]
-    assert (first["refusals"][0]["id"], first["refusals"][0]["source"]) == ("short", "HTTP request row 1")
-    last = api.get(f"{name}/refusals", params={"limit": 1, "after": first["next"]}).json()
-    assert "not valid JSON" in last["refusals"][0]["reason"]
-    assert last["next"] is None
+    last, first = api.get(f"{name}/refusals").json()["refusals"]
+    assert time.time() - 60 < first.pop("time") < last["time"]
+    assert [first] == report["refusals"]
+    assert (first["id"], first["source"]) == ("short", "HTTP request row 1")
+    assert "not valid JSON" in last["reason"]
+
+
+def test_refusals_are_counted_and_paged_newest_first_while_more_arrive(api):
+    name, listed, after = api.create(dim=2), [], None
+    for start in (0, 50, 100):
+        bad = [{"id": str(start + row), "vector": [1]} for row in range(50)]
+        api.post(f"{name}/records", json=bad + [{"id": f"good {row}", "vector": [1, 2]} for row in range(start // 3)])
+    (counts,) = (one for one in api.get("/v1/status").json()["collections"] if one["name"] == name)
+    assert (counts["read"], counts["indexed"], counts["refused"]) == (199, 49, 150)
+    while after or not listed:
+        page = api.get(f"{name}/refusals", params={"limit": 40, "after": after}).json()
+        assert page["total"] == 150 + len(listed) // 40
+        listed, after = listed + [int(one["id"]) for one in page["refusals"]], page["next"]
+        api.post(f"{name}/records", json={"id": "later", "vector": [1]})
+    assert listed == list(reversed(range(150)))
+
+
+def test_searches_that_come_together_each_get_their_own_answer_or_their_own_error(api):
+    name, vectors = api.create(dim=4, metric="cosine"), np.random.default_rng(0).random((300, 4)).tolist()
+    api.post(f"{name}/records", json=[{"id": str(at), "vector": one, "odd": at % 2} for at, one in enumerate(vectors)])
+    options = [{}, {}, {"k": 3}, {"where": "odd = 1"}, {"radius": 0.01}, {"where": "even = 1"}]
+    asked = [{"vector": one, **options[at % 6]} for at, one in enumerate(vectors[:120])]
+    asked[::7] = [{"vector": [0] * (3 + at % 2)} for at in range(len(asked[::7]))]
+
+    def ask(query):
+        reply = requests.post(f"{api.url}/v1/collections/{name}/search", json=query)
+        return reply.status_code, reply.json().get("reason"), [hit["id"] for hit in reply.json().get("hits", ())]
+
+    with ThreadPoolExecutor(24) as pool:
+        assert list(pool.map(ask, asked)) == (alone := list(map(ask, asked)))
+    assert {status for status, _, _ in alone} == {200, 400}
+
+
+def test_backups_exports_aliases_and_models_stay_within_what_the_settings_allow(api, tmp_path):
+    (allowed := tmp_path / "allowed").mkdir()
+    (allowed / "way out").symlink_to(tmp_path)
+    Settings.load(api.home).save(server_folders=[str(allowed)], server_models=["timm/resnet*"])
+    name, copy, alias = api.create(dim=2), fresh_name(), fresh_name()
+    api.post(f"{name}/records", json=[{"id": str(at), "vector": [at, 1]} for at in range(30)])
+    with mediastorm.open(api.url) as remote:
+        remote.collection(name).backup(allowed / "a.backup")
+        assert remote.restore(copy, allowed / "a.backup").export(allowed / "a.csv") == 30
+        assert (remote.alias(alias, copy), remote.aliases()[alias], remote.collection(alias).count()) == (
+            None,
+            copy,
+            30,
+        )
+        assert remote.alias(alias, None) == copy
+    assert api.post(f"{name}/recall", json={"path": str(allowed / "a.csv")}).json()["recall"] == 1
+    assert api.post(f"{name}/pivots", json={}).status_code == 200
+    assert "mediastorm up" in reason(api.post(f"{name}/submit", json={"job": "index"}), 400)
+    for outside in (f"{tmp_path}/b.csv", f"{allowed}/../b.csv", f"{allowed}/way out/b.csv"):
+        for route in ("backup", "export", "restore", "recall"):
+            assert "server_folders" in reason(api.post(f"{name}/{route}", json={"path": outside}), 400)
+    assert not (tmp_path / "b.csv").exists()
+    for features in ("facebook/dinov2-small", "timm/resnet/../../x", f"{tmp_path}/model.onnx"):
+        assert "server_" in reason(api.post("/v1/collections", json={"name": "a", "features": features}), 400)
+        assert "server_" in reason(api.post(f"{name}/reindex", json={"new": "a", "features": features}), 400)
+    photos = api.create(features="mpeg7")
+    assert api.post(f"{photos}/reindex", json={"new": fresh_name(), "features": "sift"}).json()["count"] == 0
 
 
 def test_versions_decide_and_a_delete_needs_one(api):
@@ -256,7 +318,7 @@ def test_groups_follow_the_collection(api):
     name = api.create(features="mpeg7")
     for id, image in {"a": photo("coffee"), "b": photo("rocket"), "c": encoded(np.zeros((64, 64, 3), "u1"))}.items():
         api.upload(name, id, image)
-    assert groups() == {"groups": [], "photos": 3, "blank": 1, "error": 0}
+    assert groups().items() >= {"groups": [], "photos": 3, "blank": 1, "blank_ids": ["c"], "error": 0}.items()
     api.upload(name, "d", photo("coffee", 200))
     assert groups()["groups"] == [["a", "d"]]
 

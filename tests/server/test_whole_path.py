@@ -74,7 +74,9 @@ def test_photos_pass_filter_extract_index_and_pivots_to_a_verdict_and_a_match_in
         page.goto(f"{api.url}/#storm?collection={name}")
         backlog, indexed = (page.get_by_role("region", name=title) for title in ("Backlog", "Indexed rate"))
         expect(backlog.locator(".value b")).to_have_text("1")
-        expect(page.get_by_text("no extract job runs")).to_be_visible()
+        page.get_by_role("link", name="Jobs").click()
+        expect(page.get_by_text(f"1 record waits for {name}, and no extract job runs")).to_be_visible()
+        page.go_back()
 
         cluster.submit("filter", sieve)
         for job in ("pivots", "extract", "index"):

@@ -5,6 +5,7 @@ import shutil
 
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 import mediastorm
 from mediastorm.api.doctor import examine
@@ -13,7 +14,8 @@ from mediastorm.api.prometheus import metrics
 from mediastorm.runtime.jobs import Jobs
 from mediastorm.runtime.recovery import JobRecord, Recovery
 from mediastorm.stack.local import LocalStack
-from support.homes import run
+from support.homes import fresh_name, run
+from support.server import serving
 
 pytestmark = pytest.mark.stack
 
@@ -48,10 +50,11 @@ def unresponsive(seen):
 def test_a_paused_broker_store_and_taskmanager_are_named_everywhere(cluster, visitor):
     names = {"kafka", "hbase", "taskmanager"}
     with paused(cluster.settings, names):
-        seen = snapshot(cluster)
-        assert unresponsive(seen) == unresponsive(visitor.status()) == names
+        seen, of_another = snapshot(cluster), snapshot(visitor)
+        assert unresponsive(seen) == unresponsive(of_another) == names
         failed = {one.check: one.detail for one in examine(cluster.settings.home) if one.status == "failed"}
-    assert {problem.split()[0] for problem in seen["problems"] if "does not answer" in problem} == names
+    for problems in (seen["problems"], of_another["problems"]):
+        assert {problem.split()[0] for problem in problems if "does not answer" in problem and ";" in problem} == names
     assert {sample.labels["service"] for sample in next(metrics(seen)).samples if not sample.value} == names
     assert {detail.split(" does not answer")[0] for detail in failed.values()} == names
 
@@ -67,3 +70,18 @@ def test_a_paused_jobmanager_hides_the_jobs_and_does_not_deny_them(cluster, visi
     assert [job["state"] for job in visitor.status()["jobs"] if job["name"] == "photos"] == ["LOST"]
     assert visitor.stop("index", "photos")["stopped"]
     assert Jobs(visitor.settings).wanted() == []
+
+
+@pytest.mark.long
+def test_a_page_on_another_cluster_names_a_service_that_hangs_and_recovers_by_itself(cluster, visitor, page):
+    name = cluster.create(fresh_name(), 2).name
+    with serving(visitor.settings.home) as api:
+        page.goto(f"{api.url}/#storm?collection={name}")
+        lines = page.get_by_label("Backlog").locator("polyline")
+        expect(lines).to_have_count(1)
+        with paused(cluster.settings, ["kafka"]):
+            page.goto(f"{api.url}/#jobs?collection={name}")
+            expect(page.get_by_text("kafka does not answer")).to_be_visible()
+        expect(page.get_by_text("kafka up")).to_be_visible()
+        page.go_back()
+        expect(lines).to_have_count(2)

@@ -171,7 +171,7 @@ class Pivots(OfPhotos):
         }
 
     def is_right(self):
-        items = {id: verdict for id, verdict in self.standing().items() if id.startswith("item")}
+        items = {id: verdict for id, verdict in self.standing().items() if str(id).startswith("item")}
         return all(verdict == ("error" if id.endswith("bad") else "ok", []) for id, verdict in items.items())
 
 

@@ -1,6 +1,6 @@
 """Look through a collection a page at a time."""
 
-import itertools
+import heapq
 import re
 from typing import Any, NamedTuple
 
@@ -9,11 +9,16 @@ import orjson
 
 from mediastorm.api.collection import Collection
 from mediastorm.errors import DamagedError, UsageError
-from mediastorm.index.storage.lookup import get_records
+from mediastorm.extract.attachments import reference_in, thumbnail_in
+from mediastorm.index.storage.lookup import get_attachments, get_records
+from mediastorm.index.storage.marks import read_marks
 from mediastorm.index.storage.mirror import Mirror
+from mediastorm.index.storage.refusal_pages import RefusalPage
 from mediastorm.index.storage.views import MirroredSegment
 from mediastorm.records.answers import Record
 from mediastorm.records.where import Filter
+
+_MOST_TAGS = 1000
 
 _Place = tuple[int, int]  # when a record was written, and the hash of its id
 
@@ -24,7 +29,7 @@ class Page(NamedTuple):
 
 
 def catch_up(collection: Collection) -> None:
-    """`record` and `records` answer as of the last call of this, or of any later read."""
+    """`record` answers as of the last call of this, or of any later read."""
     collection.handle.read(lambda opened: opened.searcher.catch_up())
 
 
@@ -37,31 +42,44 @@ def record(collection: Collection, id: str) -> Record | None:
 
 def records(collection: Collection, limit: int, after: str | None = None, where: str | None = None) -> Page:
     """Live ids with their tags, the latest written first. One that stays unchanged is on exactly one page."""
-    start = _cursor(after, 2)
+    start = _cursor(after)
 
     def read(mirror: Mirror) -> Page:
-        mirror.resolve()
         wanted = mirror.filter(where)
         found = [one for segment in mirror.segments.values() for one in _latest(segment, wanted, start, limit + 1)]
         found.sort(key=lambda one: one[0], reverse=True)
         following = "{:x}-{:x}".format(*found[limit - 1][0]) if len(found) > limit else None
         return Page([listed for _, listed in found[:limit]], following)
 
-    try:
-        return collection.handle.read(lambda opened: read(opened.mirror))
-    except DamagedError:
-        return collection.handle.read_mirror(read)
+    return collection.handle.read_aside(read)
 
 
-def refusals(collection: Collection, limit: int, after: str | None = None) -> Page:
-    (start,) = _cursor(after, 1) or (0,)
-    found = list(itertools.islice(collection.refused(), min(start, 2**62), min(start, 2**62) + limit + 1))
-    return Page(found[:limit], f"{start + limit:x}" if len(found) > limit else None)
+def picture(collection: Collection, id: str, large: bool) -> bytes | None:
+    """Its thumbnail, or if `large` the grey picture of its reference where it has one."""
+    attachment = collection.handle.read_mirror(lambda mirror: get_attachments(mirror, [id]), resolve=False).get(id)
+    return reference.picture if large and (reference := reference_in(attachment)) else thumbnail_in(attachment)
+
+
+def refusals(collection: Collection, limit: int, after: str | None = None) -> RefusalPage:
+    return collection.handle.current().refusals.page(limit, after)
+
+
+def tags(collection: Collection) -> list[dict[str, Any]]:
+    """The names of the tags that records have, each with its kinds of value."""
+
+    def read(mirror: Mirror) -> list[dict[str, Any]]:
+        segments = [segment for segment in mirror.segments.values() if segment.live_count]
+        names = heapq.nsmallest(_MOST_TAGS, {name for segment in segments for name in segment.tag_names()})
+        kinds = {name: sorted({kind for segment in segments for kind in segment.kinds(name)}) for name in names}
+        return [{"name": name, "kinds": own} for name, own in kinds.items() if own]
+
+    return collection.handle.read_aside(read)
 
 
 def state(collection: Collection) -> object:
     """A value that stays equal for as long as no answer of the collection can have changed."""
-    return collection.handle.read_mirror(lambda mirror: (mirror.stored.uid, mirror.version), resolve=False)
+    stored, version = collection.handle.read_mirror(lambda mirror: (mirror.stored, mirror.version), resolve=False)
+    return stored.uid, version, read_marks(stored)
 
 
 def _latest(
@@ -84,9 +102,9 @@ def _latest(
     ]
 
 
-def _cursor(after: str | None, parts: int) -> tuple[int, ...]:
+def _cursor(after: str | None) -> tuple[int, ...]:
     if after is None:
         return ()
-    if not re.fullmatch("-".join(["[0-9a-f]{1,16}"] * parts), after):
+    if not re.fullmatch("[0-9a-f]{1,16}-[0-9a-f]{1,16}", after):
         raise UsageError(f"after is {after!r:.80}; give the `next` of the page before, or leave it out")
     return tuple(int(part, 16) for part in after.split("-"))

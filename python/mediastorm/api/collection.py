@@ -135,12 +135,12 @@ class Collection:
     def count(self, where: str | None = None) -> int:
         """Of the live records that pass the filter."""
         SearchOptions(where=where)
-        return self.handle.read_mirror(lambda mirror: count_passing(mirror, mirror.filter(where)))
+        return self.handle.read_aside(lambda mirror: count_passing(mirror, mirror.filter(where)))
 
     def count_by(self, tag: str, where: str | None = None) -> list[tuple[Any, int]]:
         """Each value of a tag and how many records hold it, the commonest first."""
         SearchOptions(where=where)
-        return self.handle.read_mirror(lambda mirror: count_by(mirror, tag, mirror.filter(where)))
+        return self.handle.read_aside(lambda mirror: count_by(mirror, tag, mirror.filter(where)))
 
     def records(self, where: str | None = None) -> Generator[Tagged, None, None]:
         """The id and tags of each record that passes the filter when the first is asked for, in no order."""
@@ -321,7 +321,7 @@ class Collection:
             def write(mirror: Mirror) -> int:
                 return write_records(local, mirror.stored.spec, _each(live_records(mirror), renew))
 
-            return self.handle.read_mirror(write)
+            return self.handle.read_aside(write)
 
     def backup(self, path: str | os.PathLike[str], progress: Progress = no_progress) -> None:
         """Copy the live records as they are at one moment into a file or an object, while indexing goes on."""

@@ -1,6 +1,7 @@
 """What the methods of one collection share between calls: its searcher, its compactor and their locks."""
 
 import contextlib
+import copy
 import functools
 import threading
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from mediastorm.index.storage.catalog import Catalog
 from mediastorm.index.storage.collection import StoredCollection
 from mediastorm.index.storage.compaction import Compactor
 from mediastorm.index.storage.mirror import Mirror
+from mediastorm.index.storage.refusal_pages import RefusalPages
 from mediastorm.io.objects import Objects
 from mediastorm.progress import Progress
 from mediastorm.records.spec import Spec
@@ -28,7 +30,7 @@ class Opened:
     def __init__(self, settings: Settings, stored: StoredCollection) -> None:
         self.stored, self.compactor = stored, Compactor(stored)
         self.mirror = Mirror.of(stored, settings, at_home=True)
-        self.searcher = Searcher(self.mirror)
+        self.searcher, self.refusals = Searcher(self.mirror), RefusalPages(stored)
 
     @functools.cached_property
     def extractor(self) -> "Extractor":
@@ -77,6 +79,14 @@ class Handle:
                 with contextlib.suppress(NoSuchCollectionError):  # the name may belong to a new one
                     return read(opened)
             return read(self.current())
+
+    def read_aside(self, read: Callable[[Mirror], T]) -> T:
+        """On the collection as it is now, for a long read that only looks at its segments. Searches go on meanwhile."""
+        mirror = self.read_mirror(copy.copy)
+        try:
+            return read(mirror)
+        except DamagedError:  # or only swept meanwhile
+            return self.read_mirror(read)
 
     def read_mirror(self, read: Callable[[Mirror], T], resolve: bool = True) -> T:
         """On the collection as it is now. A read of some ids alone need not `resolve` all."""

@@ -51,6 +51,7 @@ class Home(contextlib.AbstractContextManager):
         self.settings = settings
         self._catalog = Catalog(open_store(settings), lambda name: namespace.check_no_model(self.settings, name))
         self._collections: dict[str, Collection] = {}
+        self.message_sizes: dict[str, tuple[float, float]] = {}  # for `monitoring.snapshot`
         self._aliases = Aliases(self._catalog, left=self.release)
 
     @property

@@ -7,9 +7,10 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mediastorm.api.services import LOST, service_problems
+from mediastorm.api.problems import problems_in
 from mediastorm.errors import MediastormError, NoSuchCollectionError
 from mediastorm.index.offsets.inputs import input_topics, place_of
 from mediastorm.index.storage.collection import StoredCollection
@@ -35,10 +36,9 @@ _UNKNOWN = dict.fromkeys(field.name for field in dataclasses.fields(Backlog))
 def snapshot(home: "Home") -> dict[str, Any]:
     """`time`, `store`, `services`, `jobs`, `collections` and `problems`. A figure that is not known is None.
 
-    Jobs and collections have `arrived`, `done` and `lag` in Kafka messages, and `freshness` in seconds. The first two
-    only rise, so two snapshots give an arrival rate and an indexing rate that compare. A collection has them even
-    while no job runs, and also `stored` records and `refused`. A job has `read`, `indexed`, `refused` and `shed` in
-    records since it last started, all its `counts`, and its `restarts`.
+    Jobs and collections have `arrived`, `done` and `lag` in Kafka messages, `lag_records`, `freshness` in seconds, and
+    `read`, `indexed` and `refused` in records. A collection has them even while no job runs. docs/guides/operations.md
+    describes them all.
 
     A service that is down or hangs raises nothing: what it hides is None, and `problems` says why.
     """
@@ -63,7 +63,7 @@ def snapshot(home: "Home") -> dict[str, Any]:
     # What counts as done must be found, also by another process's searcher.
     leases_end = time.monotonic() + max((stored.store.lease_seconds for stored, _ in found.values()), default=0)
     collections: list[dict[str, Any]] = [
-        {"name": name, **_UNKNOWN, "stored": sum(segment.records for segment in manifest.listed), "refused": None}
+        {"name": name, **_UNKNOWN, "stored": sum(segment.records for segment in manifest.listed), **_counts(manifest)}
         for name, (_, manifest) in found.items()
     ]
     for job in jobs:
@@ -75,18 +75,22 @@ def snapshot(home: "Home") -> dict[str, Any]:
     if not embedded and up["kafka"]:
         with noting_problems(), Log(home.settings) as log:
             attached = {one["topic"] for _, manifest in found.values() for one in manifest.attached}
-            topics, offsets = log.topics, Offsets(log, attached)
-            backlogs = {name: _indexing_backlogs(offsets, *both) for name, both in found.items()}
+            topics, offsets = log.topics, Offsets(log, attached, home.message_sizes)
+            backlogs = {name: _indexing_backlogs(home.settings, offsets, *both) for name, both in found.items()}
             for collection in collections:
-                collection |= _collection_figures(offsets, collection["name"], backlogs[collection["name"]])
+                collection |= _collection_figures(backlogs[collection["name"]])
             for job in jobs:
-                _add_backlog(job, topics, offsets, backlogs.get(job["name"], {}), found.get(job["name"]))
+                _add_backlog(home.settings, job, topics, offsets, backlogs.get(job["name"], {}), found.get(job["name"]))
     known = {(job["job"], job["name"]) for job in jobs}
     for collection, (stored, _) in zip(collections, found.values(), strict=True):
         needed = ingest_jobs(stored.spec.of_photos) if collection["lag"] else []
         collection["missing_jobs"] = [job.name for job in reversed(needed) if (job.name, stored.name) not in known]
-    problems += [] if embedded else service_problems(status["services"]).values()
-    problems += [LOST.format(job["job"], job["name"]) for job in jobs if job["state"] == "LOST"]
+    for job in jobs:
+        if job["name"] in found and (declared := JOBS.get(job["job"], Job())).ingests:
+            counts = _counts(found[job["name"]][1])
+            own = counts if declared.written else {"refused": counts["refused"]}
+            job |= own | {"counts": job["counts"] | own}
+    problems += problems_in(home.settings, status | {"collections": collections})
     problems += [f"{name}: {problem}" for name, (_, manifest) in found.items() for problem in manifest.problems()]
     status |= {"time": time.time(), "collections": collections, "problems": problems}
     time.sleep(max(0, leases_end - time.monotonic()))
@@ -107,32 +111,44 @@ def _add_counts(flink: Flink, jobs: list[dict[str, Any]]) -> None:
     flink.refresh_metrics()
     for job in jobs:
         declared = JOBS.get(job["job"], Job())
-        counts = flink.counters(job["id"], ["read", "refused", declared.skipped, *declared.written])
+        names = ["read"] * bool(declared.written) + ["refused", declared.skipped, *declared.written]
+        counts = dict.fromkeys(names, 0) | flink.counters(
+            job["id"], ["read", *names]
+        )  # each appears at its first count
         job |= {"counts": counts, "restarts": flink.restarts(job["id"]), "read": counts.get("read")}
-        # A counter appears with its first count.
-        job["indexed"] = counts.get("indexed", 0 if "indexed" in declared.written else None)
-        job["refused"], job["shed"] = counts.get("refused", 0), counts.get(declared.skipped, 0)
+        job["indexed"], job["refused"], job["shed"] = counts.get("indexed"), counts["refused"], counts[declared.skipped]
 
 
-def _indexing_backlogs(offsets: Offsets, stored: StoredCollection, manifest: Manifest) -> dict[str, Backlog]:
+def _counts(manifest: Manifest) -> dict[str, int]:
+    return {"read": manifest.indexed + manifest.refused, "indexed": manifest.indexed, "refused": manifest.refused}
+
+
+def _indexing_backlogs(
+    settings: Settings, offsets: Offsets, stored: StoredCollection, manifest: Manifest
+) -> dict[str, Backlog]:
     """By job. The manifest says what is searchable, with no wait for a checkpoint."""
     inputs, searchable = input_topics(stored, manifest), manifest.searchable(manifest.topic_epoch)
     positions = {place: through + 1 for at, through in searchable.items() if (place := place_of(inputs, at))}
     return {
-        job.name: offsets.backlog([read.topic for read in inputs if read.kind in job.inputs], positions)
+        job.name: offsets.backlog(
+            [read.topic for read in inputs if read.kind in job.inputs],
+            positions,
+            partial(job.counter, settings, stored.name),
+        )
         for job in ingest_jobs(stored.spec.of_photos)
     }
 
 
-def _collection_figures(offsets: Offsets, name: str, backlogs: dict[str, Backlog]) -> dict[str, Any]:
+def _collection_figures(backlogs: dict[str, Backlog]) -> dict[str, Any]:
     # An image is not done until its record is, so the two backlogs are not added.
     every = list(backlogs.values())
     first, last = every[-1], every[0]
     waiting = {"lag": first.lag or last.lag, "freshness": max(first.freshness, last.freshness)}
-    return dataclasses.asdict(first) | waiting | {"refused": offsets.messages(topic_name(name, "refused"))}
+    return dataclasses.asdict(first) | waiting | {"lag_records": first.lag_records or last.lag_records}
 
 
 def _add_backlog(
+    settings: Settings,
     job: dict[str, Any],
     topics: Topics,
     offsets: Offsets,
@@ -146,11 +162,10 @@ def _add_backlog(
     if declared.name in indexing:
         job |= dataclasses.asdict(indexing[declared.name])
     elif owner:
-        job |= dataclasses.asdict(offsets.backlog(_inputs(declared, name), topics.committed(declared.group(owner))))
+        positions, counter = topics.committed(declared.group(owner)), partial(declared.counter, settings, name)
+        job |= dataclasses.asdict(offsets.backlog(_inputs(declared, name), positions, counter))
     if not declared.written:  # it counts no outcomes, so Kafka's figures stand in
         job["read"] = job["done"] if job["read"] is None else job["read"]
-        if declared.ingests:
-            job["refused"] = offsets.messages(topic_name(name, "refused"))
 
 
 def _inputs(job: Job, name: str) -> list[str]:

@@ -20,11 +20,14 @@ _BACKLOG = {
     "arrived": ("arrived_messages_total", "Messages that have reached the input topic."),
     "done": ("done_messages_total", "Messages of the input topic that are dealt with."),
     "lag": ("lag_messages", "Messages that wait."),
+    "lag_records": ("lag_records", "Records that wait, estimated from some of those messages."),
     "freshness": ("freshness_seconds", "The age of the oldest message that waits, or 0."),
 }
 _COLLECTION = _BACKLOG | {
     "stored": ("stored_records", "Stored records, with tombstones and old versions that are not compacted away yet."),
-    "refused": ("refused_total", "Refusals on the collection's topic."),
+    "read": ("read_total", "Records that were indexed or refused."),
+    "indexed": ("indexed_total", "Records, deletes and updates that were made searchable."),
+    "refused": ("refused_total", "Records that were refused."),
     "live_bytes": ("live_bytes", "Stored bytes of the vectors, ids and tags of live records."),
     "dead_bytes": ("dead_bytes", "Stored bytes of tombstones, and of records that are replaced, deleted or expired."),
     "index_bytes": ("index_bytes", "Stored bytes of the codes and directories of live records."),
@@ -57,7 +60,7 @@ class Collector(registry.Collector):
     def _sizes(self, name: str) -> dict[str, int]:
         """They take a look at the records, which `status` is spared."""
         with contextlib.suppress(MediastormError):
-            return self._home.collection(name).handle.read_mirror(byte_counts)
+            return self._home.collection(name).handle.read_aside(byte_counts)
         return {}
 
 

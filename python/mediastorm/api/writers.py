@@ -166,6 +166,7 @@ class Write:
             self._count_refused(refusals)
             self._refused_blocks += 1
             put_refusals(self._stored, [Refused(file_place(epoch, self._id, self._refused_blocks), refusals)])
+            self._stored.commit(lambda manifest: manifest.count(refused=len(refusals)))
             if announce:
                 announce(refusals)
 

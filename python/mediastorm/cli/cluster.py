@@ -1,6 +1,5 @@
 """Commands for the stack."""
 
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +8,7 @@ from mediastorm.cli.output import command, emit, note, printable, progress_bar, 
 
 app = typer.Typer()
 _PANEL = "Stack and jobs"
-_COLUMNS = ("job", "name", "state", "lag", "freshness", "read", "indexed", "refused", "shed", "restarts")
+_COLUMNS = ("job", "name", "state", "lag_records", "freshness", "read", "indexed", "refused", "shed", "restarts")
 
 
 @command(app, panel=_PANEL)
@@ -37,7 +36,7 @@ def down() -> None:
 
 @command(app, panel=_PANEL)
 def status() -> None:
-    """Show the services, and each job's lag, freshness and counts."""
+    """Show the services, and each job's backlog, freshness and counts."""
     from mediastorm.api.monitoring import snapshot
 
     with session.home() as home:
@@ -59,8 +58,10 @@ def _show(status: dict[str, Any]) -> None:
         for name, one in status["services"].items()
     ]
     columns = [name for name in _COLUMNS if any(name in job for job in status["jobs"])]
-    jobs = table([columns, *([_cell(name, job[name]) for name in columns] for job in status["jobs"])])
-    warnings = [printable(warning) for warning in _warnings(status)]
+    titles = ["backlog" if name == "lag_records" else name for name in columns]
+    jobs = table([titles, *([_cell(name, job[name]) for name in columns] for job in status["jobs"])])
+    jobs += "\nThe backlog and the counts are in records." * bool(jobs and "lag_records" in columns)
+    warnings = [printable(warning) for warning in status.get("problems", ())]
     none = "No jobs are running." if status["services"]["jobmanager"]["up"] else "Flink cannot be asked for its jobs."
     emit(status, "\n\n".join(filter(None, [table(services), jobs or none, "\n".join(warnings)])))
 
@@ -71,14 +72,3 @@ def _cell(column: str, value: Any) -> str:
     if column == "freshness":
         return f"{value:.1f} s" if value < 600 else f"{value / 60:,.0f} min"
     return f"{value:,}" if isinstance(value, int) else value
-
-
-def _warnings(status: dict[str, Any]) -> Iterator[str]:
-    yield from status.get("problems", ())
-    yield from (
-        f"The {job['job']} job of {job['name']} failed: {job['error']}" for job in status["jobs"] if job["error"]
-    )
-    for collection in status.get("collections", ()):
-        name, lag = collection["name"], collection["lag"]
-        for job in collection["missing_jobs"]:
-            yield f"{name} has a lag of {lag:,} and no {job} job; `mediastorm submit {job} {name}` starts one"

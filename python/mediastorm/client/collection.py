@@ -174,7 +174,7 @@ class RemoteCollection:
         return (Tagged(**one) for one in self._pages("/records", "records", where=where))
 
     def refused(self) -> Iterator[Refusal]:
-        return (Refusal(**one) for one in self._pages("/refusals", "refusals"))
+        return (Refusal(one["source"], one["reason"], one["id"]) for one in self._pages("/refusals", "refusals"))
 
     def duplicates(self, images_or_ids: Any, *, where: str | None = None) -> list[Verdict]:
         """A verdict for each image's bytes, `Path`, or id in the collection."""
@@ -200,13 +200,12 @@ class RemoteCollection:
     def purge(self) -> None:
         self._call("POST", "/purge")
 
-    def backup(self, path: str) -> None:
-        if not str(path).startswith("s3://"):
-            raise UsageError("a server writes a backup only to an s3:// URL; for a file, run `backup` in its home")
-        self._call("POST", "/backup", {"url": path})
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """An s3:// URL, or a path on the server."""
+        self._call("POST", "/backup", {"path": os.fspath(path)})
 
-    def export(self, path: object) -> int:
-        raise UsageError("a server exports no files; run `export` in its home, or read `records` and `get`")
+    def export(self, path: str | os.PathLike[str]) -> int:
+        return self._call("POST", "/export", {"path": os.fspath(path)})["count"]
 
     def _pages(self, route: str, key: str, **parameters: Any) -> Iterator[dict[str, Any]]:
         page = {"next": None}

@@ -1,4 +1,5 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from mediastorm.runtime.contract import Binding, Job, create_topics
@@ -50,6 +51,12 @@ class FilterJob(Job):
                 yield from model_needs(stage.features.name, stage.features.model, stage.features.preprocessing)
             if isinstance(stage.scorer, UserModel):
                 yield from stage.scorer.files()
+
+    def counter(self, settings: Settings, name: str) -> Callable[[bytes | None], int] | None:
+        from mediastorm.records.parsing.messages import count_records
+
+        chain = _chain(settings, name)
+        return partial(count_records, spec=chain.spec) if chain.dim else None
 
     def status(self, settings: Settings, name: str) -> dict[str, Any] | None:
         """The last `status` message: counts, utility and operating points."""

@@ -34,7 +34,7 @@ from mediastorm.records.answers import Refusal
 from mediastorm.records.messages import Messages
 from mediastorm.runtime.flink.batching import BatchFunction, BatchLimits
 from mediastorm.runtime.flink.environment import Submission
-from mediastorm.runtime.flink.kafka_source import bytes_tag, bytes_type, union
+from mediastorm.runtime.flink.kafka_source import bytes_tag, bytes_type, payloads_of, union
 from mediastorm.runtime.flink.ticks import ticks
 from mediastorm.runtime.flink.workers import Counters, Operator
 
@@ -168,7 +168,7 @@ class RunSource(RunNode):
 
     def _steer(self, row: Any) -> Tagged:
         if row:
-            yield from super()._steer([row[1:]])
+            yield from super()._steer([row])
         elif self._chain.options.overflow and time.monotonic() - self._ticked > 0.5:  # Ticks pile up behind a backlog.
             self._ticked, before = time.monotonic(), self._overflow.waiting
             (batches, refusals), superseded = self._overflow.work_off(self._node.points.room)
@@ -256,15 +256,16 @@ def _side(operators: list[DataStream], kind: str) -> DataStream:
 
 
 def wire_filter(
-    submission: Submission, chain: Chain, items: DataStream, control: DataStream, clock: DataStream
+    submission: Submission, chain: Chain, items: DataStream, control: DataStream, ticking: DataStream
 ) -> dict[str, DataStream]:
+    """`ticking` has the payloads of `control`, and empty ones as time passes."""
+
     def node(given: DataStream, steering: DataStream, function: RunNode, label: str, replica: int = 0) -> DataStream:
         operator = given.connect(steering.broadcast(_points_state())).process(function, bytes_type())
         # A slot has one Python process, so replicas in one slot would take turns.
         return operator.name(label).uid(label).slot_sharing_group(f"replica-{replica}" if replica else "default")
 
-    marked = control.map(lambda row: b"+" + (row[0] or b""), bytes_type())  # so that none is empty, like a tick
-    layers = [[node(items, marked.union(clock), RunSource(submission, chain), "READ")]]
+    layers = [[node(items, ticking, RunSource(submission, chain), "READ")]]
     for at, stage in enumerate(chain.stages):
         layers.append([])
         for hop, linked in enumerate(chain.trellis.linked(at).T):
@@ -293,5 +294,7 @@ def build(submission: Submission) -> None:
         submission.read_batches(env, kind, Named(kind), name, _BATCH)
         for kind, name in ((chain.input, "BATCH"), ("labels", "LABELS"))
     )
-    submission.write(wire_filter(submission, chain, items.union(labels), submission.read(env, "control"), ticks(env)))
+    control = submission.read(env, "control")
+    ticking = payloads_of(env, control).union(ticks(env))
+    submission.write(wire_filter(submission, chain, items.union(labels), control, ticking))
     submission.start(env)

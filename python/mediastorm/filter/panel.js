@@ -15,7 +15,7 @@ export function draw(status) {
   );
   return [
     shares(["accepted", "rejected", "shed", "refused"].map((outcome) => [outcome, status[outcome]])),
-    status.drift ? element("p.warning", {}, "The stream is unlike the training data. Feed labels back, or train again.") : "",
+    status.drift && element("p.verdict.warning", {}, "The stream is unlike the training data. Feed labels back, or train again."),
     element("h3", {}, "Operating points"),
     table(["Stage", "False-alarm rate", "Mode", "Load"], element("tbody", {}, rows)),
   ];

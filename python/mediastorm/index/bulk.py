@@ -46,6 +46,7 @@ class BulkWrite:
         stored = self._stored
         if self._pager:
             self._pager.add(manifest, keyed, stored.codebook(manifest.codebook).wear(dvc.primary_keys(keyed.keys)))
+            stored.commit(lambda fresh: fresh.count(len(keyed.records)))
         else:
             gathered = phases.Gathered(WHOLE, manifest.codebook, keyed.records, keyed.keys)
             phases.reduce(stored, phases.map2(stored, stored.manifest(), gathered))

@@ -1,7 +1,7 @@
 """The `index` job, and what all jobs of a collection share."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from mediastorm.features.models.needs import model_needs
@@ -34,6 +34,21 @@ class CollectionJob(Job):
         topics = {kind: topic_name(name, kind) for kind in self.topic_kinds}
         identity = f"{stored.uid}.{epoch}" if self.follows_epoch else stored.uid
         return Binding(identity, self.group(stored.uid), topics, epoch)
+
+    def counter(self, settings: Settings, name: str) -> Callable[[bytes | None], int] | None:
+        from mediastorm.index.derived import parse_derived
+        from mediastorm.records.parsing.messages import count_records
+
+        if "records" not in self.inputs:
+            return None
+        with open_collection(settings, name) as stored:
+            spec = stored.spec
+
+        def count(payload: bytes | None) -> int:
+            derived = parse_derived(payload, spec, "") if spec.of_photos else None
+            return len(derived.records) + len(derived.refused) if derived else count_records(payload, spec)
+
+        return count
 
     def drop(self, settings: Settings, name: str) -> None:
         """What it keeps is in the collection."""

@@ -5,7 +5,7 @@ A crash before REDUCE commits leaves only rows that no manifest lists, which the
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ import orjson
 
 from mediastorm.errors import DamagedError, ServiceError
 from mediastorm.index import dvc
+from mediastorm.index.counting import count_new, count_newly_refused
 from mediastorm.index.derived import Derived, parse_derived
 from mediastorm.index.ivf.codebook import Codebook
 from mediastorm.index.named_tables import named_tables, read_tables
@@ -67,6 +68,7 @@ class Sublist:
     refusals: list[Refusal]
     witnesses: dict[str, Witnesses] = field(default_factory=dict)
     updates: WaitingUpdates | None = None
+    counts: Sequence[int] = (0, 0)  # of its records and of its refusals, those that are no replay
 
     def to_bytes(self) -> bytes:
         return orjson.dumps(self, default=list)
@@ -141,8 +143,9 @@ def map2(stored: StoredCollection, manifest: Manifest, gathered: Gathered) -> Su
     others, updates = split_updates(new) if new else (None, [])
     if new and others is not None:
         new, waiting = new.take(others), store_updates(stored, updates, manifest.sequence)
+    counts = count_new(manifest, new), count_newly_refused(manifest, gathered.refused)  # updates count when applied
     if not new:
-        return Sublist(None, [], 0, gathered.coverage, refusals, gathered.witnesses, waiting)
+        return Sublist(None, [], 0, gathered.coverage, refusals, gathered.witnesses, waiting, counts)
     codebook = stored.codebook(gathered.codebook)
     absorbed = _read_small_segments(stored, manifest, gathered.shard, new)
     records = concat([*absorbed.values(), with_pictures_kept(stored, new)])
@@ -151,7 +154,7 @@ def map2(stored: StoredCollection, manifest: Manifest, gathered: Gathered) -> Su
         stored, dvc.multi_sort(codebook, records, keys), gathered.shard, codebook.id, manifest.sequence
     )
     wear = codebook.wear(dvc.primary_keys(gathered.keys))
-    return Sublist(segment, list(absorbed), wear, gathered.coverage, refusals, gathered.witnesses, waiting)
+    return Sublist(segment, list(absorbed), wear, gathered.coverage, refusals, gathered.witnesses, waiting, counts)
 
 
 def reduce(stored: StoredCollection, *sublists: Sublist) -> Manifest:
@@ -215,6 +218,7 @@ def _link(manifest: Manifest, sublist: Sublist, now: float) -> None:
     manifest.segments += [sublist.segment] if sublist.segment else []
     manifest.updates += [sublist.updates] if sublist.updates else []
     manifest.rows_since_training += sublist.new_rows
+    manifest.count(*sublist.counts)
     for stream, by_shard in sublist.coverage.items():
         for shard, spans in by_shard.items():
             manifest.watermarks.setdefault(stream, Watermark()).add(shard, spans)

@@ -88,12 +88,19 @@ def _spans(values: list[Any], test: Test) -> Iterator[slice]:
     keys: list[Any] = [(one,) if isinstance(one, bool) else one for one in test.operands]
     if test.operator == "between":
         yield slice(bisect_left(values, keys[0]), bisect_right(values, keys[1]))
+    elif test.operator == "contains":
+        held = _contain(from_utf8([one.encode() for one in values]), keys[0])
+        yield from (slice(at, at + 1) for at in np.flatnonzero(to_numpy(held)).tolist())
     elif test.operator == "starts":
         yield slice(bisect_left(values, keys[0]), bisect_right(values, keys[0], key=lambda one: one[: len(keys[0])]))
     else:
         for low, high in ((bisect_left(values, key), bisect_right(values, key)) for key in keys):
             spans = {"=": (low, high), "<": (0, low), "<=": (0, high), ">": (high, None), ">=": (low, None)}
             yield slice(*spans[test.operator])
+
+
+def _contain(texts: pa.StringArray, part: str) -> pa.BooleanArray:
+    return pc.match_substring(texts, part.encode(errors="replace").decode(), ignore_case=True)
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -183,6 +190,8 @@ class TagColumns:
             passed = pc.and_(pc.greater_equal(ids, texts[0]), pc.less_equal(ids, texts[1]))
         elif test.operator == "starts":
             passed = pc.starts_with(ids, texts[0].as_py())
+        elif test.operator == "contains":
+            passed = _contain(self._ids, str(test.operands[0]))
         elif test.operator == "=":
             passed = pc.is_in(ids, texts)
         else:

@@ -123,7 +123,7 @@ class Filter:
     @functools.cached_property
     def _dates(self) -> dict[str, str | None]:
         """The tags that are compared with a date. If that is ambiguous, it is compared as text, and this says why."""
-        tests = [test for test in self._root.tests() if test.operator != "starts" and test.name != ID]
+        tests = [test for test in self._root.tests() if test.operator not in ("starts", "contains") and test.name != ID]
         doubts = {test.name: doubt for test in tests for one in test.operands if (doubt := ambiguity(one))}
         return doubts | dict.fromkeys(test.name for test in tests if test.kind == "time")
 

@@ -32,6 +32,7 @@ _GRAMMAR = r"""
     | name [NOT] _BETWEEN value _AND value   -> between
     | name _IS [NOT] _NULL                   -> missing
     | name [NOT] _STARTS _WITH TEXT          -> starts
+    | name [NOT] _CONTAINS TEXT              -> contains
     | name _HAS (ANY | ALL) "(" value ("," value)* ")" -> has
     | element [NOT] _IN name                 -> member
 element: TEXT | NUMBER
@@ -45,6 +46,7 @@ NOT.2: /not\b/i
 _IN.2: /in\b/i
 _IS.2: /is\b/i
 _STARTS.2: /starts\b/i
+_CONTAINS.2: /contains\b/i
 _WITH.2: /with\b/i
 _HAS.2: /has\b/i
 ANY.2: /any\b/i
@@ -66,11 +68,11 @@ _ADVICE = {
     "BOOLEAN": "a value: text in single quotes ('a'), a number, TRUE or FALSE. For a missing tag, write IS NULL",
     "TEXT": "text in single quotes ('a')",
     "OPERATOR": (
-        "one of =, !=, <, <=, >, >=, IN, BETWEEN, STARTS WITH, HAS ANY, HAS ALL and IS NULL. "
+        "one of =, !=, <, <=, >, >=, IN, BETWEEN, STARTS WITH, CONTAINS, HAS ANY, HAS ALL and IS NULL. "
         'Put a name with spaces in double quotes ("a b")'
     ),
     "_NULL": "NULL or NOT NULL",
-    "_BETWEEN": "IN, BETWEEN or STARTS WITH",
+    "_BETWEEN": "IN, BETWEEN, STARTS WITH or CONTAINS",
     "_IN": "IN and the name of a list. In any other test, the tag comes first",
     "_WITH": "WITH",
     "ANY": "ANY or ALL",
@@ -157,6 +159,9 @@ class _Builder:
 
     def starts(self, parts: list[Any]) -> Condition:
         return _negated(Condition(test=Test(parts[0], "starts", (_unquote(parts[2]),), "text")), parts[1])
+
+    def contains(self, parts: list[Any]) -> Condition:
+        return _negated(Condition(test=Test(parts[0], "contains", (_unquote(parts[2]),), "text")), parts[1])
 
     def missing(self, parts: list[Any]) -> Condition:
         return _negated(Condition(test=Test(parts[0], "null")), parts[1])

@@ -4,7 +4,7 @@ Every command loads every declaration, so their methods import what they need wh
 """
 
 import importlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mediastorm.errors import UsageError
@@ -100,6 +100,10 @@ class Job:
 
     def status(self, settings: Settings, name: str) -> dict[str, Any] | None:
         """What the job last published about itself."""
+        return None
+
+    def counter(self, settings: Settings, name: str) -> Callable[[bytes | None], int] | None:
+        """What counts the records in a message of its input. None if each message is one."""
         return None
 
     def joins_collection(self, settings: Settings, name: str) -> bool:

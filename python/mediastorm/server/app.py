@@ -14,7 +14,7 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from mediastorm.runtime.registry import JOBS
-from mediastorm.server import duplicates, reading, watching, writing
+from mediastorm.server import duplicates, held_photos, managing, reading, watching, writing
 from mediastorm.server.access import Tokens
 from mediastorm.server.backend import Backend
 from mediastorm.server.middleware import RequestMiddleware
@@ -55,8 +55,9 @@ def build_app(settings: Settings, tokens: Tokens) -> FastAPI:
     ProcessCollector(registry=registry)
     watching.register_metrics(registry, backend)
     app.add_middleware(RequestMiddleware, tokens=tokens, registry=registry)
-    for routes in (watching, reading, writing, duplicates):
-        app.router.routes += routes.router.routes  # an included router is slower to search
+    modules = reading, watching, writing, duplicates, managing, held_photos
+    for router in (*(module.router for module in modules), reading.aliases, managing.aliases):
+        app.router.routes += router.routes  # an included router is slower to search
     app.add_route("/", _page, include_in_schema=False)
     app.add_route("/docs", _page, include_in_schema=False)
     for job in JOBS.values():

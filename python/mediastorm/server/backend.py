@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import Request
@@ -14,6 +15,8 @@ from mediastorm.api.collection import Collection
 from mediastorm.api.home import Home
 from mediastorm.api.uploads import Decoders
 from mediastorm.errors import NoSuchCollectionError, ServiceError, UsageError
+from mediastorm.server.batching import SearchBatches
+from mediastorm.server.history import History
 from mediastorm.server.pools import BoundedPool
 from mediastorm.settings import Settings
 
@@ -34,7 +37,11 @@ class Backend:
         self.scans = BoundedPool("group", threads=1, room=4)
         self.watching = BoundedPool("status", threads=2, room=16)
         self.probes = BoundedPool("probe", threads=1, room=16)
-        self.pools = (self.reads, self.writes, self.images, self.scans, self.watching, self.probes)
+        self.searches = BoundedPool("search", threads=os.cpu_count() or 1, room=1024)  # a task for each collection
+        self.batches = SearchBatches(partial(self.on, self.searches))
+        self.history = History()
+        self.history.follow(lambda: self.home.settings.embedded or self.snapshot())
+        self.pools = (self.searches, self.reads, self.writes, self.images, self.scans, self.watching, self.probes)
         self._snapshotting = threading.Lock()
         self._seen: tuple[float, dict[str, Any]] = (-math.inf, {})
 
@@ -80,9 +87,11 @@ class Backend:
             if home.settings.embedded or time.monotonic() - self._seen[0] > _SNAPSHOT_SECONDS:
                 seen = monitoring.snapshot(home)
                 self._seen = time.monotonic(), seen
+                self.history.add(seen)
             return self._seen[1]
 
     def close(self) -> None:
+        self.history.close()
         for pool in self.pools:
             pool.close()
         self.decoders.close()

@@ -9,6 +9,7 @@ from fastapi import Query, Request, Response
 
 from mediastorm.api import browse, duplicates, uploads
 from mediastorm.api.collection import Collection
+from mediastorm.api.originals import best_first, originals
 from mediastorm.server import schemas
 from mediastorm.server.backend import backend_of
 from mediastorm.server.pools import BoundedPool
@@ -93,8 +94,16 @@ class _GroupSearch:
             self.done = done or 0
 
         groups, verdicts = duplicates.survey(collection, note, where)
-        statuses = [verdict.status for verdict in verdicts]
-        return {"groups": groups, "photos": len(statuses), **{one: statuses.count(one) for one in ("blank", "error")}}
+        left_out = {one: [v.id for v in verdicts if v.status == one] for one in ("blank", "error")}
+        known = originals(collection, [id for group in groups for id in group])
+        return {
+            "groups": groups,
+            "ranked": [best_first(group, known) for group in groups],
+            "originals": {id: one._asdict() for id, one in known.items()},
+            "photos": len(verdicts),
+            **{status: len(ids) for status, ids in left_out.items()},
+            **{f"{status}_ids": ids for status, ids in left_out.items()},
+        }
 
 
 _searches: weakref.WeakKeyDictionary[Collection, dict[str | None, _GroupSearch]] = weakref.WeakKeyDictionary()

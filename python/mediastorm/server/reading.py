@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from typing import Annotated, Any
 
-import numpy as np
 from fastapi import Query, Request, Response
 
 from mediastorm.api import browse, uploads
@@ -16,10 +15,12 @@ from mediastorm.search.results import Results
 from mediastorm.search.text_search import embed_queries
 from mediastorm.server import schemas
 from mediastorm.server.backend import backend_of
+from mediastorm.server.batching import answers_in
 from mediastorm.server.replies import RequestError, reply
 from mediastorm.server.schemas import Name
 
 router = schemas.router("/v1/collections")
+aliases = schemas.router("/v1/aliases", tags=["collections"])
 
 
 # It takes its name from the path itself: FastAPI's way would add a tenth to the time of a search.
@@ -34,18 +35,16 @@ async def search(request: Request) -> Response:
     asked = vars(schemas.SearchRequest.of_body(request))
     vector, id, text = asked.pop("vector"), asked.pop("id"), asked.pop("text")
     name, backend = request.path_params["name"], backend_of(request)
-    if asked["radius"] is not None:
-        asked = vars(SearchOptions(**asked).capped())
+    options = SearchOptions(**asked).capped()
     if (vector, id, text).count(None) != 2:
         raise UsageError("give either vector or id, or else text; an image goes to /search/image")
     if text is not None:  # apart, so that the model holds up no other reader
-        vector = await backend.on(backend.images, name, lambda one: embed_queries(one.spec, text))
+        vector = (await backend.on(backend.images, name, lambda one: embed_queries(one.spec, text))).ravel().tolist()
+    if id is None:
+        return reply(await backend.batches.search(name, vector, options))
 
     def find(collection: Collection) -> Response:
-        if id is None:
-            return _hits(collection.search(np.array(vector), **asked, refresh=False))
-        vectors = _record(collection, id).vectors
-        return _hits(uploads.search_vectors_of_one(collection, vectors, SearchOptions(**asked), refresh=False))
+        return _hits(uploads.search_vectors_of_one(collection, _record(collection, id).vectors, options, refresh=False))
 
     return await backend.read(name, find)
 
@@ -72,7 +71,13 @@ async def list_collections(request: Request) -> Response:
                 found.append(described(home.collection(name)))
         return found
 
-    return reply({"collections": await backend.reads.run(describe_all)})
+    return reply({"collections": await backend.reads.run(describe_all), "home": str(backend.home.settings.home)})
+
+
+@aliases.get("", response_model=schemas.Aliases)
+async def list_aliases(request: Request) -> Response:
+    backend = backend_of(request)
+    return reply({"aliases": await backend.reads.run(backend.home.aliases)})
 
 
 @router.get("/{name}", tags=["collections"], response_model=schemas.CollectionInfo)
@@ -85,7 +90,8 @@ async def get_collection(name: Name, request: Request) -> Response:
 @router.get("/{name}/records", tags=["records"], response_model=schemas.RecordsReply)
 async def list_records(name: Name, query: Annotated[schemas.Browsing, Query()], request: Request) -> Response:
     """Ids and tags, the latest written first."""
-    page = await backend_of(request).read(name, lambda one: browse.records(one, **vars(query)))
+    backend = backend_of(request)
+    page = await backend.on(backend.reads, name, lambda one: browse.records(one, **vars(query)))
     return reply({"records": page.items, "next": page.next})
 
 
@@ -107,6 +113,13 @@ async def count_records(name: Name, query: Annotated[schemas.Counting, Query()],
     return reply(await backend.on(backend.reads, name, count))
 
 
+@router.get("/{name}/tags", tags=["records"], response_model=schemas.TagNames)
+async def list_tags(name: Name, request: Request) -> Response:
+    """The first 1,000 tags that its records have."""
+    backend = backend_of(request)
+    return reply({"tags": await backend.on(backend.reads, name, browse.tags)})
+
+
 @router.get("/{name}/record", tags=["records"], response_model=schemas.RecordReply)
 async def get_record(name: Name, query: Annotated[schemas.ById, Query()], request: Request) -> Response:
     """One record, in the form that adding takes."""
@@ -117,9 +130,9 @@ async def get_record(name: Name, query: Annotated[schemas.ById, Query()], reques
 @router.get(
     "/{name}/thumbnail", tags=["records"], response_class=Response, responses={200: {"content": {"image/jpeg": {}}}}
 )
-async def get_thumbnail(name: Name, query: Annotated[schemas.ById, Query()], request: Request) -> Response:
+async def get_thumbnail(name: Name, query: Annotated[schemas.Pictured, Query()], request: Request) -> Response:
     backend = backend_of(request)
-    (jpeg,) = await backend.on(backend.reads, name, lambda one: one.thumbnails([query.id]))
+    jpeg = await backend.on(backend.reads, name, lambda one: browse.picture(one, query.id, query.large))
     if jpeg is None:
         raise RequestError(404, f"{name} has no thumbnail for the id {query.id!r}")
     return Response(jpeg, media_type="image/jpeg")
@@ -127,10 +140,10 @@ async def get_thumbnail(name: Name, query: Annotated[schemas.ById, Query()], req
 
 @router.get("/{name}/refusals", tags=["records"], response_model=schemas.Refusals)
 async def list_refusals(name: Name, query: Annotated[schemas.Paging, Query()], request: Request) -> Response:
-    """What was refused or lost, with its source and the reason."""
+    """What was refused or lost, with its source and the reason, the newest first."""
     backend = backend_of(request)
     page = await backend.on(backend.reads, name, lambda one: browse.refusals(one, **vars(query)))
-    return reply({"refusals": page.items, "next": page.next})
+    return reply(page._asdict())
 
 
 def described(collection: Collection) -> dict[str, Any]:
@@ -146,5 +159,4 @@ def _record(collection: Collection, id: str) -> Record:
 
 def _hits(found: Results) -> Response:
     """Of one query."""
-    hits = next(found.as_json())
-    return reply({"hits": hits} if found.more is None else {"hits": hits, "more": found.more[0]})
+    return reply(answers_in(found)[0])

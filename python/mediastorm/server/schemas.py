@@ -19,6 +19,12 @@ Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES)]
 Tags = dict[str, str | int | float | bool | list[Any] | dict[str, Any]]
 Where = Annotated[str | None, Field(description="A filter on tags and `id`, such as `site = 'a' AND year >= 2020`.")]
 Version = Annotated[int | None, Field(description="Only for a versioned collection. An update or a filter needs none.")]
+ServerPath = Annotated[
+    str, Field(pattern=r"^(s3://|/)[^\x00]+$", description="Under the server's `s3_prefixes` or its `server_folders`.")
+]
+Features = Annotated[
+    str, Field(description="mpeg7, sift, a name among the server's `server_models`, or a path in its `server_folders`.")
+]
 Next = Annotated[str | None, Field(description="Give this as `after` for the next page. Null on the last.")]
 
 
@@ -40,8 +46,8 @@ class NewCollection(_Asked):
     dim: int | None = Field(None, ge=1, le=MAX_DIMENSIONS)
     dtype: Literal["uint8", "float16", "float32"] | None = None
     metric: Literal["l2", "cosine", "ip", "hamming"] | None = None
-    # A model is a path or a download on the server, which is not a caller's to choose.
-    features: Literal["mpeg7", "sift"] | None = None
+    features: Features | None = None
+    sample: ServerPath | None = None
     thumbnails: bool = True
     keypoints: bool = True
     key: Literal["cells", "dvc"] = "cells"
@@ -97,13 +103,62 @@ class TagUpdate(Deletion):
     tags: dict[str, Any] = Field(min_length=1, description="Null removes a tag. Those that are not named stay.")
 
 
-class NamedObject(_Asked):
-    url: str = Field(pattern="^s3://", description="It must lie under one of the server's `s3_prefixes`.")
+class NamedFile(_Asked):
+    path: ServerPath
 
 
-class ObjectsToAdd(NamedObject):
+class Restoring(NamedFile):
+    model: ServerPath | None = Field(None, description="Where its model's file or folder lies now.")
+
+
+class Reindexing(_Asked):
+    new: str = Field(json_schema_extra={"pattern": _NAME})
+    features: Features
+    allow_missing: bool = False
+
+
+class Alias(_Asked):
+    name: str = Field(json_schema_extra={"pattern": _NAME})
+    collection: str | None = Field(description="Null removes the alias.", json_schema_extra={"pattern": _NAME})
+
+
+class Aliases(BaseModel):
+    aliases: dict[str, str]
+
+
+class Submitting(_Asked):
+    job: str
+    parallelism: int | None = None
+
+
+class Stopping(_Asked):
+    job: str
+    force: bool = False
+
+
+class PivotRule(_Asked):
+    alpha: float | None = None
+    max_pivots: int | None = None
+    max_distance: float | None = None
+
+
+class Measuring(_Asked):
+    path: ServerPath | None = Field(None, description="Vectors like your real queries. Else stored ones.")
+    k: int = 10
+    queries: int = Field(200, le=10_000)
+    where: Where = None
+    probes: int | None = None
+    window: int | None = None
+
+
+class Held(_Asked):
+    key: str
+
+
+class ObjectsToAdd(_Asked):
     """An object, or a prefix of many. With an `id`, it is one photo."""
 
+    url: str = Field(pattern="^s3://", description="It must lie under one of the server's `s3_prefixes`.")
     id: Id | None = None
     tags: dict[str, Any] | None = None
     version: Version = None
@@ -117,6 +172,10 @@ class Attached(BaseModel):
 
 class ById(_Asked):
     id: Id
+
+
+class Pictured(ById):
+    large: bool = Field(False, description="The larger, grey picture by which its copies are found, if it has one.")
 
 
 class Among(_Asked):
@@ -171,6 +230,7 @@ class CollectionReply(BaseModel):
 
 class Collections(BaseModel):
     collections: list[CollectionReply]
+    home: str = Field(description="What `--home` takes on the server's machine.")
 
 
 class CollectionInfo(CollectionReply):
@@ -223,9 +283,41 @@ class Hits(BaseModel):
     )
 
 
+class TimedRefusal(BaseModel):
+    source: str
+    reason: str
+    id: str | None
+    time: float | None = Field(description="Seconds since 1970. Null if an earlier release refused it.")
+
+
 class Refusals(BaseModel):
-    refusals: list[Refusal]
+    refusals: list[TimedRefusal]
     next: Next
+    total: int
+
+
+class TagName(BaseModel):
+    name: str
+    kinds: list[str]
+
+
+class TagNames(BaseModel):
+    tags: list[TagName]
+
+
+class Sample(BaseModel):
+    """A figure is null where it is not known."""
+
+    time: float
+    arrival_rate: float | None = Field(description="Records a second.")
+    indexed_rate: float | None = Field(description="Records a second.")
+    lag_records: int | None
+    freshness: float | None = Field(description="Seconds.")
+
+
+class HistoryReply(BaseModel):
+    seconds: float = Field(description="How long samples are kept.")
+    samples: list[Sample]
 
 
 class Written(BaseModel):
@@ -255,8 +347,19 @@ class VerdictReply(BaseModel):
     reason: str | None = Field(None, description="Of an error.")
 
 
+class Original(BaseModel):
+    pixels: list[int] | None = Field(description="Its width and height.")
+    bytes: int
+    time: float = Field(description="When its file was last changed, or else when it was added.")
+    file: str | None = Field(description="Its path or URL. An upload has none.")
+
+
 class Groups(BaseModel):
     groups: list[list[str]] = Field(description="The largest first.")
+    ranked: list[list[str]] = Field(description="The same, each with the photo to keep first.")
+    originals: dict[str, Original]
+    blank_ids: list[str]
+    error_ids: list[str]
     photos: int
     blank: int = Field(description="Photos that were left out as blank.")
     error: int = Field(description="Photos that could not be checked.")

@@ -8,6 +8,7 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
 from mediastorm.errors import UsageError
+from mediastorm.server.replies import RequestError
 
 
 class StrictRoute(APIRoute):
@@ -41,3 +42,10 @@ class StrictRoute(APIRoute):
 async def _has_body(request: Request) -> bool:
     read = getattr(request.state, "body", None)  # by the middleware
     return bool(await anext(request.stream()) if read is None else read)
+
+
+class WriteRoute(StrictRoute):
+    async def check(self, request: Request) -> None:
+        if not request.state.may_write:
+            raise RequestError(403, "this token is read-only; a write needs the full token")
+        await super().check(request)

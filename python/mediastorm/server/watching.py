@@ -13,6 +13,7 @@ from mediastorm.errors import MediastormError, UsageError
 from mediastorm.runtime.registry import JOBS
 from mediastorm.server import schemas
 from mediastorm.server.backend import Backend, backend_of
+from mediastorm.server.history import KEPT_SECONDS
 from mediastorm.server.replies import RequestError, reply
 
 _Reporting: Any = Literal[*(name for name, job in JOBS.items() if job.reports)]
@@ -53,6 +54,12 @@ async def get_status(request: Request) -> Response:
     return reply(await backend.watching.run(backend.snapshot))
 
 
+@router.get("/v1/collections/{name}/history", response_model=schemas.HistoryReply)
+async def get_history(name: schemas.JobName, request: Request) -> Response:
+    """Its rates and its backlog over the last ten minutes, as far as this server has seen them."""
+    return reply({"seconds": KEPT_SECONDS, "samples": backend_of(request).history.samples(name)})
+
+
 @router.get("/v1/jobs/{job}/{name}", response_model=schemas.JobReport)
 async def get_job_report(job: _Reporting, name: schemas.JobName, request: Request) -> Response:
     """What a job last published: a filter's operating points, or a shedder's budget, and its latest refusals."""
@@ -75,5 +82,5 @@ class _PoolMetrics(Collector):
     def collect(self) -> list[Metric]:
         held = GaugeMetricFamily("mediastorm_http_requests_held", "Requests that wait or run.", labels=["kind"])
         for pool in self._backend.pools:
-            held.add_metric([pool.kind], pool.held)
+            held.add_metric([pool.kind], self._backend.batches.held if pool is self._backend.searches else pool.held)
         return [held]

@@ -1,4 +1,4 @@
-"""The routes that change something. The read-only token reaches none of them."""
+"""The routes that change records. The read-only token reaches none of them."""
 
 from typing import Annotated, Any
 
@@ -12,10 +12,9 @@ from mediastorm.records.parsing.fields import check_tags
 from mediastorm.records.parsing.images import ImageMessage
 from mediastorm.server import schemas
 from mediastorm.server.backend import backend_of
-from mediastorm.server.reading import described
-from mediastorm.server.replies import RequestError, reply
+from mediastorm.server.replies import reply
 from mediastorm.server.schemas import Name
-from mediastorm.server.strict_route import StrictRoute
+from mediastorm.server.strict_route import WriteRoute
 
 Waiting = Annotated[schemas.WriteParameters, Query()]
 
@@ -55,43 +54,7 @@ _A_WRITE: dict[str, Any] = {
 }
 
 
-class _WriteRoute(StrictRoute):
-    async def check(self, request: Request) -> None:
-        if not request.state.may_write:
-            raise RequestError(403, "this token is read-only; a write needs the full token")
-        await super().check(request)
-
-
-router = schemas.router("/v1/collections", _WriteRoute)
-
-
-@router.post(
-    "",
-    tags=["collections"],
-    status_code=201,
-    response_model=schemas.CollectionReply,
-    openapi_extra=schemas.json_body(schemas.NewCollection),
-)
-async def create_collection(request: Request) -> Response:
-    asked, backend = schemas.NewCollection.of_body(request), backend_of(request)
-    if asked.thumbnails and "thumbnails" in asked.model_fields_set and not asked.features:
-        raise UsageError("thumbnails are kept of photos only; give features, or leave it out")
-    return reply(await backend.writes.run(lambda: described(backend.home.create(**vars(asked)))), 201)
-
-
-@router.delete("/{name}", tags=["collections"], status_code=204)
-async def drop_collection(name: Name, request: Request) -> Response:
-    """Stop its jobs, and remove its rows, checkpoints and topics for good."""
-    backend = backend_of(request)
-    await backend.writes.run(lambda: backend.home.drop(name, "collection"))
-    return Response(status_code=204)
-
-
-@router.post("/{name}/purge", tags=["collections"], status_code=204)
-async def purge_collection(name: Name, request: Request) -> Response:
-    """Erase deleted, replaced and expired records from the store now. Live records stay."""
-    await backend_of(request).write(name, lambda one: one.purge())
-    return Response(status_code=204)
+router = schemas.router("/v1/collections", WriteRoute)
 
 
 @router.post("/{name}/records", openapi_extra=schemas.body(_RECORDS), **_A_WRITE)
@@ -148,23 +111,6 @@ async def add_objects(name: Name, query: Waiting, request: Request) -> Response:
         return collection.add(asked.url if asked.id is None else photo, wait=query.wait)
 
     return _written(await backend_of(request).write(name, add))
-
-
-@router.post(
-    "/{name}/backup", tags=["collections"], status_code=204, openapi_extra=schemas.json_body(schemas.NamedObject)
-)
-async def back_up_collection(name: Name, request: Request) -> Response:
-    """Copy its live records into an object."""
-    url = schemas.NamedObject.of_body(request).url
-    await backend_of(request).write(name, lambda one: one.backup(url))
-    return Response(status_code=204)
-
-
-@router.post("/{name}/attach", tags=["collections"], response_model=schemas.Attached)
-async def attach_collection(name: Name, request: Request) -> Response:
-    """Have it read the topics that the server's settings map to it, and start its jobs."""
-    backend = backend_of(request)
-    return reply(await backend.writes.run(lambda: backend.home.attach(name)))
 
 
 @router.post(

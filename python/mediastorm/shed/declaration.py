@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from mediastorm.runtime.contract import Job
@@ -31,6 +32,16 @@ class ShedJob(Job):
         return {
             file for own in (*model.classifiers.values(), *model.features.values()) for file in UserModel(**own).files()
         }
+
+    def counter(self, settings: Settings, name: str) -> Callable[[bytes | None], int]:
+        from mediastorm.shed.messages import documents
+
+        def readings(document: object) -> int:
+            return (
+                len(values) if isinstance(document, dict) and isinstance(values := document.get("values"), dict) else 1
+            )
+
+        return lambda payload: sum(map(readings, documents(payload or b"")))
 
     def status(self, settings: Settings, name: str) -> dict[str, Any] | None:
         """The last `steps` message, with `plan`, the sources that it wants next."""

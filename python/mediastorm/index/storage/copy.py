@@ -22,7 +22,7 @@ from mediastorm.index.storage.segments import sort_and_write
 from mediastorm.io.stores.base import prefixed
 from mediastorm.records.block import column
 
-_KEPT = ("sequence", "codebook", "trained_rows", "rows_since_training", "epoch", "blocklist")
+_KEPT = ("sequence", "codebook", "trained_rows", "rows_since_training", "epoch", "blocklist", "indexed", "refused")
 _MIRROR_BYTES = 512 * 2**20
 
 _Needed = Callable[[AnyInfo, pa.RecordBatch], np.ndarray]  # for a segment and its table: the records that have not lost

@@ -150,6 +150,8 @@ class Manifest:
     update_commits: int = 0  # by which two that apply updates notice each other
     blocklist: dict[str, str | None] | None = None  # its `collection` and `where`
     blocklist_changes: int = 0
+    indexed: int = 0  # records, deletes and updates so far, each once however often it was replayed
+    refused: int = 0
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Manifest":
@@ -200,6 +202,9 @@ class Manifest:
             if of == epoch and last > applied and partition in through:
                 through[partition] = min(through[partition], max(first, applied[0]) - 1)
         return through
+
+    def count(self, indexed: int = 0, refused: int = 0) -> None:
+        self.indexed, self.refused = self.indexed + indexed, self.refused + refused
 
     def forget(self, epoch: int) -> None:
         self.watermarks = {name: held for name, held in self.watermarks.items() if not name.startswith(f"{epoch}:")}

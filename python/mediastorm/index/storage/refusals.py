@@ -1,6 +1,6 @@
 """Refused records, kept in the store under the stamp of their message, so that a replay adds nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import orjson
@@ -14,6 +14,7 @@ from mediastorm.records.answers import Refusal
 REFUSAL_SECONDS = 30 * 24 * 3600
 
 _REFUSALS_A_ROW = 500
+_ROWS_A_READ = 256
 _ERASED = "refused; `purge` erased the reason"
 
 
@@ -66,6 +67,13 @@ def read_refusals(stored: StoredCollection, first: str = "", last: str = "") -> 
     prefix = rows.refusals_prefix(stored.uid)
     for key, value in stored.store.scan(prefix + first, prefixed(prefix + last)[1]):
         yield from _parsed(key, value)[1]
+
+
+def read_rows(stored: StoredCollection, keys: Sequence[str]) -> Iterator[tuple[str, float | None, list[Refusal]]]:
+    """Each that is still there, with when it was written."""
+    for some in (keys[start : start + _ROWS_A_READ] for start in range(0, len(keys), _ROWS_A_READ)):
+        found = zip(some, stored.store.get(some), strict=True)
+        yield from ((key, *_parsed(key, value)) for key, value in found if value)
 
 
 def expire_refusals(stored: StoredCollection) -> None:

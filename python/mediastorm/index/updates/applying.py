@@ -169,6 +169,7 @@ class Updater:
                 return
             fresh.segments += written
             fresh.update_commits += 1
+            fresh.count(len(applied) - len({tuple(update.position) for update, _, _ in faults}), len(faults))
             fresh.updated |= {update.stream: [*update.position[3:]] for update in applied}
             retire_applied(fresh, stored.clock())
 

@@ -68,6 +68,12 @@ def parse_message(payload: bytes | None, spec: Spec, source: str, key: bytes | N
     return parsed.records, [refusal for _, refusal in parsed.refusals]
 
 
+def count_records(payload: bytes | None, spec: Spec) -> int:
+    """Good and bad ones."""
+    records, refusals = parse_message(payload, spec, "")
+    return len(records) + len(refusals) or 1
+
+
 def is_arrow(payload: bytes) -> bool:
     return payload.startswith(_ARROW)
 

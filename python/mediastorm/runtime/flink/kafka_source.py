@@ -8,6 +8,7 @@ import numpy as np
 from pyflink.common import Types
 from pyflink.common.typeinfo import TypeInformation
 from pyflink.datastream import DataStream, OutputTag, StreamExecutionEnvironment
+from pyflink.java_gateway import get_gateway
 from pyflink.table import DataTypes, Schema, StreamTableEnvironment, Table, TableDescriptor
 from pyflink.table.expressions import call_sql, col
 
@@ -35,6 +36,15 @@ def bytes_tag(kind: str) -> OutputTag:
 def union(streams: Iterable[DataStream]) -> DataStream:
     first, *others = streams
     return first.union(*others) if others else first
+
+
+def payloads_of(env: StreamExecutionEnvironment, rows: DataStream) -> DataStream:
+    """Of `TopicSource.rows`, as the bytes that a batch function or `ticks` gives. A null is empty."""
+    tables = table_environment(env)
+    tables.get_config().set("table.exec.uid.generation", "DISABLED")  # it has no state, and would share an id
+    table = tables.from_data_stream(rows).select(call_sql("COALESCE(payload, CAST(x'' AS BYTES))"))
+    types = get_gateway().jvm.org.apache.flink.table.api.DataTypes
+    return DataStream(tables._j_tenv.toDataStream(table._j_table, types.BYTES()))
 
 
 @dataclass(frozen=True)

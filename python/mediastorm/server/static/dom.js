@@ -1,5 +1,7 @@
 // Building blocks. Every string becomes a text node, so no id or tag can become markup.
 
+const OUTAGES = [0, 429, 502, 503, 504];
+
 /** `kind` is a tag with optional classes, such as "p.hint". */
 export function element(kind, attributes = {}, ...children) {
   const [tag, ...classes] = kind.split(".");
@@ -23,6 +25,23 @@ export function link(view, parameters) {
   return `#${view}?${new URLSearchParams(given)}`;
 }
 
+/** Go to a view. The same address again draws it afresh. */
+export function go(view, parameters) {
+  const address = link(view, parameters);
+  if (address === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
+  else location.hash = address;
+}
+
+/** Note in the address how far a list goes, for Back, a reload and a link. */
+export function remember(name, value) {
+  const [view, query] = location.hash.slice(1).split(/\?(.*)/s);
+  history.replaceState(history.state, "", link(view, { ...Object.fromEntries(new URLSearchParams(query)), [name]: value }));
+}
+
+export function button(label, click, attributes = {}) {
+  return element("button", { type: "button", click, ...attributes }, label);
+}
+
 export function heading(title, about, ...tools) {
   return element("div.heading", {}, element("div", {}, element("h1", {}, title), element("p", {}, about)), tools);
 }
@@ -37,7 +56,7 @@ export function empty(title, advice, command) {
 }
 
 export function failure(error, retry) {
-  const again = retry && element("button", { type: "button", click: retry }, "Try again");
+  const again = retry && button("Try again", retry);
   return element(
     "div.state.failure",
     { role: "alert" },
@@ -51,25 +70,50 @@ export function failure(error, retry) {
 export async function show(place, what, work) {
   const waiting = loading(what);
   fill(place, waiting);
-  const outcome = await work(waiting).catch((error) => failure(error, () => show(place, what, work)));
-  if (waiting.parentNode === place) fill(place, outcome);
+  await attempt(place, waiting, () => work(waiting), () => show(place, what, work));
 }
 
-/** A list that grows by a page at a time. `fetchPage(after)` gives [nodes, next]. */
-export async function paged(list, fetchPage, whenEmpty, frame = list) {
-  const tail = element("div.more");
-  async function extend(after) {
-    const [nodes, next] = await fetchPage(after);
-    list.append(...nodes);
-    const more = async () => {
-      const first = list.children.length;
-      await show(tail, "Loading more", () => extend(next));
-      list.children[first]?.querySelector("a")?.focus();
-    };
-    return next && element("button", { type: "button", click: more }, "Show more");
+/** During an outage it goes on trying, behind the failure that it shows. */
+async function attempt(place, shown, work, retry) {
+  try {
+    const outcome = await work();
+    if (shown.parentNode === place) fill(place, outcome);
+  } catch (error) {
+    if (shown.parentNode !== place) return;
+    if (!shown.matches(".failure")) fill(place, (shown = failure(error, retry)));
+    if (OUTAGES.includes(error.status)) pause(3).then(() => shown.isConnected && attempt(place, shown, work, retry));
   }
-  fill(tail, await extend(null));
+}
+
+/** A list that grows by a page at a time, from `pages` at first. `fetchPage(after)` gives [nodes, next]. */
+export async function paged(list, fetchPage, whenEmpty, { frame = list, pages = 1, grew } = {}) {
+  const tail = element("div.more");
+  let [next, count] = [null, 0];
+  async function extend() {
+    const [nodes, following] = await fetchPage(next);
+    list.append(...nodes);
+    [next, count] = [following, count + 1];
+    return next && button("Show more", more);
+  }
+  async function more() {
+    const first = list.children.length;
+    await show(tail, "Loading more", extend);
+    if (list.isConnected) grew?.(count);
+    list.children[first]?.querySelector("a")?.focus();
+  }
+  do fill(tail, await extend());
+  while (next && count < pages);
   return list.children.length ? [frame, tail] : whenEmpty;
+}
+
+/** `fetchPage` for a list that is all here. */
+export function slices(items, size, draw) {
+  return (after) => [items.slice(after ?? 0, (after ?? 0) + size).map(draw), (after ?? 0) + size < items.length && (after ?? 0) + size];
+}
+
+/** The options of `paged` for a view's main list, whose length the address keeps. */
+export function remembered(parameters) {
+  return { pages: Math.min(Number(parameters.get("pages")), 100), grew: (pages) => remember("pages", pages) };
 }
 
 export function field(label, name, attributes, kind = "input") {
@@ -107,6 +151,18 @@ export function counted(count, one, many = `${one}s`) {
 
 export function percent(share) {
   return share == null ? "–" : `${number(Math.round(share * 1000) / 10)}%`;
+}
+
+export function bytes(count) {
+  const power = Math.min(Math.floor(Math.log10(count || 1) / 3), 3);
+  return `${number(count / 1000 ** power)} ${["bytes", "kB", "MB", "GB"][power]}`;
+}
+
+/** In the reader's own time zone. */
+export function moment(seconds) {
+  if (seconds == null) return "–";
+  const date = new Date(1000 * seconds);
+  return element("time", { datetime: date.toISOString() }, date.toLocaleString("sv"));
 }
 
 export function pause(seconds) {

@@ -1,34 +1,38 @@
 // The services and every job, with the panel of each job that reports.
 
-import { ask, watch } from "./api.js";
-import { refusalRow, refusalTable } from "./browse.js";
+import { ask } from "./api.js";
 import { element, empty, heading, number } from "./dom.js";
+import { warnings, watch } from "./live.js";
+import { refusalRow, refusalTable } from "./refused.js";
+import { command } from "./wording.js";
 
 const FIGURES = {
-  read: "Read",
-  indexed: "Indexed",
-  refused: "Refused",
-  shed: "Shed",
-  lag: "Backlog",
-  freshness: "Freshness, s",
+  read: "Records read",
+  indexed: "Records indexed",
+  refused: "Records refused",
+  shed: "Records shed",
+  lag_records: "Records waiting",
+  freshness: "Longest wait, s",
   restarts: "Restarts",
 };
 
-export function jobsView() {
+export function jobsView(home) {
   const place = element("section.stack");
-  watch(place, async ({ store, services, problems, jobs }) => {
+  watch(place, async (status) => {
+    const { store, services, jobs } = status;
     if (store === "embedded") {
-      return empty("No jobs", "The embedded store needs none. To start Kafka, HBase and Flink:", "mediastorm up");
+      const why = "The embedded store needs none. To start Kafka, HBase and Flink:";
+      return [warnings(status), empty("No jobs", why, command(home, "up"))];
     }
     const lights = Object.entries(services).map(([name, { up, state }]) => pill(up, `${name} ${state}`));
     const sorted = jobs.toSorted((a, b) => `${a.name} ${a.job}`.localeCompare(`${b.name} ${b.job}`));
     return [
       element("p.services", {}, lights),
-      problems.map((problem) => element("p.verdict.warning", {}, problem)),
+      warnings(status),
       await Promise.all(sorted.map((job) => jobPanel(job, services.kafka.up))),
       !jobs.length &&
         services.jobmanager.up &&
-        empty("No jobs are running", "Adding starts the jobs it needs, or:", "mediastorm submit JOB NAME"),
+        empty("No jobs are running", "Adding starts the jobs it needs, or:", command(home, "submit JOB NAME")),
     ];
   });
   return [heading("Jobs", "What runs on the cluster, and how far behind it is."), place];
@@ -44,12 +48,11 @@ export function figures(pairs) {
 }
 
 async function jobPanel(job, kafkaIsUp) {
-  const state = pill(job.state === "RUNNING" && !job.error, job.state.toLowerCase());
+  const state = pill(job.state === "RUNNING" && !job.error, job.error ? "failing" : job.state.toLowerCase());
   return element(
     "section.panel.job",
     { "aria-label": `${job.job} ${job.name}` },
     element("h2", {}, job.job, element("bdi.id", {}, job.name), state),
-    job.error && element("p.verdict.warning", {}, job.error),
     figures(Object.entries(FIGURES).map(([key, label]) => [label, number(job[key])])),
     kafkaIsUp && job.reports && (await details(job).catch((error) => element("p.verdict.warning", {}, error.message))),
   );

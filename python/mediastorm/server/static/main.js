@@ -1,12 +1,15 @@
-// The frame: which view and which collection the address names, and the token if the server wants one.
+// The frame: which view and which collection the address names.
 
-import { ask, hasToken, useToken } from "./api.js";
-import { browseView, duplicatesView, refusedView } from "./browse.js";
+import { ask } from "./api.js";
+import { browseView } from "./browse.js";
 import { forgetThumbnails } from "./cards.js";
-import { element, empty, field, fill, form, link, pause, show } from "./dom.js";
+import { element, empty, fill, link, pause, show } from "./dom.js";
+import { duplicatesView } from "./duplicates.js";
 import { jobsView } from "./jobs.js";
+import { refusedView } from "./refused.js";
 import { searchView } from "./search.js";
 import { stormView } from "./storm.js";
+import { command } from "./wording.js";
 
 const VIEWS = new Map([
   ["search", searchView],
@@ -38,61 +41,53 @@ function route() {
     nav.children[place].href = link(name, { collection: parameters.get("collection") });
     nav.children[place].ariaCurrent = name === view ? "page" : null;
   }
+  const typingIn = main.contains(document.activeElement) && document.activeElement.name;
   if (main.contains(document.activeElement)) main.focus({ preventScroll: true });
+  for (const box of document.querySelectorAll("dialog")) box.close();
+  const place = history.state?.scroll ?? 0;
   scrollTo(0, 0);
-  show(main, "Loading", () =>
-    open(view, parameters, signal).catch((error) => {
-      if (error.status !== 401) throw error;
-      return tokenForm();
-    }),
-  );
+  show(main, "Loading", () => open(view, parameters, signal)).then(() => {
+    if (signal.aborted) return;
+    if (typingIn) main.querySelector(`[name="${typingIn}"]`)?.focus({ preventScroll: true });
+    returnTo(place, signal);
+  });
+}
+
+/** Scroll to where the reader was, once the view is that long, and from then on note where the reader is. */
+async function returnTo(place, signal) {
+  while (place && main.querySelector(".loading") && !signal.aborted) await pause(0.03);
+  if (signal.aborted) return;
+  if (place) scrollTo(0, place);
+  const address = () => location.hash.replace(/&pages=\d+/, "");
+  const own = address();
+  const note = () => address() === own && history.replaceState({ scroll: scrollY }, "");
+  for (const name of ["scrollend", "click", "pagehide"]) addEventListener(name, note, { signal, capture: true });
 }
 
 async function open(view, parameters, signal) {
-  const listed = ask("collections").then(({ collections }) => {
+  const listed = ask("collections").then(({ collections, home }) => {
     const name = parameters.get("collection") ?? (collections.find((one) => one.features) ?? collections[0])?.name;
     if (!signal.aborted) {
       fill(chooser, collections.map((one) => element("option", {}, one.name))).hidden = !collections.length;
       chooser.value = name;
     }
-    return { collections, name };
+    return { collections, name, home };
   });
   if (view === "jobs") {
     // The state of the jobs matters most when the store is down or hangs.
-    await Promise.race([listed, pause(1)]).catch((error) => {
-      if (error.status !== 503) throw error;
-    });
-    return signal.aborted ? null : jobsView();
+    const known = await Promise.race([listed, pause(1)]).catch(() => null);
+    return signal.aborted ? null : jobsView(known?.home);
   }
-  const { collections, name } = await listed;
+  const { collections, name, home } = await listed;
   if (signal.aborted) return null;
-  if (!name) return empty("No collections yet", "Index a folder of photos, and reload:", "mediastorm add photos FOLDER");
+  if (!name) return empty("No collections yet", "Index a folder of photos, and reload:", command(home, "add photos FOLDER"));
   // An alias is not listed, and a name that is gone gets the server's reason.
   const collection = collections.find((one) => one.name === name) ?? (await ask(`collections/${encodeURIComponent(name)}`));
   chooser.value = collection.name;
-  return VIEWS.get(view)(collection, parameters, signal);
+  return VIEWS.get(view)({ ...collection, home }, parameters, signal);
 }
 
-function tokenForm() {
-  const enter = ({ token }) => {
-    useToken(token.trim());
-    route();
-  };
-  return element(
-    "section.panel.token",
-    {},
-    element("h1", {}, "This server needs a token"),
-    hasToken()
-      ? element("p.verdict.warning", { role: "alert" }, "That is not one of its tokens.")
-      : element("p", {}, "The read-only one is enough. It is kept until this tab is closed."),
-    form(
-      enter,
-      field("Token", "token", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*" }),
-      element("button.primary", {}, "Open"),
-    ),
-  );
-}
-
+history.scrollRestoration = "manual";
 fill(nav, [...VIEWS.keys()].map((view) => element("a", {}, titled(view))));
 chooser.addEventListener("change", () => (location.hash = link(address()[0], { collection: chooser.value })));
 addEventListener("hashchange", route);
