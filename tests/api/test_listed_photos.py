@@ -95,7 +95,10 @@ def test_info_says_what_the_bytes_are_spent_on(home):
     (photos := home.collection("c")).add(listing("image", photo))
     info = photos.info()
     assert sum(info[part] for part in PARTS) == info["stored_bytes"]
-    assert info["thumbnail_bytes"] == pytest.approx(sum(map(len, photos.thumbnails(NAMES))), rel=0.05)
+    (plain := home.create("plain", features="mpeg7", keypoints=False)).add(listing("image", photo))
+    thumbnails = plain.info()["thumbnail_bytes"]
+    assert thumbnails == pytest.approx(sum(map(len, photos.thumbnails(NAMES))), rel=0.05)
+    assert 3 * 5000 < info["thumbnail_bytes"] - thumbnails < 3 * 15_000
     assert (info["dead_bytes"] < 5, info["live_bytes"] > 3 * 176 * 2, info["index_bytes"] > 0) == (True,) * 3
     photos.add([*listing("image", photo), *({"id": n, "image": photo("rocket")} for n in range(20))])
     photos.delete(NAMES[0])

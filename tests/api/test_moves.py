@@ -17,6 +17,8 @@ from mediastorm.io.images import origins
 from mediastorm.records.parsing.images import ImageMessage, frame_image_message, parse_image_message
 from support.copies import blanks, jpeg, photo
 
+SAME_FILE = {"score": 1, "kind": "file", "region": [0, 0, 1, 1], "copy_region": [0, 0, 1, 1]}
+
 
 @pytest.fixture
 def library(tmp_path):
@@ -82,7 +84,7 @@ def test_what_is_gone_is_reported_and_deleted_only_on_request(cli, library, tmp_
     (library / "copy.jpg").unlink()
     verdicts = cli("--json", "duplicates", "photos").lines
     assert [(one["id"], one["duplicates"], one["group"]) for one in verdicts if one["duplicates"]] == [
-        (str(library / "cat.jpg"), [{"id": str(library / "copy.jpg"), "score": 1, "missing": True}], None)
+        (str(library / "cat.jpg"), [{"id": str(library / "copy.jpg"), "missing": True, **SAME_FILE}], None)
     ]
     again = cli("--json", "add", "photos", library)
     assert (again.lines[0]["gone"], "--prune" in again.err) == ([str(library / "copy.jpg")], True)
@@ -152,7 +154,7 @@ def test_files_with_the_same_bytes_are_copies_however_plain(home, cli, tmp_path,
         assert uploads.verify_image(photos, decoders, blanks()["pixel"]).duplicates[0].id == str(folder / "pixel.png")
     (tmp_path / "new.png").write_bytes(blanks()["dot"])
     (verdict,) = cli("--json", "duplicates", "photos", tmp_path / "new.png").lines
-    assert (verdict["status"], verdict["duplicates"]) == ("ok", [{"id": str(folder / "dot.png"), "score": 1}])
+    assert (verdict["status"], verdict["duplicates"]) == ("ok", [{"id": str(folder / "dot.png"), **SAME_FILE}])
 
 
 def test_where_limits_the_copies(photos, cli, library):

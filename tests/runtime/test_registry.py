@@ -25,7 +25,8 @@ FRONT_ENDS = ["api/*.py", "cli/*.py", "server/**/*.py", "server/**/*.js", "runti
 # Where the word is not a job's name.
 OTHER_MEANINGS = {
     "shed": {"api/monitoring.py", "api/prometheus.py", "cli/cluster.py", "runtime/contract.py"},  # a count
-    "search": {"server/app.py", "server/reading.py", "server/static/cards.js", "server/static/main.js"},  # a verb
+    "search": {"server/app.py", "server/reading.py", "server/static/cards.js", "server/static/main.js"}
+    | {"server/backend.py", "server/held_photos.py", "server/static/search.js", "cli/demo.py"},  # a verb
     "pivots": {"api/pivots.py"},  # their number
     "index": {"api/inputs.py"},  # a data frame's
 }

@@ -1,9 +1,9 @@
-from mediastorm.server.history import History
+from mediastorm.server.history import RateHistory
 
 
 def samples(*seen):
     """Each is a time, and the messages that have arrived and are done, of 250 records each."""
-    history = History()
+    history = RateHistory()
     for time, arrived, done in seen:
         lag = None if arrived is None else arrived - done
         figures = {"arrived": arrived, "done": done, "lag": lag, "lag_records": lag and 250 * lag, "freshness": 0}

@@ -40,7 +40,7 @@ def pace(url: str, requests: Sequence[Request], seconds: float) -> Pace:
     )
 
     async def run() -> None:
-        clients = [_Client(messages, times, started + seconds) for _ in range(CLIENTS)]
+        clients = [_Caller(messages, times, started + seconds) for _ in range(CLIENTS)]
         for client in clients:
             await asyncio.get_running_loop().create_connection(
                 client.itself, address.hostname or "", address.port or 80
@@ -52,12 +52,12 @@ def pace(url: str, requests: Sequence[Request], seconds: float) -> Pace:
     return Pace(len(times) / (time.monotonic() - started), float(np.quantile(times, 0.99)))
 
 
-class _Client(asyncio.Protocol):
+class _Caller(asyncio.Protocol):
     def __init__(self, messages: Iterator[bytes], times: list[float], until: float) -> None:
         self._messages, self._times, self._until = messages, times, until
         self._parser, self.done = httptools.HttpResponseParser(self), asyncio.get_running_loop().create_future()
 
-    def itself(self) -> "_Client":
+    def itself(self) -> "_Caller":
         return self
 
     def connection_made(self, transport: Any) -> None:

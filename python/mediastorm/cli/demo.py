@@ -1,18 +1,21 @@
 """The demo command."""
 
 import importlib
+import pkgutil
 import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from mediastorm.api import demos
 from mediastorm.cli.output import command, emit, progress_bar, session, table
 from mediastorm.errors import UsageError
 
 app = typer.Typer()
 
-_JOBS = ("duplicates", "filter", "shed", "recognize")
+_MAIN = "search"
+_JOBS = sorted({one.name for one in pkgutil.iter_modules(demos.__path__)} - {"material", _MAIN})
 
 
 @command(app)

@@ -21,7 +21,7 @@ def open_blocklist(stored: StoredCollection, name: str | None) -> StoredCollecti
     return other
 
 
-class Listed(NamedTuple, Generic[T]):
+class Blocked(NamedTuple, Generic[T]):
     reader: T
     where: str | None
 
@@ -37,12 +37,12 @@ class BlocklistReaders(Generic[T]):
     def __init__(self, stored: StoredCollection, own: T, open_reader: Callable[[StoredCollection], T]) -> None:
         self._stored, self._open, self._own, self._other = stored, open_reader, own, (stored.uid, own)
 
-    def of(self, manifest: Manifest) -> Listed[T] | None:
+    def of(self, manifest: Manifest) -> Blocked[T] | None:
         if not manifest.blocklist:
             return None
         other, where = open_blocklist(self._stored, manifest.blocklist["collection"]), manifest.blocklist["where"]
         if other.uid == self._stored.uid:
-            return Listed(self._own, where)
+            return Blocked(self._own, where)
         if self._other[0] != other.uid:
             self._other = other.uid, self._open(other)
-        return Listed(self._other[1], where)
+        return Blocked(self._other[1], where)

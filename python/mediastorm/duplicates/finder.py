@@ -38,7 +38,7 @@ _FEW_POINTS = 100
 _ROUNDING = 2  # grey levels
 
 
-class Query:
+class Suspect:
     """A photo, and what is worked out of it once for all the collections that it is checked against."""
 
     def __init__(self, photo: Photo) -> None:
@@ -82,14 +82,14 @@ class CopyFinder:
         self._candidates, self._index = Candidates(searcher), PointIndex(searcher.mirror)
         self._lacking: tuple[object, bool] = None, False
 
-    def identical(self, query: Query, wanted: Filter | None, own: str | None) -> Iterator[Found]:
+    def identical(self, query: Suspect, wanted: Filter | None, own: str | None) -> Iterator[Found]:
         """Those with the same bytes, which no search can miss. The thumbnails rule out a clash of checksums."""
         for place in self.photos.with_fingerprint(query.photo.fingerprint, wanted):
             if (id := id_at(place)) != own and self._has_same_thumbnail(query.photo, place):
                 yield Found(Copy(id, 1.0, kind="file"), place)
 
     def alike(
-        self, query: Query, where: str | None, wanted: Filter | None, own: str | None, every: bool = False
+        self, query: Suspect, where: str | None, wanted: Filter | None, own: str | None, every: bool = False
     ) -> Iterator[Iterator[Found]]:
         """For each other picture that is a copy, the records that have it. One may come twice.
 
@@ -112,7 +112,7 @@ class CopyFinder:
             )
 
     def _by_points(
-        self, query: Query, allowed: np.ndarray, wanted: Filter | None, own: str | None
+        self, query: Suspect, allowed: np.ndarray, wanted: Filter | None, own: str | None
     ) -> Iterator[tuple[int, Iterator[Found]]]:
         misled, patience, confirmed = np.zeros(len(query.points.signatures), int), _VOTE_PATIENCE, set[int]()
         for vote in itertools.islice(votes(query.points, self._index.lists, allowed), _MOST_VOTES):
@@ -131,13 +131,13 @@ class CopyFinder:
             if (patience := patience - (_JUDGEMENT if overlay else 1)) <= 0:
                 return
 
-    def _overlay(self, query: Query, vote: Vote, place: Place) -> Overlay | None:
+    def _overlay(self, query: Suspect, vote: Vote, place: Place) -> Overlay | None:
         if not (reference := reference_in(self.photos.attachment(place))):
             return None
         pose = pose_near(vote.seed, vote.is_mirrored, query.points, reference.keypoints)
         return None if pose is None else Overlay.of(grey_of(reference.picture), query.grey, pose)
 
-    def _by_features(self, query: Query, where: str | None, own: str | None, all_photos: bool) -> Iterator[Found]:
+    def _by_features(self, query: Suspect, where: str | None, own: str | None, all_photos: bool) -> Iterator[Found]:
         """Among the nearest neighbours. Unless for `all_photos`, the points have settled those that have some."""
         lists = [[id for id in ids if id != own] for ids in self._candidates.lists(query.photo.vectors, where)]
         places, matches = self.photos.places([id for ids in lists for id in ids]), dict[str, Match | None]()
@@ -154,7 +154,7 @@ class CopyFinder:
         if lists[0] and not any(matches.values()) and not self.photos.attachment(places[lists[0][0]]):
             raise InputError(f"its nearest neighbour, {lists[0][0]}, was added as a vector and has no picture")
 
-    def _aligned(self, query: Query, place: Place) -> Match | None:
+    def _aligned(self, query: Suspect, place: Place) -> Match | None:
         reference = reference_in(attachment := self.photos.attachment(place))
         if not (jpeg := reference.picture if reference else thumbnail_in(attachment)):
             return None
@@ -162,7 +162,7 @@ class CopyFinder:
         match = next(filter(None, (judge(Overlay.of(grey, query.grey, pose)) for pose in poses)), None)
         return None if match and is_blank(grey) else match
 
-    def _has_few_points(self, query: Query, allowed: np.ndarray) -> bool:
+    def _has_few_points(self, query: Suspect, allowed: np.ndarray) -> bool:
         return bool(allowed[1:].any()) and len(query.points.signatures) < 2 * _FEW_POINTS
 
     def _lacks_keypoints(self, wanted: Filter | None) -> bool:
@@ -172,7 +172,7 @@ class CopyFinder:
             self._lacking = state, any(map(np.any, bare))
         return self._lacking[1]
 
-    def _is_other(self, query: Query, place: Place, own: str | None) -> bool:
+    def _is_other(self, query: Suspect, place: Place, own: str | None) -> bool:
         """Neither the photo's own record, nor one that `identical` gives."""
         is_twin = of_file(fingerprint_at(place)) == query.photo.fingerprint != 0
         return id_at(place) != own and not (is_twin and self._has_same_thumbnail(query.photo, place))

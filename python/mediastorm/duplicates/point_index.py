@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from crc32c import crc32c
 
-from mediastorm.duplicates.algorithm.point_lists import PointLists, Points
+from mediastorm.duplicates.algorithm.point_lists import KeptPoints, PointLists
 from mediastorm.duplicates.stored_photos import Place, record_keys
 from mediastorm.extract.attachments import reference_in
 from mediastorm.features.keypoints.reference import MOST_POINTS, POINT
@@ -71,7 +71,7 @@ class PointIndex:
     def _catch_up(self) -> None:
         if self._count > 2 * sum(segment.info.records for segment in self._mirror.segments.values()) + _RECORDS_A_READ:
             self._clear()  # most of its pictures have gone
-        parts: list[Points] = []
+        parts: list[KeptPoints] = []
         try:
             for segment in (one for one in self._mirror.segments.values() if one.fetched not in self._numbers):
                 numbers = self._by_record.get(keys := record_keys(segment))
@@ -88,7 +88,7 @@ class PointIndex:
             self._list(parts)
         self._allowed, self._version = {}, self._mirror.version
 
-    def _read(self, segment: MirroredSegment, records: np.ndarray, parts: list[Points]) -> np.ndarray:
+    def _read(self, segment: MirroredSegment, records: np.ndarray, parts: list[KeptPoints]) -> np.ndarray:
         """Their numbers. The points of the pictures that are new go into `parts`."""
         contents = list(map(_keypoints_in, segment.fetched.attachments(records)))
         digests = np.array([crc32c(one) << 32 | crc32c(one[::-1]) for one in contents], np.uint64)
@@ -99,10 +99,10 @@ class PointIndex:
         fresh = [contents[first] for first in firsts[new]]
         points = np.frombuffer(b"".join(fresh), POINT)
         owners = np.repeat(numbers[new], [len(one) // POINT.itemsize for one in fresh])
-        parts.append(Points(points["signature"].copy(), points["place"].copy(), owners))
+        parts.append(KeptPoints(points["signature"].copy(), points["place"].copy(), owners))
         return numbers[places]
 
-    def _list(self, parts: list[Points]) -> None:
+    def _list(self, parts: list[KeptPoints]) -> None:
         """With the newest lists that are not much larger, so that a query meets few."""
         size, kept = sum(len(part.owners) for part in parts), len(self.lists)
         while kept and len(self.lists[kept - 1]) <= min(8 * size, _MOST_MERGED - size):

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from mediastorm.duplicates.algorithm.slots import on_one_template
 from mediastorm.duplicates.algorithm.verdict import MOST_COPIES, Copy, Verdict
-from mediastorm.duplicates.blocklist import BlocklistReaders, Listed
-from mediastorm.duplicates.finder import CopyFinder, Found, Query
+from mediastorm.duplicates.blocklist import Blocked, BlocklistReaders
+from mediastorm.duplicates.finder import CopyFinder, Found, Suspect
 from mediastorm.duplicates.stored_photos import Photo
 from mediastorm.errors import InputError, NoSuchCollectionError, UsageError
 from mediastorm.index.storage.collection import StoredCollection
@@ -24,9 +24,9 @@ class Verifier:
         self._finder, self._mirror = CopyFinder(searcher), searcher.mirror
         self._readers = BlocklistReaders(self._mirror.stored, self._finder, self._finder_in)
         self.photos = self._finder.photos
-        self.last_blocklist: Listed[CopyFinder] | None = None
+        self.last_blocklist: Blocked[CopyFinder] | None = None
 
-    def blocklist(self) -> Listed[CopyFinder] | None:
+    def blocklist(self) -> Blocked[CopyFinder] | None:
         try:
             listed = self.last_blocklist = self._readers.of(self._mirror.manifest)
             if listed and listed.reader is not self._finder:
@@ -40,7 +40,7 @@ class Verifier:
 
         A fault of the store is raised. One of the image's own, or of a candidate's, is the verdict.
         """
-        query, wanted = Query(photo), self._mirror.filter(where)
+        query, wanted = Suspect(photo), self._mirror.filter(where)
         try:
             copies = self._copies(query, self._finder, where, wanted)
             blocked = None
@@ -55,7 +55,7 @@ class Verifier:
 
     def every_copy(self, photo: Photo, finder: CopyFinder) -> Iterator[Copy]:
         """In the collection, of a photo that `finder` has."""
-        query, own = self._query_for(Query(photo), finder, self._finder), photo.id if finder is self._finder else None
+        query, own = self._query_for(Suspect(photo), finder, self._finder), photo.id if finder is self._finder else None
         alike = itertools.chain.from_iterable(self._finder.alike(query, None, None, own, every=True))
         return (
             one.copy for one in self._unmarked(photo, itertools.chain(self._finder.identical(query, None, own), alike))
@@ -63,11 +63,11 @@ class Verifier:
 
     def other_pictures(self, photo: Photo, where: str | None) -> list[Copy]:
         """One copy for each picture, where many records of a few would fill a verdict."""
-        alike = self._finder.alike(Query(photo), where, self._mirror.filter(where), photo.id)
+        alike = self._finder.alike(Suspect(photo), where, self._mirror.filter(where), photo.id)
         firsts = itertools.islice(self._unmarked(photo, map(next, alike)), MOST_COPIES)
         return [one.copy for one in firsts]
 
-    def _copies(self, query: Query, finder: CopyFinder, where: str | None, wanted: Filter | None) -> list[Copy]:
+    def _copies(self, query: Suspect, finder: CopyFinder, where: str | None, wanted: Filter | None) -> list[Copy]:
         """Up to one more than a verdict lists."""
         is_own, photo, kept = finder is self._finder, query.photo, dict[str, Found]()
         query, own = self._query_for(query, self._finder, finder), photo.id if is_own else None
@@ -104,11 +104,11 @@ class Verifier:
         return replace(found.copy, missing=other.is_missing_beside(photo.file))
 
     @staticmethod
-    def _query_for(query: Query, source: CopyFinder, target: CopyFinder) -> Query:
+    def _query_for(query: Suspect, source: CopyFinder, target: CopyFinder) -> Suspect:
         """Vectors mean nothing under other features."""
         if source.mirror.stored.spec.features == target.mirror.stored.spec.features:
             return query
-        return Query(query.photo._replace(vectors=query.photo.vectors[:0]))
+        return Suspect(query.photo._replace(vectors=query.photo.vectors[:0]))
 
     def _finder_in(self, other: StoredCollection) -> CopyFinder:
         return CopyFinder(Searcher(Mirror(other, self._mirror.memory)))

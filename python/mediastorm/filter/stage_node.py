@@ -13,7 +13,7 @@ from mediastorm.errors import InputError
 from mediastorm.features.user_models import raw_scores
 from mediastorm.filter.algorithm.classifier import Classifier
 from mediastorm.filter.algorithm.feedback import corrected
-from mediastorm.filter.algorithm.meters import Budget, Drift, Window
+from mediastorm.filter.algorithm.meters import Budget, DriftMeter, Window
 from mediastorm.filter.algorithm.planner import KEEPS
 from mediastorm.filter.control import Points
 from mediastorm.filter.items import Batch, mean_vectors, photo_of
@@ -48,7 +48,7 @@ class StageNode(Node):
         self._budget = Budget(1 / self._service if self._service else np.inf)
         # Each stage gives up on an item early enough to leave the later ones some time.
         self._patience = chain.options.deadline * (0.5 + 0.4 * (stage + 1) / len(chain.stages))
-        self._windows, self._drift = [Window() for _ in chain.options.streams], Drift()
+        self._windows, self._drift = [Window() for _ in chain.options.streams], DriftMeter()
         self._random = np.random.default_rng(chain.options.seed)
         self._first_item: float | None = None
         self._busy, self._served, self._is_warm = self._own.seconds, 1.0, False

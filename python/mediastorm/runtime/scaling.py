@@ -16,7 +16,7 @@ class Progress(NamedTuple):
     done: int
 
 
-class Change(NamedTuple):
+class Rescale(NamedTuple):
     parallelism: int
     reason: str
 
@@ -30,7 +30,7 @@ class Scaler:
         self._raised_from: tuple[int, float] | None = None  # subtasks, and their messages a second
         self._each, self._calm, self._resting = math.inf, 0, 0  # `_each` is what one subtask can do in a second
 
-    def see(self, now: Progress, subtasks: int, most: int) -> Change | None:
+    def see(self, now: Progress, subtasks: int, most: int) -> Rescale | None:
         """Once a period. The period after a change does not count, since the job restarts in it."""
         before, self._last, self._resting = self._last, now, max(self._resting - 1, 0)
         if not before:
@@ -53,6 +53,6 @@ class Scaler:
             return self._change(fewer, f"only {arriving:,.0f} messages a second arrive")
         return None
 
-    def _change(self, parallelism: int, reason: str) -> Change:
+    def _change(self, parallelism: int, reason: str) -> Rescale:
         self._last, self._calm = None, 0
-        return Change(parallelism, reason)
+        return Rescale(parallelism, reason)

@@ -16,7 +16,7 @@ from mediastorm.api.home import Home
 from mediastorm.api.uploads import Decoders
 from mediastorm.errors import NoSuchCollectionError, ServiceError, UsageError
 from mediastorm.server.batching import SearchBatches
-from mediastorm.server.history import History
+from mediastorm.server.history import RateHistory
 from mediastorm.server.pools import BoundedPool
 from mediastorm.settings import Settings
 
@@ -39,7 +39,7 @@ class Backend:
         self.probes = BoundedPool("probe", threads=1, room=16)
         self.searches = BoundedPool("search", threads=os.cpu_count() or 1, room=1024)  # a task for each collection
         self.batches = SearchBatches(partial(self.on, self.searches))
-        self.history = History()
+        self.history = RateHistory()
         self.history.follow(lambda: self.home.settings.embedded or self.snapshot())
         self.pools = (self.searches, self.reads, self.writes, self.images, self.scans, self.watching, self.probes)
         self._snapshotting = threading.Lock()

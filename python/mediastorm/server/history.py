@@ -19,7 +19,7 @@ _FIGURES = ("arrival_rate", "indexed_rate", "lag_records", "freshness")
 Snapshot = dict[str, Any]
 
 
-class History:
+class RateHistory:
     def __init__(self) -> None:
         self._seen: deque[tuple[float, dict[str, dict[str, Any]]]] = deque()
         self._lock, self._closed, self._asked = threading.Lock(), threading.Event(), -float(KEPT_SECONDS)

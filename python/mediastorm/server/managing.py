@@ -149,7 +149,7 @@ async def measure_collections_recall(name: Name, request: Request) -> Response:
     return reply(await backend_of(request).write(name, measure))
 
 
-@aliases.post("", **_asking(schemas.Alias, schemas.Aliases))
+@aliases.post("", **_asking(schemas.Alias, schemas.AliasesReply))
 async def point_alias(request: Request) -> Response:
     """Point an alias at a collection, or remove it. Every server has the change once this answers."""
     asked, backend = schemas.Alias.of_body(request), backend_of(request)

@@ -74,7 +74,7 @@ async def list_collections(request: Request) -> Response:
     return reply({"collections": await backend.reads.run(describe_all), "home": str(backend.home.settings.home)})
 
 
-@aliases.get("", response_model=schemas.Aliases)
+@aliases.get("", response_model=schemas.AliasesReply)
 async def list_aliases(request: Request) -> Response:
     backend = backend_of(request)
     return reply({"aliases": await backend.reads.run(backend.home.aliases)})

@@ -122,7 +122,7 @@ class Alias(_Asked):
     collection: str | None = Field(description="Null removes the alias.", json_schema_extra={"pattern": _NAME})
 
 
-class Aliases(BaseModel):
+class AliasesReply(BaseModel):
     aliases: dict[str, str]
 
 
@@ -347,7 +347,7 @@ class VerdictReply(BaseModel):
     reason: str | None = Field(None, description="Of an error.")
 
 
-class Original(BaseModel):
+class OriginalReply(BaseModel):
     pixels: list[int] | None = Field(description="Its width and height.")
     bytes: int
     time: float = Field(description="When its file was last changed, or else when it was added.")
@@ -357,7 +357,7 @@ class Original(BaseModel):
 class Groups(BaseModel):
     groups: list[list[str]] = Field(description="The largest first.")
     ranked: list[list[str]] = Field(description="The same, each with the photo to keep first.")
-    originals: dict[str, Original]
+    originals: dict[str, OriginalReply]
     blank_ids: list[str]
     error_ids: list[str]
     photos: int

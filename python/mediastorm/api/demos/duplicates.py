@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from mediastorm.api.demos.material import Shown, command, draw_rows, made_once, photo, shipped_photos
+from mediastorm.api.demos.material import DemoResult, command, draw_rows, made_once, photo, shipped_photos
 from mediastorm.api.duplicates import check
 from mediastorm.api.home import Home
 from mediastorm.duplicates.algorithm.verdict import Box
@@ -19,7 +19,7 @@ _SIDE, _PAIRS, _MOST_SHOWN = 200, 2, 8
 _KINDS = {"file": "is the file", "picture": "is the picture", "part": "is a part of", "contains": "contains"}
 
 
-def run(home: Home, progress: Progress) -> Shown:
+def run(home: Home, progress: Progress) -> DemoResult:
     folder = made_once(home.settings.home / "demo" / "duplicates", _make)
     photos, uploads = folder / "photos", folder / "uploads"
     (collection := home.collection(NAME)).add(photos, progress=progress)
@@ -34,7 +34,7 @@ def run(home: Home, progress: Progress) -> Shown:
         if not said:
             _paste(strip, 0, thumbnail, None)
         rows[f"{Path(verdict.id or '').name} {', and '.join(said) or 'has no copy'}"] = np.asarray(strip)
-    return Shown(
+    return DemoResult(
         "\n".join(rows),
         draw_rows(folder / "result.png", dict(list(rows.items())[:_MOST_SHOWN])),
         [command("add", NAME, photos), command("duplicates", NAME, uploads)],

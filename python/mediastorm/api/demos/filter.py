@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mediastorm.api.demos.material import Shown, command, draw_rows, made_once, photo
+from mediastorm.api.demos.material import DemoResult, command, draw_rows, made_once, photo
 from mediastorm.api.filter import Run
 from mediastorm.api.home import Home
 from mediastorm.filter.api import train
@@ -31,7 +31,7 @@ capacity = 20    # photos a second
 _SIDE, _SHOWN, _RATE = 96, 12, 100
 
 
-def run(home: Home, progress: Progress) -> Shown:
+def run(home: Home, progress: Progress) -> DemoResult:
     folder = made_once(home.settings.home / "demo" / "filter", _make)
     labels, stages, inbox = folder / "labels.csv", folder / "stages.toml", folder / "inbox"
     train(home.settings, NAME, labels, stages, progress)
@@ -41,7 +41,7 @@ def run(home: Home, progress: Progress) -> Shown:
         ids[decision["outcome"]].append(decision["id"])
     titles = {"accepted": "accepted", "shed": "shed, to be judged when there is time", "rejected": "rejected"}
     rows = {f"{len(ids[outcome])} {title}": _strip(ids[outcome]) for outcome, title in titles.items()}
-    return Shown(
+    return DemoResult(
         f"Filtered a folder of photos at {_RATE} a second: {'; '.join(rows)}.",
         draw_rows(folder / "result.png", rows),
         [

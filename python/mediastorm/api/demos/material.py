@@ -17,7 +17,7 @@ _PHOTOS = (
 )
 
 
-class Shown(NamedTuple):
+class DemoResult(NamedTuple):
     summary: str
     picture: Path
     commands: list[str]  # that do the same

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from mediastorm.api.demos.material import Shown, command, draw_rows, made_once, photo
+from mediastorm.api.demos.material import DemoResult, command, draw_rows, made_once, photo
 from mediastorm.api.home import Home
 from mediastorm.errors import UsageError
 from mediastorm.io.video import Video
@@ -20,7 +20,7 @@ _POSTERS = ("astronaut", "motorcycle_left", "chelsea")
 _FRAMES, _SIZE = 30, (640, 400)
 
 
-def run(home: Home, progress: Progress) -> Shown:
+def run(home: Home, progress: Progress) -> DemoResult:
     folder = made_once(home.settings.home / "demo" / "recognize", _make)
     posters, video, marked = folder / "posters", folder / "hall.mp4", folder / "marked.mp4"
     gallery = home.collection(NAME) if NAME in home.list() else home.create(NAME, features="sift")
@@ -33,7 +33,7 @@ def run(home: Home, progress: Progress) -> Shown:
     with Video(marked) as film:
         step = max((film.frames or 1) // 3, 1)
         stills = [shot.rgb for shot in film if shot.number % step == step // 2][:3]
-    return Shown(
+    return DemoResult(
         f"Found {found}, of {events.summary()['processed']}. {marked} shows them.",
         draw_rows(folder / "result.png", {f"Three frames of {marked.name}": np.hstack(stills)}),
         [command("add", NAME, posters), command("recognize", video, "--gallery", NAME, "--output", marked)],

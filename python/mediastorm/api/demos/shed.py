@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.signal import lfilter
 
-from mediastorm.api.demos.material import Shown, command, made_once
+from mediastorm.api.demos.material import DemoResult, command, made_once
 from mediastorm.api.home import Home
 from mediastorm.progress import Progress
 from mediastorm.shed.api import ShedRun, train
@@ -19,7 +19,7 @@ _LIMIT, _BUDGET = 6, 0.25
 _MINUTES = {"last-week.csv": 5000, "today.csv": 600}
 
 
-def run(home: Home, progress: Progress) -> Shown:
+def run(home: Home, progress: Progress) -> DemoResult:
     folder = made_once(home.settings.home / "demo" / "shed", _make)
     (past, today), tasks = (folder / name for name in _MINUTES), folder / "tasks.toml"
     progress("Training, and choosing what to read", None)
@@ -27,7 +27,7 @@ def run(home: Home, progress: Progress) -> Shown:
     steps = ShedRun(home.settings, NAME, today, _BUDGET)
     observed = [{source for one in step.decisions for source in one["observed"]} for step in steps]
     errors = [task["error"] for task in steps.summary()["tasks"].values() if task["error"] is not None]
-    return Shown(
+    return DemoResult(
         f"Took {steps.summary()['spent']:.0%} of the readings, and {1 - np.mean(errors):.1%} of decisions were right.",
         _draw(folder / "result.png", today, observed),
         [

@@ -14,20 +14,20 @@ _FARTHEST = 13  # bits. One in 10,000 unrelated points is as near.
 _LEAST_SCORE = 0.8
 
 
-class Points(NamedTuple):
+class KeptPoints(NamedTuple):
     signatures: np.ndarray
     places: np.ndarray
     owners: np.ndarray  # the number of each one's picture
 
 
 class PointLists:
-    def __init__(self, parts: Sequence[Points], allocate: Callable[[int, np.dtype], np.ndarray]) -> None:
+    def __init__(self, parts: Sequence[KeptPoints], allocate: Callable[[int, np.dtype], np.ndarray]) -> None:
         count = sum(len(part.owners) for part in parts)
         # Longer lists find more, so they are kept at the length that a query can afford.
         self._bits = int(np.clip(np.log2(1 + count / 24), 10, LISTED_BITS))
         sizes, self.points = (
             np.zeros(2**self._bits, np.uint32),
-            Points(*(allocate(count, one.dtype) for one in parts[0])),
+            KeptPoints(*(allocate(count, one.dtype) for one in parts[0])),
         )
         for part in parts:
             point_kernels.count_lists(part.signatures, self._bits, sizes)

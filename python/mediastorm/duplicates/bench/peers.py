@@ -13,7 +13,7 @@ import numpy as np
 import orjson
 
 from mediastorm.bench.peer_env import peer_python
-from mediastorm.duplicates.bench.trial import Pair, Trial
+from mediastorm.duplicates.bench.trial import CopyTrial, Pair
 from mediastorm.errors import InputError, MediastormError
 from mediastorm.features.extractors import choose_extractor
 from mediastorm.progress import Report
@@ -22,8 +22,8 @@ from mediastorm.settings import user_cache
 _PDQ, _DINO = ("pdqhash==0.2.8", "numpy", "pillow"), "facebook/dinov2-small"
 
 
-class Peer:
-    def __init__(self, name: str, rows: np.ndarray, trial: Trial, most_wrong: float) -> None:
+class CopyPeer:
+    def __init__(self, name: str, rows: np.ndarray, trial: CopyTrial, most_wrong: float) -> None:
         """`rows` has unit vectors for some orientations of each file of the collection, and then of each copy."""
         self.name, self._rows, self._trial = name, rows, trial
         among = self._similar(trial.reported)[:, : trial.photos]
@@ -59,12 +59,12 @@ class Peer:
         return similar
 
 
-def peers(trial: Trial, most_wrong: float, scratch: Path, report: Report) -> Iterator[Peer]:
+def peers(trial: CopyTrial, most_wrong: float, scratch: Path, report: Report) -> Iterator[CopyPeer]:
     files = [*trial.files, *(file for copies in trial.copies.values() for file in copies.values())]
     bits = _cached("pdq", files, partial(_pdq, files, scratch, report))
-    yield Peer("PDQ", np.where(bits, np.float32(1 / 16), np.float32(-1 / 16)), trial, most_wrong)
+    yield CopyPeer("PDQ", np.where(bits, np.float32(1 / 16), np.float32(-1 / 16)), trial, most_wrong)
     if importlib.util.find_spec("transformers"):
-        yield Peer("DINOv2", _cached("dinov2", files, partial(_dino, files, report)), trial, most_wrong)
+        yield CopyPeer("DINOv2", _cached("dinov2", files, partial(_dino, files, report)), trial, most_wrong)
     else:
         report("DINOv2 is left out; it needs mediastorm[transformers]")
 

@@ -18,7 +18,7 @@ from mediastorm.bench.turns import in_turns
 from mediastorm.duplicates.bench.edits import PLAIN_EDITS, edited
 from mediastorm.duplicates.bench.peers import peers
 from mediastorm.duplicates.bench.templates import SMALL_SLOT
-from mediastorm.duplicates.bench.trial import Pair, Trial, objects_folder, photos_in
+from mediastorm.duplicates.bench.trial import CopyTrial, Pair, objects_folder, photos_in
 from mediastorm.io.images.contact_sheet import Shown, write_contact_sheet
 from mediastorm.io.images.folders import photo_id
 from mediastorm.progress import Report
@@ -30,7 +30,7 @@ _TIMED, _REVERSED = 100, 20
 def measure(data: Path, queries: int, with_peers: bool, page: Path | None, report: Report) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(prefix="mediastorm-") as scratch, mediastorm.open(Path(scratch, "home")) as home:
         report("Making copies and templates")
-        trial, collection = Trial(objects_folder(data), queries, Path(scratch)), home.collection("photos")
+        trial, collection = CopyTrial(objects_folder(data), queries, Path(scratch)), home.collection("photos")
         report(f"Indexing {len(trial.files):,} pictures")
         collection.add(trial.files, engine="process")
         ids = [photo_id(path) for path in trial.files]
@@ -75,7 +75,7 @@ def measure(data: Path, queries: int, with_peers: bool, page: Path | None, repor
             write_contact_sheet(page, "Pairs that count as wrong", rows)
 
 
-def _cost(home: Home, collection: Collection, trial: Trial, report: Report) -> Iterator[Figure]:
+def _cost(home: Home, collection: Collection, trial: CopyTrial, report: Report) -> Iterator[Figure]:
     """Of the same uploads among a tenth of the pictures and among all, from the file to the verdict."""
     (tenth := home.collection("tenth")).add(trial.files[::10], engine="process")
     uploads = [file.read_bytes() for copies in trial.copies.values() for at, file in copies.items() if at % 10 == 0]
@@ -94,7 +94,7 @@ def _cost(home: Home, collection: Collection, trial: Trial, report: Report) -> I
     yield Figure("that / the same among a tenth", costs["all"] / costs["a tenth"], at_most=1.5)
 
 
-def _from_the_original(collection: Collection, trial: Trial, ids: list[str]) -> Iterator[Figure]:
+def _from_the_original(collection: Collection, trial: CopyTrial, ids: list[str]) -> Iterator[Figure]:
     """As when a photo is blocked after its copies were uploaded."""
     hard = [
         pair for edit, own in trial.copies.items() if edit not in PLAIN_EDITS for pair in [*own.items()][:_REVERSED]

@@ -28,7 +28,7 @@ def photos_in(folder: Path) -> list[Path]:
     return sorted(photo.path for photo in Photos([folder]).files)
 
 
-class Trial:
+class CopyTrial:
     """`files` are the collection: the photos, and then the pictures on templates."""
 
     def __init__(self, folder: Path, queries: int, scratch: Path) -> None:

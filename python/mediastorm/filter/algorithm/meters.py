@@ -49,7 +49,7 @@ class Window:
         return (right / KEEPS + _HELD_OUT_WORTH * expected) / (len(best) + _HELD_OUT_WORTH)
 
 
-class Drift:
+class DriftMeter:
     """How far the latest items' mean lies from that of the training items, in their standard deviations."""
 
     def __init__(self) -> None:

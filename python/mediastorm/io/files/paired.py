@@ -19,6 +19,8 @@ from mediastorm.records.parsing.vectors import is_list, is_number
 
 _VECTOR = "vector"
 
+_FEW_NUMBERS = 8  # columns, such as a width and a height, which beside an array are tags and no vector
+
 
 def pair_up(paths: list[Path], local: Callable[[Path], Path] = Path) -> list[tuple[Path, Path | None]]:
     """Each file with its table, if any: one without vectors that has the same name, or ends in the same number.
@@ -59,7 +61,7 @@ def _lacks_vectors(path: Path) -> bool:
             kept, spread = lay_out("", schema.names, lists, numbers, Choice())
         except InputError:
             return not lists
-        return not spread and not {"vector", "vectors", "delete", "update"} & set(kept.values())
+        return len(spread) <= _FEW_NUMBERS and not {"vector", "vectors", "delete", "update"} & set(kept.values())
     return False
 
 
