@@ -42,6 +42,7 @@ def test_every_sample_is_indexed_or_refused_for_a_true_reason(home, shared):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_photos_are_ranked_by_the_mpeg7_distance(home, shared):
     collection = home.collection("photos")
     collection.add(shared / "data/photos/grocery")

@@ -219,7 +219,6 @@ def saved(cluster, name):
     return sorted((cluster.settings.home / "checkpoints" / name).rglob("_metadata"), key=lambda f: f.stat().st_mtime)
 
 
-@pytest.mark.long
 def test_up_passes_over_damaged_checkpoints_and_leaves_a_cancelled_job_alone(cluster, streams):
     settings, (half_damaged, damaged) = cluster.settings, streams
     with storm(streams):

@@ -246,6 +246,7 @@ def test_two_writers_and_a_backup_while_they_write(cluster, served, tmp_path):
     assert before <= counts[0] < served.info()["count"] == before + 3000
 
 
+@pytest.mark.long
 def test_the_shards_compactors_take_over_a_large_collection_and_are_started_again(cluster, served, monkeypatch):
     stored, model, random = served.handle.current().stored, Model(), np.random.default_rng(1)
     shrink_limits(monkeypatch, page=4096, most=2**28)

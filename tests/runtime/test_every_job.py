@@ -147,6 +147,7 @@ def lost_jobmanager(fleet):
 
 @pytest.mark.stack
 @every_job
+@pytest.mark.long
 def test_up_resumes_it_after_a_lost_jobmanager(fleet, lost_jobmanager, job):
     before, id = lost_jobmanager[job], fleet.id(job)
     answers_rightly(fleet, job)

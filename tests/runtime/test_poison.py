@@ -89,11 +89,11 @@ def unharmed(fleet):
 def poisoned(fleet, unharmed):
     """By topic, the offset of a message that unpacks to more than the limit. Good items in every codec follow."""
     offsets = {}
-    for driver in fleet.senders:
+    for driver in fleet.drivers.values():
         for kind, (good, others) in driver.specimens().items():
             topic = topic_name(driver.name, kind)
             offsets[topic] = poison(fleet.settings.kafka, topic, good, others)
-        for codec in CODECS:
+        for codec in CODECS * driver.sends:
             driver.send([driver.own(codec)], codec)
     return offsets
 
@@ -114,7 +114,7 @@ def test_photos_verdicts_and_answers_keep_within_their_topics_limits(fleet, unha
     extract, pivots, search, kafka = fleet["extract"], fleet["pivots"], fleet["search"], fleet.settings.kafka
     # Together they are too much for `records`, and their ids for one verdict. The last is too much by itself.
     copies = [{"id": "\x01" * 500 + str(n), "image": picture("copy"), "tags": {"text": "x" * 4000}} for n in range(9)]
-    large = {"id": "large", "image": picture("large"), "tags": {"a": "x" * 16_300}}
+    large = {"id": "large", "image": picture("large", 400), "tags": {"a": "x" * 16_300}}
     send_compressed(kafka, extract.topic, [*copies, large])
     ids = values(copies, "id")
     unharmed("pivots", lambda: ids | {"large"} <= set(pivots.answers()), "the verdicts")
@@ -134,13 +134,13 @@ def test_photos_verdicts_and_answers_keep_within_their_topics_limits(fleet, unha
 @pytest.mark.stack
 def test_the_filter_cuts_its_outputs_and_reads_pins_in_every_codec(fleet, unharmed):
     driver, got, kafka = fleet["filter"], fleet["filter"].got, fleet.settings.kafka
-    block = [{"id": f"b{row}", "vector": driver.WANTED} for row in range(2000)]
+    block = [{"id": f"b{row}", "vector": driver.WANTED} for row in range(1000)]
     block[7] = {"id": "large", "vectors": [driver.WANTED] * 3000}
     send_compressed(kafka, driver.topic, [json.dumps(block)])
     for codec in CODECS:
         send_compressed(kafka, topic_name(driver.name, "control"), [{"stage": codec, "point": 0.1}], codec)
     wanted = values(block, "id") - {"large"}
-    unharmed("filter", lambda: wanted <= values(got["decisions"], "id"), "the decisions")
+    unharmed("filter", lambda: wanted <= set(driver.answers()), "the decisions, also on what was shed")
     unharmed("filter", lambda: all(said(got["refused"], "control", codec) for codec in CODECS), "the pins' refusals")
     unharmed("filter", lambda: said(got["refused"], '"large"', "max.message.bytes"), "the large record's refusal")
     assert {one["id"] for one in got["decisions"] if one["outcome"] == "accepted"} >= wanted

@@ -230,6 +230,7 @@ print(int(next(line for line in open("/proc/self/status") if line.startswith("Vm
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_searcher_keeps_to_a_quarter_of_the_collection(home, tmp_path):
     random = np.random.default_rng(7)
     vectors, queries = np.tile(clustered(random, 50_000, 256), (5, 1)), clustered(random, 50, 256)

@@ -23,9 +23,9 @@ SMALL = 16_384  # the least max.message.bytes that a job takes
 VECTOR = [1] * 176
 
 
-def picture(seed):
+def picture(seed, side=48):
     """In base64. No two seeds give copies."""
-    return base64.b64encode(encoded(noise(48, 48, zlib.crc32(seed.encode())))).decode()
+    return base64.b64encode(encoded(noise(side, side, zlib.crc32(seed.encode())))).decode()
 
 
 class Driver:
@@ -173,6 +173,9 @@ class Pivots(OfPhotos):
     def is_right(self):
         items = {id: verdict for id, verdict in self.standing().items() if str(id).startswith("item")}
         return all(verdict == ("error" if id.endswith("bad") else "ok", []) for id, verdict in items.items())
+
+    def specimens(self):
+        return {"checks": ({"id": "checked", "image": picture("checked")}, ("tags", "path"))}
 
 
 class Search(OfPhotos):

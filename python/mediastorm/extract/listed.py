@@ -65,7 +65,8 @@ def _content(value: object, folder: str) -> tuple[bytes | None, str | None]:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value), None
     if not isinstance(value, str | os.PathLike) or not (text := os.fspath(value)) or "\0" in text:
-        raise InputError(f"its image is {fields.shown(value)}; give the file's bytes, its path, or an s3:// URL")
+        fault = "it has no image" if value is None else f"its image is {fields.shown(value)}"
+        raise InputError(f"{fault}; give the file's bytes, its path, or an s3:// URL")
     if text.startswith("data:") or _begins_an_image(text):
         return image_bytes(text), None
     if "://" in text and not is_url(text):

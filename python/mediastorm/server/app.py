@@ -19,6 +19,7 @@ from mediastorm.server.access import Tokens
 from mediastorm.server.backend import Backend
 from mediastorm.server.middleware import RequestMiddleware
 from mediastorm.server.replies import EXPECTED_ERRORS, error_reply
+from mediastorm.server.shortcut import Shortcut
 from mediastorm.settings import Settings
 
 _STATIC = Path(__file__).with_name("static")
@@ -54,6 +55,7 @@ def build_app(settings: Settings, tokens: Tokens) -> FastAPI:
     app.state.backend, app.state.registry = backend, registry
     ProcessCollector(registry=registry)
     watching.register_metrics(registry, backend)
+    app.add_middleware(Shortcut, route=reading.SEARCH)
     app.add_middleware(RequestMiddleware, tokens=tokens, registry=registry)
     modules = reading, watching, writing, duplicates, managing, held_photos
     for router in (*(module.router for module in modules), reading.aliases, managing.aliases):

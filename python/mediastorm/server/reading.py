@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import Query, Request, Response
+from fastapi.routing import APIRoute
 
 from mediastorm.api import browse, uploads
 from mediastorm.api.collection import Collection
@@ -23,7 +24,6 @@ router = schemas.router("/v1/collections")
 aliases = schemas.router("/v1/aliases", tags=["collections"])
 
 
-# It takes its name from the path itself: FastAPI's way would add a tenth to the time of a search.
 @router.post(
     "/{name}/search",
     tags=["search"],
@@ -47,6 +47,9 @@ async def search(request: Request) -> Response:
         return _hits(uploads.search_vectors_of_one(collection, _record(collection, id).vectors, options, refresh=False))
 
     return await backend.read(name, find)
+
+
+SEARCH = cast(APIRoute, router.routes[-1])  # for the shortcut
 
 
 @router.post("/{name}/search/image", tags=["search"], response_model=schemas.Hits, openapi_extra=schemas.IMAGE_BODY)

@@ -42,6 +42,7 @@ def test_the_unordered_best_are_the_best_even_among_ties(values, count, queries)
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_scan_for_other_processors_gives_the_same(tmp_path):
     plain = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     test = f"{__file__}::test_a_scan_gives_exact_integer_distances_even_at_the_extremes"

@@ -125,12 +125,14 @@ def photos(cluster, admin):
     return collection
 
 
+@pytest.mark.long
 def test_input_that_expired_unread_is_reported_and_the_rest_is_indexed(cluster, photos):
     until(lambda: lag(cluster, photos.name) == (0, 0) and notices(photos))
     assert notices(photos) == [EXPIRED]
     assert xs(photos, "expired", "expired too", "kept") == [None, None, 1]
 
 
+@pytest.mark.long
 def test_what_follows_a_lost_tail_is_indexed_and_what_was_lost_is_no_success(cluster, theirs, photos):
     settings, (collection, topic) = cluster.settings, theirs
     images, image = f"mediastorm.{photos.name}.images", encoded(coffee())
