@@ -28,9 +28,9 @@ class Page(NamedTuple):
     next: str | None  # `after` for the following page, if there is one
 
 
-def catch_up(collection: Collection) -> None:
+def catch_up(collection: Collection, asked: float | None = None) -> None:
     """`record` answers as of the last call of this, or of any later read."""
-    collection.handle.read(lambda opened: opened.searcher.catch_up())
+    collection.handle.read(lambda opened: opened.searcher.catch_up(asked=asked))
 
 
 def record(collection: Collection, id: str) -> Record | None:

@@ -321,7 +321,7 @@ class Collection:
             def write(mirror: Mirror) -> int:
                 return write_records(local, mirror.stored.spec, _each(live_records(mirror), renew))
 
-            return self.handle.read_aside(write)
+            return self.handle.read_aside(write, whole=True)
 
     def backup(self, path: str | os.PathLike[str], progress: Progress = no_progress) -> None:
         """Copy the live records as they are at one moment into a file or an object, while indexing goes on."""

@@ -80,10 +80,20 @@ class Handle:
                     return read(opened)
             return read(self.current())
 
-    def read_aside(self, read: Callable[[Mirror], T]) -> T:
-        """On the collection as it is now, for a long read that only looks at its segments. Searches go on meanwhile."""
-        mirror = self.read_mirror(copy.copy)
+    def read_aside(self, read: Callable[[Mirror], T], whole: bool = False) -> T:
+        """On the collection as it is now, for a long read that only looks at its segments. Searches go on meanwhile.
+
+        Unless it needs the `whole` of what the manifest lists, segments that were compacted may stand for their result.
+        """
+
+        def copied(opened: Opened) -> Mirror:
+            if whole or not opened.searcher.has_snapshot:
+                return self.read_mirror(copy.copy)
+            opened.searcher.catch_up()  # Catching up apart from it would hold up its queries, twice over.
+            return copy.copy(opened.mirror)
+
         try:
+            (mirror := self.read(copied)).resolve()
             return read(mirror)
         except DamagedError:  # or only swept meanwhile
             return self.read_mirror(read)

@@ -119,6 +119,8 @@ def _many_clients(pipe: harness.Pipe, data: Dataset, seconds: float) -> Iterator
     requests, (feed, due) = _requests(pipe.name, data), _rewrites(data, seconds)
     kinds, memory = [kind for kind, clients in _CLIENTS.items() for _ in range(clients)], list[float]()
     with running_server(pipe.home.settings.home) as server, ThreadPoolExecutor(len(kinds)) as pool:
+        with contextlib.closing(Client(server.url)) as first:
+            _rate(first, itertools.cycle(requests["search"]))  # it loads the collection
         process, start = psutil.Process(server.pid), time.monotonic()
         with harness.Watcher(lambda: memory.append(process.memory_info().rss / 1e6), 0.1):
             clients = [

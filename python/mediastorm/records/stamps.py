@@ -56,7 +56,7 @@ def winners(table: pa.RecordBatch) -> np.ndarray:
     hashes = column(table, "hash")
     wins = np.ones(len(hashes), bool)
     ordered = np.sort(hashes)
-    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    repeated = distinct(ordered[1:][ordered[1:] == ordered[:-1]])
     if len(repeated):
         rivals = np.flatnonzero(among(hashes, repeated))
         # Hashes are quick to sort, but two ids can share one, so the ids themselves decide.
@@ -75,14 +75,23 @@ def among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     return ordered.take(np.searchsorted(ordered, hashes), mode="clip") == hashes
 
 
+def distinct(hashes: np.ndarray) -> np.ndarray:
+    """As np.unique, whose hash table is many times slower than a sort."""
+    ordered = np.sort(hashes)
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]
+
+
 def matching(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Indexes of the entries of `ordered` that are in `wanted`. Both are sorted, and `wanted` has no repeats."""
     if len(ordered):  # a shard's hashes are one stretch of all
         wanted = wanted[wanted.searchsorted(ordered[0]) : wanted.searchsorted(ordered[-1], "right")]
     if len(wanted) > len(ordered):
         return np.flatnonzero(among(ordered, wanted))
-    wanted = wanted[among(wanted, ordered)]
-    first = np.searchsorted(ordered, wanted, "left")
+    first = np.searchsorted(ordered, wanted)
+    found = ordered.take(first, mode="clip") == wanted if len(wanted) else np.empty(0, bool)
+    first, wanted = first[found], wanted[found]
+    if not (ordered.take(first + 1, mode="clip") == wanted)[first + 1 < len(ordered)].any():
+        return first  # no hash is there twice, as is usual
     counts = np.searchsorted(ordered, wanted, "right") - first
     return np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
 

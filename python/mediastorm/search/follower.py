@@ -33,13 +33,14 @@ class Follower:
         self._threads: dict[str, threading.Thread] = {}
         _followers.add(self)
 
-    def leased(self, seen: Mirror, renew: bool = True) -> Snapshot:
-        """One that has every write that was reported as searchable, and all that the caller has `seen`."""
-        began = time.monotonic()
+    def leased(self, seen: Mirror, renew: bool = True, asked: float | None = None) -> Snapshot:
+        """One that has every write that was reported as searchable when it was `asked` for, and all that was `seen`."""
+        now = time.monotonic()
+        began = asked or now
         if renew:
-            if self._lease and began - self._asked < IDLE_SECONDS:
+            if self._lease and now - self._asked < IDLE_SECONDS:
                 self._keep_running("renews", self._renew)
-            self._asked = began
+            self._asked = now
         if not self._is_valid(seen, began):
             with self._advancing:
                 if not self._is_valid(seen, began):

@@ -40,9 +40,16 @@ class Searcher:
         self._tags = TagSearch()
         self._list: tuple[Filter | None, GlobalList] | None = None
 
-    def catch_up(self, renew: bool = True) -> None:
-        """With every write that has been reported as searchable. Unless it is to `renew`, no query is expected soon."""
-        self._adopt(self._follower.leased(self.mirror, renew))
+    @property
+    def has_snapshot(self) -> bool:
+        return self._snapshot.sequence >= 0
+
+    def catch_up(self, renew: bool = True, asked: float | None = None) -> None:
+        """With every write that has been reported as searchable. Unless it is to `renew`, no query is expected soon.
+
+        Callers that have waited their turn give the monotonic time when they `asked`, and so share one refresh.
+        """
+        self._adopt(self._follower.leased(self.mirror, renew, asked))
         if not renew:
             self._follower.tidy_soon()
 

@@ -73,9 +73,11 @@ class Backend:
         return self.on(self.writes, name, call)
 
     def read(self, name: str, call: Callable[[Collection], T]) -> Awaitable[T]:
+        asked = time.monotonic()
+
         def work(collection: Collection) -> T:
             with collection.handle.reading:
-                browse.catch_up(collection)
+                browse.catch_up(collection, asked)
                 return call(collection)
 
         return self.on(self.reads, name, work)

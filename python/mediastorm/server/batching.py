@@ -1,6 +1,7 @@
 """Searches that come while a collection is busy are answered together, from one snapshot."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -16,15 +17,16 @@ from mediastorm.search.results import Results
 from mediastorm.server.replies import RequestError
 
 _MOST_WAITING = 1024
-_MOST_TOGETHER = 128
+_FEW, _MOST_TOGETHER = 8, 128
 
 Run = Callable[[str, Callable[[Collection], Any]], Awaitable[Any]]  # in a thread, on the collection of this name
 Answer = dict[str, Any]
 
 
-class _Query(NamedTuple):
+class _HeldSearch(NamedTuple):
     vector: list[float]
     options: SearchOptions
+    asked: float
     answer: asyncio.Future[Answer]
 
 
@@ -33,7 +35,7 @@ class SearchBatches:
 
     def __init__(self, run: Run) -> None:
         self._run, self.held = run, 0
-        self._waiting: dict[str, list[_Query]] = {}
+        self._waiting: dict[str, list[_HeldSearch]] = {}
         self._drains: set[asyncio.Task] = set()  # the loop does not keep them alive
 
     async def search(self, name: str, vector: list[float], options: SearchOptions) -> Answer:
@@ -43,7 +45,8 @@ class SearchBatches:
             self._waiting[name] = []
             self._drains.add(drain := asyncio.create_task(self._drain(name)))
             drain.add_done_callback(self._drains.discard)
-        self._waiting[name].append(query := _Query(vector, options, asyncio.get_running_loop().create_future()))
+        query = _HeldSearch(vector, options, time.monotonic(), asyncio.get_running_loop().create_future())
+        self._waiting[name].append(query)
         self.held += 1
         try:
             return await query.answer
@@ -51,8 +54,10 @@ class SearchBatches:
             self.held -= 1
 
     async def _drain(self, name: str) -> None:
-        while batch := self._waiting[name][:_MOST_TOGETHER]:
-            del self._waiting[name][: len(batch)]
+        waiting = self._waiting[name]
+        # Half at most, so that the event loop sends the answers of one batch while the next is searched.
+        while batch := waiting[: min(max(self.held // 2, _FEW), _MOST_TOGETHER)]:
+            del waiting[: len(batch)]
             try:
                 outcomes = await self._run(name, partial(_answers, batch))
             except Exception as error:
@@ -69,17 +74,17 @@ def answers_in(found: Results) -> list[Answer]:
     return [{"hits": hits, "more": more} for hits, more in zip(found.as_json(), found.more.tolist(), strict=True)]
 
 
-def _answers(batch: list[_Query], collection: Collection) -> list[tuple[_Query, Answer | Exception]]:
+def _answers(batch: list[_HeldSearch], collection: Collection) -> list[tuple[_HeldSearch, Answer | Exception]]:
     alike = defaultdict(list)
     for query in batch:
         # One with room for many hits goes alone, or a batch could take any amount of memory.
         alike[query.options, len(query.vector), None if query.options.width else id(query)].append(query)
     with collection.handle.reading:
-        browse.catch_up(collection)
+        browse.catch_up(collection, batch[-1].asked)
         return [pair for some in alike.values() for pair in zip(some, _together(collection, some), strict=True)]
 
 
-def _together(collection: Collection, queries: list[_Query]) -> list[Any]:
+def _together(collection: Collection, queries: list[_HeldSearch]) -> list[Any]:
     """One bad query spoils no other."""
     vectors = np.array([query.vector for query in queries])
     try:

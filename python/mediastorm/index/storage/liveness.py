@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from mediastorm.records.block import column, concat_tables, take
-from mediastorm.records.stamps import matching, winners
+from mediastorm.records.stamps import distinct, matching, winners
 
 
 class Liveness:
@@ -38,9 +38,9 @@ class Liveness:
         ordered = np.sort(np.concatenate([np.empty(0, np.uint64), *(self._hashes[segment] for segment in added)]))
         contested = [ordered[1:][ordered[1:] == ordered[:-1]]]
         if kept:
-            distinct = np.unique(np.concatenate(touched))
-            contested += [self._hashes[segment][matching(self._hashes[segment], distinct)] for segment in kept]
-        return set(added) | self._decide(np.unique(np.concatenate(contested)))
+            wanted = distinct(np.concatenate(touched))
+            contested += [self._hashes[segment][matching(self._hashes[segment], wanted)] for segment in kept]
+        return set(added) | self._decide(distinct(np.concatenate(contested)))
 
     def live(self, segment: str, cutoff: int | None) -> np.ndarray:
         """The winners that are neither tombstones nor expired."""

@@ -18,7 +18,7 @@ def byte_counts(mirror: Mirror) -> dict[str, int]:
         data = max(0, info.size - index - thumbnails)
         for part, size in (("live_bytes", data), ("index_bytes", index), ("thumbnail_bytes", thumbnails)):
             counts[part] += size * segment.live_count // max(1, info.records)
-    counts["dead_bytes"] = mirror.manifest.size - counts.total()
+    counts["dead_bytes"] = max(0, mirror.manifest.size - counts.total())
     return {part: counts[part] for part in PARTS}
 
 
