@@ -186,6 +186,7 @@ def test_a_searcher_whose_lease_is_not_renewed_still_finds_what_was_reported(clu
                 while not written.done():
                     other.collection(served.name).search(query)
                 written.result()
+                assert other.collection(served.name).count(f"id = '{id}'") == there
                 assert (id in other.collection(served.name).search(query).ids[0]) == there
 
 

@@ -15,7 +15,7 @@ from support.video import backdrop, moving, photo, scene, write_video
 from support.waiting import until
 
 
-def finder(home, gallery, shards=1, tiles=None):
+def finder(home, gallery, shards=1, tiles=(2, 2)):
     template = recognize.choose(home.settings, gallery, tiles=tiles).template
     return LocalPipeline(
         template, home.settings, {"whole" if tiles == (1, 1) else "match_gallery": shards}, strict=True
@@ -28,7 +28,7 @@ def look(pipeline, rgb):
     return [(Path(event["object"]).stem, np.array(event["outline"]) - 0.5) for event in result.events]
 
 
-@pytest.mark.parametrize(("shards", "tiles"), [(3, (1, 1)), (2, None), (7, (3, 2))])
+@pytest.mark.parametrize(("shards", "tiles"), [(3, (1, 1)), (2, (2, 2)), (7, (3, 2))])
 def test_objects_are_outlined_whatever_the_tiles_and_shards(galleries, shards, tiles):
     with finder(galleries, "few", shards, tiles) as pipeline:
         for seed, (name, cover) in enumerate([("coffee", None), ("camera", None), ("astronaut", "rocket")]):

@@ -59,7 +59,9 @@ def choose(
     if tiles and not gallery:
         raise UsageError("tiles divide the search for a gallery's objects; give --gallery, or leave --tiles out")
     files = [str(Path(file).absolute()) for file in gestures]
-    return Setup({"latency": 1.0, **bound, "stages": built_in(gallery, files, settings.parallelism, tiles or TILES)})
+    # Tiles add work, which pays only if each has a worker.
+    tiles = tiles or (TILES if settings.parallelism >= math.prod(TILES) else (1, 1))
+    return Setup({"latency": 1.0, **bound, "stages": built_in(gallery, files, settings.parallelism, tiles)})
 
 
 class VideoRun:

@@ -34,7 +34,7 @@ Gestures = Annotated[
 ]
 Template = Annotated[Path | None, typer.Option(metavar="FILE", help="Run this pipeline of your own instead.")]
 Tiles = Annotated[
-    str | None, typer.Option(metavar="AxD", help="Tiles across and down for SIFT. Else 2x2; 1x1 is none.")
+    str | None, typer.Option(metavar="AxD", help="Tiles across and down for SIFT. Else 2x2 with 4 workers.")
 ]
 Budget = Annotated[float | None, typer.Option(metavar="SHARE", help="Read only this share of the frames, 0 to 1.")]
 Shed = Annotated[str | None, typer.Option(metavar="MODEL", help="This shed model chooses them. Else movement does.")]

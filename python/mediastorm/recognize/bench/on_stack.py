@@ -21,7 +21,7 @@ from mediastorm.recognize.controller import decisions_path
 from mediastorm.recognize.messages import decode_frame, encode_frame
 from mediastorm.recognize.pipeline.local import LocalPipeline
 from mediastorm.recognize.pipeline.process import work_on_one_core
-from mediastorm.recognize.setups import Setup
+from mediastorm.recognize.setups import TILES, Setup
 from mediastorm.recognize.submission import RecognizeJob
 from mediastorm.settings import Settings
 
@@ -95,7 +95,7 @@ def measure_job(settings: Settings, scenes: Scenes, parts: Sequence[str], report
 
 
 def _setup(home: Home, gallery: str, workers: int | list[int], latency: float, tiled: bool = True) -> Setup:
-    setup = api.choose(home.settings, gallery, tiles=None if tiled else (1, 1), latency=latency)
+    setup = api.choose(home.settings, gallery, tiles=TILES if tiled else (1, 1), latency=latency)
     for keys in setup.document["stages"].values():
         if "parallelism" in keys:
             keys["parallelism"] = workers

@@ -59,7 +59,7 @@ def measure_objects(scenes: Scenes, frames: int, report: Report) -> Iterator[Fig
         home.create("gallery", features="sift").add(scenes.gallery, engine="process")
         tiled, whole = (
             stack.enter_context(LocalPipeline(setup.template, home.settings, shards, strict=True))
-            for tiles, shards in ((None, {"match_gallery": _TWO_WORKERS}), ((1, 1), None))
+            for tiles, shards in (((2, 2), {"match_gallery": _TWO_WORKERS}), ((1, 1), None))
             for setup in [api.choose(home.settings, "gallery", tiles=tiles)]
         )
         for kind in KINDS:
