@@ -4,7 +4,7 @@ UV := $(BIN)/uv
 CHOSEN := not long and not models
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo lint quick test test-all test-models test-stack test-embedded browser minio prometheus format lock
+.PHONY: help install demo lint quick test test-all test-models test-stack test-embedded test-server browser minio prometheus format lock
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -27,7 +27,7 @@ quick: install ## the tests that need no JVM
 test: ## all that CI runs; starts Kafka, HBase and Flink, and stops them again
 	@$(MAKE) --no-print-directory --jobs=3 install browser minio
 	@$(MAKE) --no-print-directory prometheus
-	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-stack lint test-embedded
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-stack lint test-embedded test-server
 
 test-all: ## the same, the extra cases that are marked long, and test-models
 	@$(MAKE) --no-print-directory test CHOSEN="not models"
@@ -41,7 +41,11 @@ test-stack: install
 	$(BIN)/pytest -q -m "stack and $(CHOSEN)" --durations=15
 
 test-embedded: install
-	nice -n 5 $(BIN)/pytest -q -m "not stack and $(CHOSEN)" --durations=15
+	nice -n 5 $(BIN)/pytest -q -m "not stack and $(CHOSEN)" --durations=15 --ignore tests/server
+
+# Apart, so that it takes the core that test-stack leaves.
+test-server: install
+	nice -n 5 $(BIN)/pytest -q -m "not stack and $(CHOSEN)" --durations=5 tests/server
 
 # Only as root, as in a container. Elsewhere the browser's tests say how to install it.
 browser:

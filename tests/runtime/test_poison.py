@@ -1,11 +1,14 @@
 """Every job reads every codec, outlives every message, and keeps within its topics' limits."""
 
+import base64
 import contextlib
 import json
 import socket
 import time
 
+import numpy as np
 import pytest
+import skimage.data
 from kafka import KafkaProducer
 
 from mediastorm.errors import InputError, ServiceError
@@ -17,6 +20,7 @@ from mediastorm.records.answers import Refusal
 from mediastorm.runtime.control_topics import last_messages
 from mediastorm.runtime.registry import JOBS
 from support.drivers import picture
+from support.pictures import encoded
 from support.topics import configure, send_compressed
 
 CODECS = ("gzip", "snappy", "lz4", "zstd")
@@ -114,7 +118,8 @@ def test_photos_verdicts_and_answers_keep_within_their_topics_limits(fleet, unha
     extract, pivots, search, kafka = fleet["extract"], fleet["pivots"], fleet["search"], fleet.settings.kafka
     # Together they are too much for `records`, and their ids for one verdict. The last is too much by itself.
     copies = [{"id": "\x01" * 500 + str(n), "image": picture("copy"), "tags": {"text": "x" * 4000}} for n in range(9)]
-    large = {"id": "large", "image": picture("large", 400), "tags": {"a": "x" * 16_300}}
+    detailed = base64.b64encode(encoded(np.dstack([skimage.data.gravel()] * 3))).decode()  # 17 KB are kept of it
+    large = {"id": "large", "image": detailed, "tags": {"a": "x" * 16_300}}
     send_compressed(kafka, extract.topic, [*copies, large])
     ids = values(copies, "id")
     unharmed("pivots", lambda: ids | {"large"} <= set(pivots.answers()), "the verdicts")

@@ -23,9 +23,9 @@ SMALL = 16_384  # the least max.message.bytes that a job takes
 VECTOR = [1] * 176
 
 
-def picture(seed, side=48):
+def picture(seed):
     """In base64. No two seeds give copies."""
-    return base64.b64encode(encoded(noise(side, side, zlib.crc32(seed.encode())))).decode()
+    return base64.b64encode(encoded(noise(48, 48, zlib.crc32(seed.encode())))).decode()
 
 
 class Driver:

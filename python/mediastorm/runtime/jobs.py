@@ -30,6 +30,7 @@ from mediastorm.stack.local import LocalStack
 from mediastorm.stack.locking import locked
 
 _START_SECONDS = 180
+_CAUSE_SECONDS = 10  # for Flink to have the result of a job that has failed
 _NO_SLOTS = "NoResourceAvailableException"
 # A job that has just ended gives its slots back in a moment, and one whose JobManager was lost after two timeouts.
 _SLOT_SECONDS, _LOST_SLOT_SECONDS = 5, 30
@@ -293,6 +294,9 @@ class Jobs:
                 with contextlib.suppress(ServiceError):
                     self.flink.cancel(id)
                 why = failures[0][1] if failures else f"it is {job.state if job else 'gone'}"
+                if job and job.state == "FAILED" and not failures:
+                    wait_until(lambda: self.flink.failure_cause(id), _CAUSE_SECONDS)
+                    why = self.flink.failure_cause(id) or why
                 if _NO_SLOTS in why or (not failures and job and job.state in ("CREATED", "RUNNING")):
                     why += "; {} of Flink's {} slots are free".format(*self.flink.slots())
                 raise ServiceError(f"the job did not start: {why}; `mediastorm logs taskmanager` shows more")

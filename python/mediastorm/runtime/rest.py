@@ -112,6 +112,11 @@ class Flink:
         entries = self.request("GET", f"/jobs/{id}/exceptions")["exceptionHistory"]["entries"]
         return [(entry["timestamp"] / 1000, innermost_error(entry["stacktrace"])) for entry in entries]
 
+    def failure_cause(self, id: str) -> str | None:
+        """Why a job has ended. The adaptive scheduler lists no `failures` for one whose state it could not load."""
+        result = self.request("GET", f"/jobs/{id}/execution-result").get("job-execution-result") or {}
+        return innermost_error(cause["stack-trace"]) if (cause := result.get("failure-cause")) else None
+
     def refresh_metrics(self) -> None:
         """The JobManager fetches metrics only when it is asked for some, and answers meanwhile with its old ones."""
         now, asked = time.monotonic(), _METRICS_ASKED.get(self.address)
