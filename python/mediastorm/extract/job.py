@@ -29,7 +29,8 @@ from mediastorm.runtime.flink.environment import STATELESS, Submission
 from mediastorm.runtime.flink.kafka_source import union
 
 # A checkpoint waits for a whole batch, and an image can take seconds.
-_BATCH = BatchLimits(ms=100, rows=256, size=16 * 2**20)
+# Each batch costs two more jobs a flush, so with a shorter wait a trickle of photos can fill the cores.
+_BATCH = BatchLimits(ms=300, rows=256, size=16 * 2**20)
 _PACK_BYTES = 2 * 2**20
 _REASON_CHARACTERS = 1000
 
