@@ -29,6 +29,7 @@ from mediastorm.index.storage import rows
 from mediastorm.io.kafka.client import Topics, topic_name
 from mediastorm.io.kafka.poison import encode_refusal
 from mediastorm.io.kafka.size_limit import SizeLimit
+from mediastorm.io.one_core import work_on_one_core
 from mediastorm.recognize.declaration import JOB
 from mediastorm.recognize.pipeline.host import Delivery, Host
 from mediastorm.recognize.pipeline.intake import NOT_LET_IN, WAKE, FrameIntake, done_in
@@ -43,7 +44,6 @@ from mediastorm.recognize.pipeline.packets import (
     encode_packet,
     result_of,
 )
-from mediastorm.recognize.pipeline.process import work_on_one_core
 from mediastorm.recognize.pipeline.template import EVENTS, FRAMES, Template
 from mediastorm.recognize.setups import load_setup
 from mediastorm.runtime.flink.environment import Submission

@@ -88,7 +88,7 @@ def matching(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     if len(wanted) > len(ordered):
         return np.flatnonzero(among(ordered, wanted))
     first = np.searchsorted(ordered, wanted)
-    found = ordered.take(first, mode="clip") == wanted if len(wanted) else np.empty(0, bool)
+    found = ordered.take(first, mode="clip") == wanted
     first, wanted = first[found], wanted[found]
     if not (ordered.take(first + 1, mode="clip") == wanted)[first + 1 < len(ordered)].any():
         return first  # no hash is there twice, as is usual

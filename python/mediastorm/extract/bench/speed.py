@@ -13,7 +13,6 @@ import cv2
 import numpy as np
 import skimage.data
 from PIL import Image
-from threadpoolctl import threadpool_limits
 
 from mediastorm.api.home import Home
 from mediastorm.bench.feeds import Feed, Feeder
@@ -23,10 +22,10 @@ from mediastorm.bench.turns import in_turns
 from mediastorm.errors import InputError
 from mediastorm.features.extractors import Description, Extractor, choose_extractor, shared_extractor
 from mediastorm.features.models.network import ImageSide, Inputs
-from mediastorm.io.allocator import keep_freed_memory
 from mediastorm.io.images.decoder import decode
 from mediastorm.io.images.folders import PhotoFile, walk_photos
 from mediastorm.io.kafka.client import topic_name
+from mediastorm.io.one_core import work_on_one_core
 from mediastorm.progress import Report, ignore
 
 
@@ -113,10 +112,7 @@ def _mpeg7() -> Extractor:
 
 
 def _use_one_core() -> None:
-    """As the job's own processes are set up."""
-    cv2.setNumThreads(1)
-    threadpool_limits(1)
-    keep_freed_memory()
+    work_on_one_core()
     os.environ["OMP_NUM_THREADS"] = "1"  # which the models' libraries read when they load
 
 

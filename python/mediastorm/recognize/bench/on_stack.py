@@ -14,13 +14,13 @@ from mediastorm.bench.figures import Figure
 from mediastorm.bench.harness import cluster, scratch_name
 from mediastorm.bench.job_driver import JobDriver
 from mediastorm.io.kafka.client import topic_name
+from mediastorm.io.one_core import work_on_one_core
 from mediastorm.progress import Report
 from mediastorm.recognize import api
 from mediastorm.recognize.bench.scenes import Scenes
 from mediastorm.recognize.controller import decisions_path
 from mediastorm.recognize.messages import decode_frame, encode_frame
 from mediastorm.recognize.pipeline.local import LocalPipeline
-from mediastorm.recognize.pipeline.process import work_on_one_core
 from mediastorm.recognize.setups import TILES, Setup
 from mediastorm.recognize.submission import RecognizeJob
 from mediastorm.settings import Settings

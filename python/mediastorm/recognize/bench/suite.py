@@ -13,13 +13,13 @@ import orjson
 from mediastorm.api.home import Home
 from mediastorm.bench.figures import Figure
 from mediastorm.errors import UsageError
+from mediastorm.io.one_core import work_on_one_core
 from mediastorm.io.video import Video
 from mediastorm.progress import Report
 from mediastorm.recognize import api
 from mediastorm.recognize.bench.scenes import BOTTLES, KINDS, MOVEMENTS, PEOPLE, Scene, Scenes
 from mediastorm.recognize.messages import decode_frame, encode_frame
 from mediastorm.recognize.pipeline.local import LocalPipeline
-from mediastorm.recognize.pipeline.process import work_on_one_core
 from mediastorm.settings import Settings
 
 PARTS = ("objects", "gestures", "speed", "control")

@@ -1,4 +1,4 @@
-"""Settings for a process that does nothing but run stages."""
+"""Settings for a process that does nothing but work on pictures."""
 
 import cv2
 from threadpoolctl import threadpool_limits
